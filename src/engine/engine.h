@@ -1,0 +1,33 @@
+/* The engine: one thread that owns the scheduler, the KV blocks and the back end. Any thread may call these. */
+#pragma once
+
+#include "engine/request.h"
+#include "text/tokenizer.h"
+
+struct engine;
+
+/* What the front end needs to validate requests. Constant while the engine lives. */
+struct engine_info {
+    const struct tokenizer *tokenizer;
+    int32_t n_vocab;       /* logits in a row */
+    int32_t max_model_len; /* prompt and output together */
+    int32_t max_logprobs;
+    int32_t start_token; /* what an empty prompt starts from, or -1 */
+};
+
+/* Counts of choices, blocks and tokens as of the last step. Reading them never waits for a step. */
+struct engine_stats {
+    int64_t n_running, n_waiting;
+    int64_t n_blocks, n_held_blocks;
+    int64_t n_steps, n_preemptions;
+    int64_t n_prompt_tokens, n_cached_tokens, n_generated_tokens;
+    int64_t n_computed_tokens; /* positions that went through the model */
+    bool failed;               /* the device is lost */
+};
+
+const struct engine_info *engine_info(const struct engine *engine);
+struct engine_stats engine_stats(struct engine *engine);
+
+/* The last refusal: a prompt that leaves no room in the context or could not fit the KV pool alone, or a full queue.
+ * The engine takes its own reference; the caller closes the request either way. */
+bool engine_submit(struct engine *engine, struct request *request, struct error *error);

@@ -1,0 +1,80 @@
+/* A request: the only object that the front end and the engine share. The front end fills the input and submits it;
+ * from then on the input is read-only, and the engine appends to an output log that any pace of reading can follow. */
+#pragma once
+
+#include "base/arena.h"
+#include "base/error.h"
+#include "sampling/params.h"
+
+struct token_score {
+    float logprob;
+    int32_t rank;
+    int32_t n_top;
+    struct token_logprob *top; /* [n_top], best first; need not hold the token itself */
+};
+
+struct prompt {
+    struct token_list tokens; /* not empty */
+
+    /* Written by the engine, and final once any choice of this prompt has an event. */
+    struct token_score *scores; /* [tokens.count] if `prompt_logprobs` >= 0; entry 0 means nothing */
+    /* Final once the prompt's first choice has an event. */
+    int32_t n_cached;
+};
+
+enum finish_reason { FINISH_NONE, FINISH_STOP, FINISH_LENGTH };
+
+/* One token of one choice. Immutable, and alive as long as the request. */
+struct output_event {
+    int32_t choice;           /* prompt index * n + choice number */
+    int32_t token;            /* -1 only in the single event of a choice with `max_tokens` 0 */
+    struct token_score score; /* if `logprobs` >= 0 */
+    struct str text;          /* what this token released: valid UTF-8, perhaps empty */
+    int64_t text_offset;      /* where the token starts in the choice's output, in code points */
+
+    enum finish_reason finish; /* set on a choice's last event */
+    int32_t stop_string;       /* index of the stop string that ended it, or -1 */
+    bool stop_token;           /* `token` is one of `stop_tokens` and ended it */
+};
+
+struct request {
+    struct arena arena; /* for the input; freed with the request */
+    struct sampling_params params;
+    struct prompt *prompts; /* [n_prompts] */
+    int32_t n_prompts;
+
+    char fingerprint[32]; /* written by the engine before the first event */
+};
+
+/* Zeroed, with one reference. NULL when memory runs out. */
+struct request *request_create(void);
+/* Drops the caller's reference. Cancels whatever is still queued or running, and no wake-up follows its return. */
+void request_close(struct request *request);
+
+enum request_state {
+    REQUEST_EVENT,   /* here is the next event */
+    REQUEST_PENDING, /* nothing yet */
+    REQUEST_DONE,    /* every choice has finished, and every event has been read */
+    REQUEST_FAILED,  /* the events before the failure have been read; see request_error */
+};
+
+/* Reads the event after `*cursor`, which starts as NULL, into `*cursor`. Never waits. */
+enum request_state request_next(struct request *request, const struct output_event **cursor);
+const struct error *request_error(const struct request *request);
+
+/* How a reader waits. Both calls are made under the request's lock, so a wake-up can neither be lost nor come before
+ * the sleep; they must be quick and must not call back into the request. */
+struct request_waiter {
+    void (*sleep)(void *context);
+    void (*wake)(void *context); /* on the engine thread, or on the one that cancels */
+    void *context;
+    bool until_end; /* wake only when the request is done or has failed */
+};
+
+/* Returns false if there is something to read past `cursor` already (with `until_end`: if the request has ended).
+ * Otherwise calls `sleep` and returns true, and `wake` follows exactly once. */
+bool request_wait(struct request *request, const struct output_event *cursor, const struct request_waiter *waiter);
+
+/* From any thread that holds a reference. Fails the request, unless it has ended, and wakes its reader. The engine
+ * frees its blocks before the next step. */
+void request_cancel(struct request *request);

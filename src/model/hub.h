@@ -1,0 +1,10 @@
+/* Finds a model's files: in a folder, in the Hugging Face cache, or on the hub. */
+#pragma once
+
+#include <limits.h>
+
+#include "base/error.h"
+
+/* `model` is a folder or a hub id, and `revision` may be NULL. Downloads what is missing, then writes the folder that
+ * holds the files. Call it before any thread starts. */
+bool hub_locate(const char *model, const char *revision, char folder[PATH_MAX], struct error *error);

@@ -1,0 +1,40 @@
+/* What a request asks of the sampler. The front end validates it once; nothing downstream defaults, clamps or checks.
+ */
+#pragma once
+
+#include "base/util.h"
+#include "kernels/step.h"
+
+struct token_bias {
+    int32_t token;
+    float bias;
+};
+
+/* Arrays live in the request's arena, and every token id is below the model's n_vocab. */
+struct sampling_params {
+    struct sample_knobs knobs;
+    int64_t seed; /* the one used: drawn already if the client sent none */
+    int32_t n;
+    int32_t max_tokens; /* INT32_MAX runs to the end of the context */
+    int32_t min_tokens;
+    bool ignore_eos;
+
+    int32_t logprobs;        /* alternatives for each drawn token, or -1 for no logprobs */
+    int32_t prompt_logprobs; /* alternatives for each prompt token, or -1 to leave the prompt unscored */
+    bool processed_logprobs;
+
+    struct token_bias *biases; /* [n_biases], ascending and distinct by token */
+    int32_t n_biases;
+    float *dense_bias; /* [n_vocab] or NULL; never beside `biases` */
+
+    struct token_list allowed_tokens;  /* none: all are allowed */
+    struct token_list negative_prompt; /* counts when cfg_scale > 1; none: the prompt's last token */
+
+    struct str *stops; /* [n_stops], valid UTF-8 and not empty */
+    int32_t n_stops;
+    struct token_list stop_tokens;
+    bool include_stop_str_in_output;
+    bool skip_special_tokens;
+
+    struct str cache_salt; /* empty: the cache that all unsalted requests share */
+};

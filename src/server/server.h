@@ -1,0 +1,24 @@
+/* The HTTP front end. It runs on threads of its own. */
+#pragma once
+
+#include "engine/engine.h"
+
+/* Strings are borrowed for the server's life. */
+struct server_options {
+    const char *host;
+    int32_t port; /* 0 takes a free one */
+    const char *model_name;
+    const char *metrics_prefix;
+    bool processed_logprobs; /* the default of `logprobs_mode` */
+    /* The folder whose generation_config.json supplies sampling defaults, or NULL for neutral ones. */
+    const char *generation_config_folder;
+};
+
+struct server;
+
+struct server *server_start(const struct server_options *options, struct engine *engine, struct error *error);
+int32_t server_port(const struct server *server);
+
+/* Call it once the engine has halted, and so has failed its open requests. Gives those errors a moment to reach their
+ * clients, closes every connection and frees the server. */
+void server_stop(struct server *server);

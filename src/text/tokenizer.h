@@ -1,0 +1,34 @@
+/* A model's tokenizer.json. Read-only once loaded, so any thread may use it. */
+#pragma once
+
+#include "base/buffer.h"
+#include "base/error.h"
+
+struct tokenizer;
+
+/* What tokenizer_config.json and its neighbours say. An id is -1, and the template empty, where they name none. */
+struct tokenizer_info {
+    int32_t bos, eos, pad;
+    struct str chat_template;
+};
+
+/* Refuses, by name, any part of the file that it could not apply exactly. */
+struct tokenizer *tokenizer_load(const char *folder, struct error *error);
+void tokenizer_free(struct tokenizer *tokenizer);
+
+const struct tokenizer_info *tokenizer_info(const struct tokenizer *tokenizer);
+/* One more than the largest id. */
+int32_t tokenizer_size(const struct tokenizer *tokenizer);
+/* These three take any id. */
+bool tokenizer_has(const struct tokenizer *tokenizer, int32_t id);
+bool tokenizer_is_special(const struct tokenizer *tokenizer, int32_t id);
+/* The bytes that a token adds in the middle of a text: not always valid UTF-8, and empty for an id that it lacks. */
+struct str tokenizer_bytes(const struct tokenizer *tokenizer, int32_t id);
+
+/* Invalid UTF-8 is an error. The caller frees `tokens->ids`. */
+bool tokenizer_encode(const struct tokenizer *tokenizer, struct str text, bool add_special_tokens,
+                      struct token_list *tokens, struct error *error);
+
+/* Appends a whole text as valid UTF-8, with U+FFFD for invalid bytes. */
+void tokenizer_decode(const struct tokenizer *tokenizer, struct token_list tokens, bool skip_special_tokens,
+                      struct buffer *text);
