@@ -1,0 +1,1 @@
+cpu_sampler = declare_dependency(include_directories: includes)
