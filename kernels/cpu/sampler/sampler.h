@@ -2,15 +2,15 @@
 #pragma once
 
 #include "base/error.h"
+#include "kernels/cpu/pool.h"
 #include "kernels/step.h"
 
 struct cpu_sampler;
-struct thread_pool;
 
 /* Allocates all that steps need. `instruction_set` names a variant that this machine can run. The pool is borrowed, and
  * must outlive the sampler. */
 struct cpu_sampler *cpu_sampler_create(int32_t n_vocab, const struct step_limits *limits, const char *instruction_set,
-                                       struct thread_pool *pool, struct error *error);
+                                       struct pool *pool, struct error *error);
 void cpu_sampler_free(struct cpu_sampler *sampler); /* accepts NULL */
 
 /* Fills the step's `result` and `top`. Logit row i starts at `logits + i * stride`, at any float alignment, and nothing
