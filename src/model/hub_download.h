@@ -1,0 +1,7 @@
+/* One file's way from the hub to the disk: resumed, shown, verified, and only then given its name. */
+#pragma once
+
+#include "model/hub_client.h"
+
+/* Leaves a verified copy at `path`, keeping one that is there already. The caller holds the file's lock. */
+bool hub_download(struct hub_client *client, const struct hub_file *file, const char *path, struct error *error);
