@@ -1,0 +1,46 @@
+/* The batched sampler on the GPU. docs/sampling.md defines what it computes.
+ *
+ * A step goes: the forward pass is launched, `enqueue`, the back end synchronises the stream, `collect`. The sampler is
+ * no part of the forward pass's graph. The host packs its rows and launches its kernels while the device still runs the
+ * model, so their latency is hidden, and their shapes are free to change from step to step. */
+#pragma once
+
+#include "kernels/cuda/status.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+struct cuda_sampler;
+
+struct cuda_sampler_config {
+    int32_t n_vocab;
+    struct step_limits limits;
+    /* [max_logits][stride] on the device, borrowed. Rows are 256-byte aligned; values past n_vocab are unspecified. */
+    float *logits;
+    int64_t stride;
+    cudaStream_t stream; /* borrowed; never being captured during these calls */
+    int32_t n_multiprocessors;
+};
+
+/* The most device memory that `create` takes, so that the KV cache can have the rest. */
+size_t cuda_sampler_device_bytes(int32_t n_vocab, const struct step_limits *limits);
+
+/* Allocates all that steps need, on the current device. */
+struct cuda_sampler *cuda_sampler_create(const struct cuda_sampler_config *config, struct error *error);
+void cuda_sampler_free(struct cuda_sampler *sampler); /* accepts NULL; the stream is idle or the device lost */
+
+/* Enqueues everything up to the copy of the results to pinned memory, for a step with at least one row. Leaves the
+ * logits as they are. It waits for the stream only if a row has a hook, and runs the hooks on this thread. Here and in
+ * `collect`, failure means that the device is lost. */
+bool cuda_sampler_enqueue(struct cuda_sampler *sampler, const struct step *step, struct error *error);
+
+/* Once the stream has been synchronised: fills the step's `result` and `top`. */
+bool cuda_sampler_collect(struct cuda_sampler *sampler, const struct step *step, struct error *error);
+
+/* At start-up: overwrites logit rows, samples them, and fails unless the results equal a reference's on the host. */
+bool cuda_sampler_self_check(struct cuda_sampler *sampler, struct error *error);
+
+#ifdef __cplusplus
+}
+#endif
