@@ -1,0 +1,9 @@
+server_needs = [text, microhttpd]
+server = declare_dependency(
+  link_with: static_library('server',
+    'call.c', 'completions.c', 'field_lists.c', 'field_scalars.c', 'fields.c', 'generation.c', 'http.c',
+    'http_exchange.c', 'json_writer.c', 'listener.c', 'logprobs.c', 'metrics.c', 'server.c', 'status_routes.c',
+    'tokenizer_routes.c', 'workers.c',
+    dependencies: server_needs),
+  dependencies: server_needs,
+)

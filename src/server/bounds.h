@@ -1,0 +1,16 @@
+/* What the front end refuses. docs/api.md lists these. */
+#pragma once
+
+enum {
+    MAX_BODY_BYTES = 16 << 20,
+    MAX_BODY_VALUES = 1 << 20,
+    MAX_CONNECTIONS = 16384,
+    TIMEOUT_SECONDS = 60,
+
+    MAX_CHOICES_PER_PROMPT = 128,
+    MAX_CHOICES = 4096, /* prompts times n */
+    MAX_STOPS = 64,
+    MAX_STOP_BYTES = 1024,
+    MAX_STOP_TOKENS = 1024,
+    MAX_CACHE_SALT_BYTES = 1024,
+};

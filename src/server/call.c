@@ -1,0 +1,51 @@
+#include "server/call.h"
+
+#include "base/log.h"
+#include "server/json_writer.h"
+
+static const struct {
+    int32_t status;
+    const char *type, *code;
+} error_styles[] = {
+    [ERROR_NONE] = {500, "server_error", NULL},
+    [ERROR_INVALID] = {400, "invalid_request_error", NULL},
+    [ERROR_CONTEXT_LENGTH] = {400, "invalid_request_error", "context_length_exceeded"},
+    [ERROR_NOT_FOUND] = {404, "invalid_request_error", "model_not_found"},
+    [ERROR_OVERLOADED] = {429, "rate_limit_error", "queue_full"},
+    [ERROR_UNAVAILABLE] = {503, "server_error", "unavailable"},
+    [ERROR_SYSTEM] = {500, "server_error", NULL},
+};
+
+struct buffer *call_begin_json(struct call *call)
+{
+    http_add_header(call->http, "Content-Type", "application/json");
+    return &call->http->output;
+}
+
+void call_write_error(struct buffer *json, const struct error *error)
+{
+    json_open_object(json, NULL);
+    json_open_object(json, "error");
+    json_write_text(json, "message", error->message);
+    json_write_text(json, "type", error_styles[error->kind].type);
+    json_write_text(json, "param", error->param[0] ? error->param : NULL);
+    json_write_text(json, "code", error_styles[error->kind].code);
+    json_close_object(json);
+    json_close_object(json);
+}
+
+enum http_next call_refuse(struct call *call, int32_t status, const struct error *error)
+{
+    call->http->status = status;
+    call_write_error(call_begin_json(call), error);
+    return HTTP_FINISH;
+}
+
+enum http_next call_fail(struct call *call, const struct error *error)
+{
+    if (error->kind == ERROR_SYSTEM)
+        log_error("%s %s: %s", call->http->method, call->http->path, error->message);
+    if (error->kind == ERROR_OVERLOADED)
+        http_add_header(call->http, "Retry-After", "1");
+    return call_refuse(call, error_styles[error->kind].status, error);
+}

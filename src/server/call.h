@@ -1,0 +1,41 @@
+/* One call of the API: what every route is given, and the replies that they share. */
+#pragma once
+
+#include "server/fields.h"
+#include "server/http.h"
+
+/* Read-only while the server runs. */
+struct service {
+    struct engine *engine;
+    struct field_context fields;
+    const char *metrics_prefix;
+    int64_t started; /* Unix time */
+};
+
+struct call;
+typedef enum http_next call_turn(struct call *call);
+
+struct call {
+    const struct service *service;
+    struct http_exchange *http;
+    const struct route *route;
+    call_turn *turn; /* what the next turn runs */
+    char id[33];     /* random, in hex */
+
+    struct arena arena; /* for what the engine does not see */
+
+    /* On a route that takes a body. The fields live in the request's arena. */
+    struct request *request;
+    struct fields fields;
+    struct generation *generation;
+};
+
+/* The output, to write a JSON reply into. */
+struct buffer *call_begin_json(struct call *call);
+
+/* Replies with OpenAI's error object. */
+enum http_next call_fail(struct call *call, const struct error *error);
+/* The same, for a refusal that has no `enum error_kind`. */
+enum http_next call_refuse(struct call *call, int32_t status, const struct error *error);
+/* Only the object, for a reply that has begun. */
+void call_write_error(struct buffer *json, const struct error *error);

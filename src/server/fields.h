@@ -1,0 +1,54 @@
+/* A request body, checked and made into parameters by one table of fields. */
+#pragma once
+
+#include "base/json_input.h"
+#include "engine/engine.h"
+
+/* Which route a body is for. A row of the table names every scope that has it. */
+enum field_scope {
+    SCOPE_COMPLETIONS = 1 << 0,
+    SCOPE_TOKENIZE = 1 << 1,
+    SCOPE_DETOKENIZE = 1 << 2,
+};
+
+/* What the server lends to the table. Read-only, so threads share it. */
+struct field_context {
+    const struct engine_info *engine;
+    const char *model_name;
+    bool processed_logprobs; /* the default of `logprobs_mode` */
+    json_t *defaults;        /* values for fields that a body leaves out, or NULL */
+};
+
+/* A prompt's text, to be repeated before the output. Empty without `echo`. */
+struct echo {
+    struct str text;
+    int64_t n_code_points;
+};
+
+/* Only the members of the body's scope are set. Arrays and strings live in the arena. */
+struct fields {
+    struct sampling_params sampling;
+    struct prompt *prompts; /* [n_prompts], each ready for the engine */
+    struct echo *echoes;    /* [n_prompts] */
+    int32_t n_prompts;
+    struct token_list tokens; /* of /tokenize and /detokenize */
+
+    bool add_special_tokens;
+    bool echo;
+    int32_t prompt_logprobs; /* as asked, or -1; `echo` may make the engine score more */
+    bool return_token_ids, return_tokens_as_token_ids;
+    bool stream, include_usage, continuous_usage_stats;
+};
+
+/* Another model's name is ERROR_NOT_FOUND. Any other fault of the body is ERROR_INVALID, and names its field. */
+bool fields_read(const struct field_context *context, enum field_scope scope, const json_t *body, struct arena *arena,
+                 struct fields *fields, struct error *error);
+
+/* Appends the body's unknown keys as a header's value: percent-encoded, and ending in "..." if there were too many. */
+void fields_list_unknown(enum field_scope scope, const json_t *body, struct buffer *names);
+
+/* Sets `context->defaults`, which the caller releases, from the folder's generation_config.json. */
+bool fields_load_defaults(struct field_context *context, const char *folder, struct error *error);
+
+/* False, with ERROR_NOT_FOUND, for any model but the served one. */
+bool fields_check_model(const struct field_context *context, struct str name, struct error *error);

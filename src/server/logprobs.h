@@ -1,0 +1,23 @@
+/* Tokens and their scores, as replies spell them. */
+#pragma once
+
+#include "server/call.h"
+
+struct logprob_writer {
+    struct buffer *json;
+    const struct tokenizer *tokenizer;
+    bool as_token_ids;
+    struct buffer spelling; /* scratch */
+};
+
+struct logprob_writer logprob_writer_open(struct buffer *json, const struct call *call);
+void logprob_writer_close(struct logprob_writer *writer);
+
+/* The token's text if that is valid UTF-8, and otherwise a name that no other token has. Valid until the next call. */
+struct str logprob_spell(struct logprob_writer *writer, int32_t token);
+
+/* The best `n_top` and the token itself, as one object from spelling to logprob. */
+void logprob_write_top(struct logprob_writer *writer, int32_t token, const struct token_score *score, int32_t n_top);
+
+/* The member `prompt_logprobs`, in vLLM's shape. */
+void logprob_write_prompt(struct logprob_writer *writer, const struct prompt *prompt, int32_t n_top);

@@ -1,0 +1,12 @@
+/* The first turn of each route. server.c has the table. A route that takes a body starts on a worker, with
+ * `call->fields` read; the others run on the I/O thread and must be quick. */
+#pragma once
+
+#include "server/call.h"
+
+call_turn route_completions;
+call_turn route_tokenize, route_detokenize, route_tokenizer_info;
+call_turn route_models, route_model, route_health, route_version;
+call_turn route_metrics;
+
+#define MODEL_PATH_PREFIX "/v1/models/"

@@ -1,0 +1,194 @@
+/* Routing, and what every call goes through on the way to its route. */
+#include "server/server.h"
+
+#include <ctype.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/random.h>
+#include <time.h>
+
+#include "server/bounds.h"
+#include "server/routes.h"
+
+/* Enough that a few huge bodies do not hold up the rest. They sleep when idle. */
+enum { N_WORKERS = 4, MAX_REQUEST_ID_BYTES = 128 };
+
+struct server {
+    struct service service;
+    struct http *http;
+};
+
+struct route {
+    const char *path; /* one that ends in a slash is a prefix */
+    call_turn *start;
+    enum field_scope scope; /* of the body of a POST; 0 for a GET */
+};
+
+static const struct route routes[] = {
+    {"/v1/completions", route_completions, SCOPE_COMPLETIONS},
+    {"/v1/models", route_models, 0},
+    {MODEL_PATH_PREFIX, route_model, 0},
+    {"/tokenize", route_tokenize, SCOPE_TOKENIZE},
+    {"/detokenize", route_detokenize, SCOPE_DETOKENIZE},
+    {"/tokenizer_info", route_tokenizer_info, 0},
+    {"/health", route_health, 0},
+    {"/version", route_version, 0},
+    {"/metrics", route_metrics, 0},
+};
+
+/* A trailing slash on the request's path makes no difference. */
+static const struct route *find_route(const char *path)
+{
+    for (const struct route *route = routes; route < routes + COUNT_OF(routes); route++) {
+        size_t length = strlen(route->path);
+        if (strncmp(path, route->path, length) == 0 &&
+            (route->path[length - 1] == '/' || path[length] == '\0' || strcmp(path + length, "/") == 0))
+            return route;
+    }
+    return NULL;
+}
+
+static bool allows_method(const struct route *route, const char *method)
+{
+    return route->scope ? strcmp(method, "POST") == 0 : strcmp(method, "GET") == 0 || strcmp(method, "HEAD") == 0;
+}
+
+static bool is_usable_request_id(const char *id)
+{
+    size_t length = 0;
+    while (id && isgraph((unsigned char)id[length]))
+        length++;
+    return length > 0 && length <= MAX_REQUEST_ID_BYTES && id[length] == '\0';
+}
+
+static bool identify(struct call *call, struct error *error)
+{
+    uint64_t bits[2];
+    if (getrandom(bits, sizeof bits, 0) != sizeof bits)
+        return fail_as(error, ERROR_SYSTEM, "cannot draw a request id");
+    snprintf(call->id, sizeof call->id, "%016" PRIx64 "%016" PRIx64, bits[0], bits[1]);
+    const char *given = http_header(call->http, "x-request-id");
+    http_add_header(call->http, "x-request-id", is_usable_request_id(given) ? given : call->id);
+    return true;
+}
+
+static void report_ignored_fields(struct call *call, const json_t *body)
+{
+    struct buffer names = {0};
+    fields_list_unknown(call->route->scope, body, &names);
+    if (names.length > 0)
+        http_add_header(call->http, "x-ignored-fields", names.data);
+    buffer_free(&names);
+}
+
+static bool read_body(struct call *call, struct error *error)
+{
+    call->request = request_create();
+    if (!call->request || call->http->body.failed)
+        return fail_no_memory(error);
+    json_t *body = json_input_parse(buffer_str(&call->http->body), MAX_BODY_VALUES, error);
+    buffer_free(&call->http->body);
+    if (!body)
+        return false;
+    report_ignored_fields(call, body);
+    bool valid =
+        fields_read(&call->service->fields, call->route->scope, body, &call->request->arena, &call->fields, error);
+    json_decref(body);
+    return valid;
+}
+
+static enum http_next start_with_body(struct call *call)
+{
+    struct error error;
+    return read_body(call, &error) ? call->route->start(call) : call_fail(call, &error);
+}
+
+static enum http_next dispatch(struct call *call)
+{
+    const struct http_exchange *http = call->http;
+    struct error error;
+    if (!identify(call, &error))
+        return call_fail(call, &error);
+    call->route = find_route(http->path);
+    if (!call->route) {
+        fail_as(&error, ERROR_INVALID, "there is no route %s", http->path);
+        return call_refuse(call, 404, &error);
+    }
+    if (!allows_method(call->route, http->method)) {
+        const char *allowed = call->route->scope ? "POST" : "GET, HEAD";
+        http_add_header(call->http, "Allow", allowed);
+        fail_as(&error, ERROR_INVALID, "this route takes %s, not %s", allowed, http->method);
+        return call_refuse(call, 405, &error);
+    }
+    if (http->body_too_large) {
+        fail_as(&error, ERROR_INVALID, "the request body is larger than the limit of %d MiB", MAX_BODY_BYTES >> 20);
+        return call_refuse(call, 413, &error);
+    }
+    if (!call->route->scope)
+        return call->route->start(call);
+    call->turn = start_with_body;
+    return HTTP_OFFLOAD;
+}
+
+static enum http_next take_turn(void *service, struct http_exchange *exchange)
+{
+    struct call *call = exchange->state;
+    if (!call->turn)
+        *call = (struct call){.service = service, .http = exchange, .turn = dispatch};
+    return call->turn(call);
+}
+
+static void release(void *service, struct http_exchange *exchange)
+{
+    (void)service;
+    struct call *call = exchange->state;
+    if (call->request)
+        request_close(call->request);
+    arena_free(&call->arena);
+}
+
+struct server *server_start(const struct server_options *options, struct engine *engine, struct error *error)
+{
+    struct server *server = calloc(1, sizeof *server);
+    if (!server) {
+        fail_no_memory(error);
+        return NULL;
+    }
+    server->service = (struct service){
+        .engine = engine,
+        .fields = {engine_info(engine), options->model_name, options->processed_logprobs, NULL},
+        .metrics_prefix = options->metrics_prefix,
+        .started = time(NULL),
+    };
+    struct http_options http = {
+        .host = options->host,
+        .port = options->port,
+        .max_body = MAX_BODY_BYTES,
+        .max_connections = MAX_CONNECTIONS,
+        .timeout_seconds = TIMEOUT_SECONDS,
+        .n_workers = N_WORKERS,
+        .handler = {take_turn, release, &server->service, sizeof(struct call)},
+    };
+    json_object_seed(0); /* before the workers can race to do it */
+    const char *folder = options->generation_config_folder;
+    if (!folder || fields_load_defaults(&server->service.fields, folder, error))
+        server->http = http_start(&http, error);
+    if (server->http)
+        return server;
+    server_stop(server);
+    return NULL;
+}
+
+int32_t server_port(const struct server *server)
+{
+    return http_port(server->http);
+}
+
+void server_stop(struct server *server)
+{
+    if (server->http)
+        http_stop(server->http);
+    json_decref(server->service.fields.defaults);
+    free(server);
+}
