@@ -36,6 +36,11 @@ subdir('src/sampling')
 subdir('src/engine')
 subdir('src/server')
 
+if is_variable('server') and is_variable('cpu_backend')
+  tombola = executable('tombola', 'src/main.c', 'src/options.c', 'src/device.c',
+    dependencies: [server, engine, cpu_backend], install: true)
+endif
+
 cmocka = dependency('cmocka', required: get_option('tests'))
 if cmocka.found()
   subdir('tests')

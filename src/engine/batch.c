@@ -1,0 +1,137 @@
+#include "engine/batch.h"
+
+#include "engine/pack.h"
+#include "engine/request_log.h"
+
+bool batch_init(struct batch *batch, const struct scheduler_limits *limits, const struct step_limits *step_limits)
+{
+    *batch = (struct batch){.max_top = step_limits->max_top};
+    return scheduler_init(&batch->scheduler, limits) && pack_init(&batch->step, step_limits, &batch->arena);
+}
+
+void batch_destroy(struct batch *batch)
+{
+    scheduler_destroy(&batch->scheduler);
+    arena_free(&batch->arena);
+}
+
+void batch_start_choice(struct batch *batch, struct submission *submission)
+{
+    struct choice *choice = choice_create(submission, submission->n_started++);
+    if (!choice) {
+        struct error error;
+        fail_no_memory(&error);
+        request_fail(submission->request, &error);
+        return;
+    }
+    submission->n_live++;
+    scheduler_add(&batch->scheduler, &choice->job);
+}
+
+static void drop(struct batch *batch, struct choice *choice)
+{
+    scheduler_remove(&batch->scheduler, &choice->job);
+    choice->submission->n_live--;
+    choice_free(choice);
+}
+
+static void drop_failed_from(struct batch *batch, struct job_list *jobs)
+{
+    for (struct job *job = TAILQ_FIRST(jobs), *next; job; job = next) {
+        next = TAILQ_NEXT(job, link);
+        if (request_has_failed(choice_of(job)->submission->request))
+            drop(batch, choice_of(job));
+    }
+}
+
+void batch_drop_failed(struct batch *batch)
+{
+    drop_failed_from(batch, &batch->scheduler.running);
+    drop_failed_from(batch, &batch->scheduler.waiting);
+}
+
+static bool draws(const struct work *work)
+{
+    return work->completes && choice_of(work->job)->max_new_tokens > 0;
+}
+
+static bool read_result(const struct batch *batch, int32_t row, struct token_score *score, struct error *error)
+{
+    const struct sample_result *result = &batch->step.result[row];
+    switch (result->status) {
+    case SAMPLE_OK:
+        if (batch->step.row[row].n_top >= 0)
+            *score = (struct token_score){result->logprob, result->rank, result->n_top,
+                                          batch->step.top + (int64_t)row * batch->max_top};
+        return true;
+    case SAMPLE_NOTHING_LEFT:
+        return fail_as(error, ERROR_INVALID, "these settings leave no token to draw");
+    case SAMPLE_HOOK_FAILED:
+        return fail_as(error, ERROR_INVALID, "a logits processor failed");
+    default:
+        return fail_as(error, ERROR_INVALID, "the logits for this request are not numbers");
+    }
+}
+
+/* The work's results start at `row`. After a failure nothing is committed, and the choice is dropped with its request.
+ */
+static bool finish_work(struct batch *batch, const struct work *work, int32_t row, struct error *error)
+{
+    struct choice *choice = choice_of(work->job);
+    struct token_score score = {0};
+    for (int32_t i = 0; i < work->n_scored; i++) {
+        if (!read_result(batch, row++, &score, error))
+            return false;
+        score_sheet_record(work->job->track[0].sheet, work->first_scored + i, &score);
+    }
+    score = (struct token_score){0};
+    if (draws(work) && !read_result(batch, row, &score, error))
+        return false;
+    scheduler_commit(&batch->scheduler, work);
+    if (!work->completes)
+        return true;
+
+    if (choice->n_generated == 0 && choice->index % choice->submission->request->params.n == 0) {
+        struct prompt *prompt = choice_prompt(choice);
+        prompt->n_cached = work->job->track[0].n_skipped;
+        batch->totals.n_prompt_tokens += prompt->tokens.count;
+        batch->totals.n_cached_tokens += prompt->n_cached;
+    }
+    batch->totals.n_generated_tokens += draws(work);
+    bool finished;
+    if (!choice_accept(choice, draws(work) ? batch->step.result[row].token : -1, &score, &finished, error))
+        return false;
+    if (finished)
+        drop(batch, choice);
+    return true;
+}
+
+bool batch_step(struct batch *batch, struct backend *backend, forward_fn *forward, const void *model,
+                struct error *error)
+{
+    const struct plan *plan = scheduler_plan(&batch->scheduler);
+    if (plan->n_work == 0)
+        return true;
+    struct step *step = &batch->step;
+    pack_begin(step);
+    for (const struct work *work = plan->work; work < plan->work + plan->n_work; work++) {
+        struct sample_row *row = pack_work(step, work, draws(work));
+        if (row)
+            row_state_fill(&choice_of(work->job)->row, row);
+    }
+    if (!backend->ops->run(backend, step, forward, model, error))
+        return false;
+    batch->totals.n_steps++;
+    batch->totals.n_computed_tokens += step->n_tokens;
+
+    int32_t next_row = 0;
+    for (const struct work *work = plan->work; work < plan->work + plan->n_work; work++) {
+        struct request *request = choice_of(work->job)->submission->request;
+        int32_t row = next_row;
+        next_row += work->n_scored + draws(work);
+        struct error failure;
+        if (!finish_work(batch, work, row, &failure))
+            request_fail(request, &failure);
+    }
+    return true;
+}

@@ -1,0 +1,104 @@
+#include "engine/choice.h"
+
+#include <stdlib.h>
+
+#include "engine/request_log.h"
+
+struct prompt *choice_prompt(const struct choice *choice)
+{
+    const struct request *request = choice->submission->request;
+    return &request->prompts[choice->index / request->params.n];
+}
+
+static bool prepare(struct choice *choice)
+{
+    struct submission *submission = choice->submission;
+    struct request *request = submission->request;
+    const struct sampling_params *params = &request->params;
+    int32_t prompt_index = choice->index / params->n, number = choice->index % params->n;
+    struct prompt *prompt = choice_prompt(choice);
+    choice->max_new_tokens = submission->max_new_tokens[prompt_index];
+
+    struct score_sheet *sheet = submission->sheets ? &submission->sheets[prompt_index] : NULL;
+    if (sheet && number == 0) {
+        if (!score_sheet_init(sheet, prompt->tokens.count, params->prompt_logprobs, request_output_arena(request)))
+            return false;
+        prompt->scores = sheet->score;
+    }
+    struct token_list negative = submission_negative_prompt(request, prompt_index);
+    if (!job_add_track(&choice->job, prompt->tokens, choice->max_new_tokens, &submission->scope, sheet) ||
+        (negative.count > 0 &&
+         !job_add_track(&choice->job, negative, choice->max_new_tokens, &submission->scope, NULL)))
+        return false;
+    choice->text = text_stream_create(submission->stops, params->include_stop_str_in_output);
+    return choice->text &&
+           row_state_init(&choice->row, &submission->rules, number, prompt->tokens, choice->max_new_tokens);
+}
+
+struct choice *choice_create(struct submission *submission, int32_t index)
+{
+    struct choice *choice = calloc(1, sizeof *choice);
+    if (!choice)
+        return NULL;
+    choice->submission = submission;
+    choice->index = index;
+    if (prepare(choice))
+        return choice;
+    choice_free(choice);
+    return NULL;
+}
+
+void choice_free(struct choice *choice)
+{
+    buffer_free(&choice->released);
+    if (choice->text)
+        text_stream_free(choice->text);
+    row_state_destroy(&choice->row);
+    job_destroy(&choice->job);
+    free(choice);
+}
+
+/* Sets the event's reason to finish, if the token gives one, and releases the token's text. */
+static void read_token(struct choice *choice, struct output_event *event)
+{
+    const struct row_rules *rules = &choice->submission->rules;
+    const struct sampling_params *params = rules->params;
+    const struct tokenizer *tokenizer = rules->vocabulary->tokenizer;
+
+    bool ends = !params->ignore_eos && token_list_has(rules->vocabulary->end_tokens, event->token);
+    event->stop_token = !ends && rules->stop_tokens && mask_has(rules->stop_tokens, event->token);
+    bool hidden = ends || (event->stop_token && !params->include_stop_str_in_output) ||
+                  (params->skip_special_tokens && tokenizer_is_special(tokenizer, event->token));
+    if (!hidden)
+        event->stop_string = text_stream_push(choice->text, tokenizer_bytes(tokenizer, event->token),
+                                              choice->n_generated >= params->min_tokens, &choice->released);
+    if (ends || event->stop_token || event->stop_string >= 0)
+        event->finish = FINISH_STOP;
+}
+
+bool choice_accept(struct choice *choice, int32_t token, const struct token_score *score, bool *finished,
+                   struct error *error)
+{
+    struct request *request = choice->submission->request;
+    struct output_event event = {
+        .choice = choice->index,
+        .token = token,
+        .score = *score,
+        .text_offset = text_stream_code_points(choice->text),
+        .stop_string = -1,
+    };
+    buffer_truncate(&choice->released, 0);
+    if (token >= 0) {
+        read_token(choice, &event);
+        row_state_advance(&choice->row, token);
+        job_append(&choice->job, token);
+        choice->n_generated++;
+    }
+    if (event.finish == FINISH_NONE && choice->n_generated == choice->max_new_tokens)
+        event.finish = FINISH_LENGTH;
+    *finished = event.finish != FINISH_NONE;
+    if (*finished && event.stop_string < 0)
+        text_stream_finish(choice->text, &choice->released);
+    event.text = buffer_str(&choice->released);
+    return (!choice->released.failed && request_append(request, &event)) || fail_no_memory(error);
+}

@@ -1,0 +1,29 @@
+/* One choice in flight: turns drawn tokens into the request's events, and decides when it ends. Engine thread only. */
+#pragma once
+
+#include "engine/submission.h"
+
+struct choice {
+    struct job job; /* first, so that the scheduler's job leads back here */
+    struct submission *submission;
+    int32_t index; /* in the request */
+    int32_t n_generated, max_new_tokens;
+    struct row_state row;
+    struct text_stream *text;
+    struct buffer released;
+};
+
+static inline struct choice *choice_of(struct job *job)
+{
+    return (struct choice *)job;
+}
+
+/* NULL when memory runs out. */
+struct choice *choice_create(struct submission *submission, int32_t index);
+void choice_free(struct choice *choice);
+
+struct prompt *choice_prompt(const struct choice *choice);
+
+/* `token` was drawn with `score`; it is -1 for a choice that draws nothing. Logs the event and sets `finished`. */
+bool choice_accept(struct choice *choice, int32_t token, const struct token_score *score, bool *finished,
+                   struct error *error);

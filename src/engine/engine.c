@@ -1,0 +1,275 @@
+#include "engine/lifecycle.h"
+
+#include <inttypes.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <xxhash.h>
+
+#include "base/log.h"
+#include "engine/batch.h"
+#include "engine/request_log.h"
+#include "model/model.h"
+
+struct engine {
+    /* Constant once the thread runs. */
+    struct engine_setup setup;
+    struct engine_info info;
+    struct vocabulary vocabulary;
+    struct room room;
+    pthread_t thread;
+
+    /* The engine thread's own. */
+    struct model *model;
+    char fingerprint[sizeof((struct request *)NULL)->fingerprint];
+    struct batch batch;
+    struct submission_list started; /* every choice is in the batch, or over */
+
+    atomic_uint_fast64_t n_submitted;
+
+    pthread_mutex_t lock; /* for all below; never held during a step */
+    pthread_cond_t has_work;
+    struct submission_list queue; /* oldest first; some choice of each has yet to start */
+    int32_t n_queued;
+    int64_t n_queued_choices;
+    int32_t n_free_places; /* in the batch */
+    struct engine_stats stats;
+    bool halting;
+};
+
+const struct engine_info *engine_info(const struct engine *engine)
+{
+    return &engine->info;
+}
+
+struct engine_stats engine_stats(struct engine *engine)
+{
+    pthread_mutex_lock(&engine->lock);
+    struct engine_stats stats = engine->stats;
+    stats.n_waiting += engine->n_queued_choices;
+    pthread_mutex_unlock(&engine->lock);
+    return stats;
+}
+
+static bool enqueue(struct engine *engine, struct submission *submission, struct error *error)
+{
+    if (engine->halting)
+        return fail_as(error, ERROR_UNAVAILABLE, "the server is shutting down");
+    /* Requests that only wait for the current step to end do not count against the limit. */
+    if (engine->n_queued - engine->n_free_places >= engine->setup.limits.max_queue)
+        return fail_as(error, ERROR_OVERLOADED, "the queue is full: %d requests are waiting (--max-queue)",
+                       engine->setup.limits.max_queue);
+    TAILQ_INSERT_TAIL(&engine->queue, submission, link);
+    engine->n_queued++;
+    engine->n_queued_choices += submission->n_choices;
+    pthread_cond_signal(&engine->has_work);
+    return true;
+}
+
+bool engine_submit(struct engine *engine, struct request *request, struct error *error)
+{
+    struct submission *submission =
+        submission_create(request, &engine->vocabulary, engine->room, ++engine->n_submitted, error);
+    if (!submission)
+        return false;
+    pthread_mutex_lock(&engine->lock);
+    bool queued = enqueue(engine, submission, error);
+    pthread_mutex_unlock(&engine->lock);
+    if (!queued)
+        submission_free(submission);
+    return queued;
+}
+
+/* Starts choices while the batch has room, and clears failed requests out of the queue. Holds the lock. */
+static void take_from_queue(struct engine *engine)
+{
+    struct batch *batch = &engine->batch;
+    for (struct submission *submission = TAILQ_FIRST(&engine->queue), *next; submission; submission = next) {
+        next = TAILQ_NEXT(submission, link);
+        struct request *request = submission->request;
+        while (submission->n_started < submission->n_choices && !request_has_failed(request) &&
+               batch_size(batch) < batch->scheduler.limits.max_tracks) {
+            if (submission->n_started == 0)
+                memcpy(request->fingerprint, engine->fingerprint, sizeof request->fingerprint);
+            batch_start_choice(batch, submission);
+            engine->n_queued_choices--;
+        }
+        if (submission->n_started == submission->n_choices || request_has_failed(request)) {
+            TAILQ_REMOVE(&engine->queue, submission, link);
+            TAILQ_INSERT_TAIL(&engine->started, submission, link);
+            engine->n_queued--;
+            engine->n_queued_choices -= submission->n_choices - submission->n_started;
+        }
+    }
+}
+
+static void free_spent_submissions(struct engine *engine)
+{
+    for (struct submission *submission = TAILQ_FIRST(&engine->started), *next; submission; submission = next) {
+        next = TAILQ_NEXT(submission, link);
+        if (submission->n_live == 0) {
+            TAILQ_REMOVE(&engine->started, submission, link);
+            submission_free(submission);
+        }
+    }
+}
+
+/* Holds the lock. */
+static void publish_stats(struct engine *engine)
+{
+    const struct scheduler *scheduler = &engine->batch.scheduler;
+    struct engine_stats stats = engine->batch.totals;
+    stats.n_running = scheduler->n_running;
+    stats.n_waiting = scheduler->n_waiting;
+    stats.n_blocks = scheduler->limits.n_blocks;
+    stats.n_held_blocks = stats.n_blocks - block_pool_available(&scheduler->store.pool);
+    stats.n_preemptions = scheduler->n_preemptions;
+    stats.failed = engine->stats.failed;
+    engine->stats = stats;
+    engine->n_free_places = scheduler->limits.max_tracks - batch_size(&engine->batch);
+}
+
+/* Everything between two steps. Sleeps while there is nothing to do; false once the engine is to halt. */
+static bool gather_work(struct engine *engine)
+{
+    batch_drop_failed(&engine->batch);
+    free_spent_submissions(engine);
+    pthread_mutex_lock(&engine->lock);
+    while (!engine->halting && TAILQ_EMPTY(&engine->queue) && TAILQ_EMPTY(&engine->started)) {
+        publish_stats(engine);
+        pthread_cond_wait(&engine->has_work, &engine->lock);
+    }
+    take_from_queue(engine);
+    publish_stats(engine);
+    bool goes_on = !engine->halting;
+    pthread_mutex_unlock(&engine->lock);
+    return goes_on;
+}
+
+static void fail_all(struct submission_list *submissions, const struct error *error)
+{
+    for (struct submission *submission = TAILQ_FIRST(submissions); submission;
+         submission = TAILQ_NEXT(submission, link))
+        request_fail(submission->request, error);
+}
+
+static void wind_up(struct engine *engine, const struct error *error, bool device_lost)
+{
+    pthread_mutex_lock(&engine->lock);
+    engine->halting = true;
+    engine->stats.failed = device_lost;
+    TAILQ_CONCAT(&engine->started, &engine->queue, link);
+    pthread_mutex_unlock(&engine->lock);
+
+    fail_all(&engine->started, error);
+    batch_drop_failed(&engine->batch);
+    free_spent_submissions(engine);
+}
+
+static void *engine_main(void *argument)
+{
+    struct engine *engine = argument;
+    struct error error = {.kind = ERROR_UNAVAILABLE, .message = "the server is shutting down"};
+    bool device_lost = false;
+    while (!device_lost && gather_work(engine))
+        device_lost = !batch_step(&engine->batch, engine->setup.backend, model_forward, engine->model, &error);
+    if (device_lost)
+        log_error("%s", error.message);
+    wind_up(engine, &error, device_lost);
+    if (device_lost)
+        engine->setup.on_device_lost();
+    return NULL;
+}
+
+/* Covers whatever decides the bits of a reply. */
+static void take_fingerprint(struct engine *engine)
+{
+    char facts[256];
+    int length = snprintf(facts, sizeof facts, "%s %d %s", TOMBOLA_VERSION, (int)engine->setup.precision,
+                          engine->setup.backend->identity);
+    snprintf(engine->fingerprint, sizeof engine->fingerprint, "fp_%016" PRIx64,
+             (uint64_t)XXH3_64bits_withSeed(facts, (size_t)length, model_digest(engine->model)));
+}
+
+static int32_t choose_start_token(const struct model_config *config, const struct tokenizer *tokenizer)
+{
+    const int32_t candidates[] = {config->bos_token, tokenizer_info(tokenizer)->bos,
+                                  config->n_end_tokens > 0 ? config->end_tokens[0] : -1,
+                                  tokenizer_info(tokenizer)->eos};
+    for (size_t i = 0; i < COUNT_OF(candidates); i++)
+        if (candidates[i] >= 0 && candidates[i] < config->shape.n_vocab)
+            return candidates[i];
+    return -1;
+}
+
+static bool prepare(struct engine *engine, struct error *error)
+{
+    const struct engine_setup *setup = &engine->setup;
+    const struct model_config *config = setup->config;
+    struct backend *backend = setup->backend;
+    struct scheduler_limits limits;
+    struct step_limits step_limits;
+    if (!vocabulary_init(&engine->vocabulary, setup->tokenizer, config->shape.n_vocab, config->end_tokens,
+                         config->n_end_tokens, error) ||
+        !(engine->model = model_load(setup->folder, config, backend, error)) ||
+        !sizing_choose(&setup->limits, config, backend, &limits, &step_limits, error) ||
+        !backend->ops->reserve(backend, &step_limits, limits.n_blocks, error))
+        return false;
+    if (!batch_init(&engine->batch, &limits, &step_limits))
+        return fail_no_memory(error);
+
+    engine->room = (struct room){step_limits.max_context, limits.n_blocks};
+    engine->info = (struct engine_info){
+        .tokenizer = setup->tokenizer,
+        .n_vocab = config->shape.n_vocab,
+        .max_model_len = step_limits.max_context,
+        .max_logprobs = step_limits.max_top,
+        .start_token = choose_start_token(config, setup->tokenizer),
+    };
+    take_fingerprint(engine);
+    publish_stats(engine);
+    log_info("context of %d tokens, KV cache of %d; a step takes up to %d sequences and %d tokens",
+             step_limits.max_context, limits.n_blocks * KV_BLOCK_TOKENS, limits.max_tracks, limits.max_tokens);
+
+    int cause = pthread_create(&engine->thread, NULL, engine_main, engine);
+    return cause == 0 || fail_as(error, ERROR_SYSTEM, "cannot start the engine thread: %s", strerror(cause));
+}
+
+struct engine *engine_start(const struct engine_setup *setup, struct error *error)
+{
+    struct engine *engine = calloc(1, sizeof *engine);
+    if (!engine) {
+        fail_no_memory(error);
+        return NULL;
+    }
+    engine->setup = *setup;
+    TAILQ_INIT(&engine->queue);
+    TAILQ_INIT(&engine->started);
+    pthread_mutex_init(&engine->lock, NULL);
+    pthread_cond_init(&engine->has_work, NULL);
+    if (prepare(engine, error))
+        return engine;
+    engine_free(engine);
+    return NULL;
+}
+
+void engine_halt(struct engine *engine)
+{
+    pthread_mutex_lock(&engine->lock);
+    engine->halting = true;
+    pthread_cond_signal(&engine->has_work);
+    pthread_mutex_unlock(&engine->lock);
+    pthread_join(engine->thread, NULL);
+}
+
+void engine_free(struct engine *engine)
+{
+    batch_destroy(&engine->batch);
+    if (engine->model)
+        model_free(engine->model);
+    vocabulary_destroy(&engine->vocabulary);
+    pthread_cond_destroy(&engine->has_work);
+    pthread_mutex_destroy(&engine->lock);
+    free(engine);
+}

@@ -1,0 +1,12 @@
+/* Lays planned work out as the flat arrays of a step. */
+#pragma once
+
+#include "engine/scheduler.h"
+
+/* Allocates the arrays once, for the largest step. */
+bool pack_init(struct step *step, const struct step_limits *limits, struct arena *arena);
+void pack_begin(struct step *step);
+
+/* Adds the work's tokens and a sampler row for each token that it scores. Where it completes and `draws`, one more row
+ * follows, which is returned with its logits named and the rest left for the caller to fill. Otherwise NULL. */
+struct sample_row *pack_work(struct step *step, const struct work *work, bool draws);

@@ -1,0 +1,174 @@
+#include "engine/request_log.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+
+struct logged_event {
+    struct output_event event;
+    struct logged_event *next;
+};
+
+struct shared_request {
+    struct request request;
+    atomic_int references;
+    struct arena output;
+
+    pthread_mutex_t lock; /* for all below, and each event's `next` */
+    struct logged_event *first, *last;
+    int64_t n_finished;
+    atomic_bool failed;
+    struct error error;
+    struct request_waiter waiter; /* `wake` is NULL while nobody sleeps */
+};
+
+static struct shared_request *shared_of(const struct request *request)
+{
+    return (struct shared_request *)request;
+}
+
+struct request *request_create(void)
+{
+    struct shared_request *shared = calloc(1, sizeof *shared);
+    if (!shared)
+        return NULL;
+    atomic_init(&shared->references, 1);
+    pthread_mutex_init(&shared->lock, NULL);
+    return &shared->request;
+}
+
+void request_retain(struct request *request)
+{
+    atomic_fetch_add(&shared_of(request)->references, 1);
+}
+
+void request_release(struct request *request)
+{
+    struct shared_request *shared = shared_of(request);
+    if (atomic_fetch_sub(&shared->references, 1) > 1)
+        return;
+    pthread_mutex_destroy(&shared->lock);
+    arena_free(&shared->output);
+    arena_free(&request->arena);
+    free(shared);
+}
+
+void request_close(struct request *request)
+{
+    if (!request)
+        return;
+    struct shared_request *shared = shared_of(request);
+    pthread_mutex_lock(&shared->lock);
+    shared->waiter.wake = NULL;
+    pthread_mutex_unlock(&shared->lock);
+    request_cancel(request);
+    request_release(request);
+}
+
+struct arena *request_output_arena(struct request *request)
+{
+    return &shared_of(request)->output;
+}
+
+static bool has_ended(const struct shared_request *shared)
+{
+    return shared->failed || shared->n_finished == (int64_t)shared->request.n_prompts * shared->request.params.n;
+}
+
+static void wake_reader(struct shared_request *shared)
+{
+    struct request_waiter waiter = shared->waiter;
+    if (!waiter.wake || (waiter.until_end && !has_ended(shared)))
+        return;
+    shared->waiter.wake = NULL;
+    waiter.wake(waiter.context);
+}
+
+bool request_append(struct request *request, const struct output_event *event)
+{
+    struct shared_request *shared = shared_of(request);
+    size_t top_bytes = (size_t)event->score.n_top * sizeof *event->score.top;
+    struct logged_event *logged = arena_alloc(&shared->output, 1, sizeof *logged + top_bytes + event->text.length);
+    if (!logged)
+        return false;
+    char *top = (char *)(logged + 1), *text = top + top_bytes;
+    if (top_bytes > 0)
+        memcpy(top, event->score.top, top_bytes);
+    if (event->text.length > 0)
+        memcpy(text, event->text.data, event->text.length);
+    logged->event = *event;
+    logged->event.score.top = (struct token_logprob *)top;
+    logged->event.text.data = text;
+
+    pthread_mutex_lock(&shared->lock);
+    if (!shared->failed) {
+        *(shared->last ? &shared->last->next : &shared->first) = logged;
+        shared->last = logged;
+        shared->n_finished += event->finish != FINISH_NONE;
+        wake_reader(shared);
+    }
+    pthread_mutex_unlock(&shared->lock);
+    return true;
+}
+
+void request_fail(struct request *request, const struct error *error)
+{
+    struct shared_request *shared = shared_of(request);
+    pthread_mutex_lock(&shared->lock);
+    if (!has_ended(shared)) {
+        shared->error = *error;
+        shared->failed = true;
+        wake_reader(shared);
+    }
+    pthread_mutex_unlock(&shared->lock);
+}
+
+void request_cancel(struct request *request)
+{
+    static const struct error cancelled = {.kind = ERROR_UNAVAILABLE, .message = "the request was cancelled"};
+    request_fail(request, &cancelled);
+}
+
+bool request_has_failed(const struct request *request)
+{
+    return shared_of(request)->failed;
+}
+
+const struct error *request_error(const struct request *request)
+{
+    return &shared_of(request)->error;
+}
+
+static const struct logged_event *event_after(const struct shared_request *shared, const struct output_event *cursor)
+{
+    return cursor ? ((const struct logged_event *)cursor)->next : shared->first;
+}
+
+enum request_state request_next(struct request *request, const struct output_event **cursor)
+{
+    struct shared_request *shared = shared_of(request);
+    enum request_state state = REQUEST_PENDING;
+    pthread_mutex_lock(&shared->lock);
+    const struct logged_event *next = event_after(shared, *cursor);
+    if (next) {
+        *cursor = &next->event;
+        state = REQUEST_EVENT;
+    } else if (has_ended(shared)) {
+        state = shared->failed ? REQUEST_FAILED : REQUEST_DONE;
+    }
+    pthread_mutex_unlock(&shared->lock);
+    return state;
+}
+
+bool request_wait(struct request *request, const struct output_event *cursor, const struct request_waiter *waiter)
+{
+    struct shared_request *shared = shared_of(request);
+    pthread_mutex_lock(&shared->lock);
+    bool sleeps = !has_ended(shared) && (waiter->until_end || !event_after(shared, cursor));
+    if (sleeps) {
+        shared->waiter = *waiter;
+        waiter->sleep(waiter->context);
+    }
+    pthread_mutex_unlock(&shared->lock);
+    return sleeps;
+}

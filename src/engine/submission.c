@@ -1,0 +1,116 @@
+#include "engine/submission.h"
+
+#include <gnutls/crypto.h>
+#include <stdlib.h>
+
+#include "engine/request_log.h"
+
+struct token_list submission_negative_prompt(const struct request *request, int32_t prompt_index)
+{
+    struct token_list prompt = request->prompts[prompt_index].tokens;
+    if (request->params.knobs.cfg_scale <= 1 || request->params.max_tokens == 0)
+        return (struct token_list){0};
+    if (request->params.negative_prompt.count > 0)
+        return request->params.negative_prompt;
+    return (struct token_list){prompt.ids + prompt.count - 1, 1};
+}
+
+static bool check_context(const char *param, int32_t n_tokens, bool draws, int32_t max_context, struct error *error)
+{
+    if (n_tokens + draws <= max_context)
+        return true;
+    error_fill(error, ERROR_CONTEXT_LENGTH, param,
+               "This model's maximum context length is %d tokens. However, the %s has %d tokens%s.", max_context, param,
+               n_tokens, n_tokens == max_context ? ", which leaves no room for output" : "");
+    return false;
+}
+
+static int32_t blocks_after(int32_t n_prompt, int32_t n_negative, int32_t n_appended)
+{
+    return blocks_for(n_prompt + n_appended) + (n_negative > 0 ? blocks_for(n_negative + n_appended) : 0);
+}
+
+/* Depends on the pool's size and never on its load, so where a choice ends is as reproducible as the rest. */
+static bool fit_prompt(const struct request *request, int32_t index, struct room room, int32_t *max_new_tokens,
+                       struct error *error)
+{
+    int32_t n_prompt = request->prompts[index].tokens.count;
+    int32_t n_negative = submission_negative_prompt(request, index).count;
+    bool draws = request->params.max_tokens > 0;
+    if (!check_context("prompt", n_prompt, draws, room.max_context, error) ||
+        !check_context("negative_prompt", n_negative, draws, room.max_context, error))
+        return false;
+    if (blocks_after(n_prompt, n_negative, 0) > room.n_blocks)
+        return fail_param(error, "prompt",
+                          "the prompt needs room for %d tokens in the KV cache, which holds %d (--kv-cache-tokens)",
+                          blocks_after(n_prompt, n_negative, 0) * KV_BLOCK_TOKENS, room.n_blocks * KV_BLOCK_TOKENS);
+
+    /* The last token drawn takes no room in the pool. */
+    int32_t fits = draws, most = MIN(request->params.max_tokens, room.max_context - MAX(n_prompt, n_negative));
+    while (fits < most) {
+        int32_t middle = most - (most - fits) / 2;
+        if (blocks_after(n_prompt, n_negative, middle - 1) <= room.n_blocks)
+            fits = middle;
+        else
+            most = middle - 1;
+    }
+    *max_new_tokens = fits;
+    return true;
+}
+
+static bool digest_salt(struct str salt, struct cache_scope *scope, struct error *error)
+{
+    uint8_t digest[32] = {0};
+    if (salt.length > 0 && gnutls_hash_fast(GNUTLS_DIG_SHA256, salt.data, salt.length, digest) < 0)
+        return fail_as(error, ERROR_SYSTEM, "cache_salt could not be hashed");
+    memcpy(scope->digest, digest, sizeof scope->digest);
+    return true;
+}
+
+static bool prepare(struct submission *submission, const struct vocabulary *vocabulary, struct room room,
+                    uint64_t serial, struct error *error)
+{
+    struct request *request = submission->request;
+    const struct sampling_params *params = &request->params;
+    struct arena *arena = request_output_arena(request);
+    size_t n_prompts = (size_t)request->n_prompts;
+
+    if (!(submission->max_new_tokens = arena_alloc(arena, n_prompts, sizeof *submission->max_new_tokens)))
+        return fail_no_memory(error);
+    for (int32_t i = 0; i < request->n_prompts; i++)
+        if (!fit_prompt(request, i, room, &submission->max_new_tokens[i], error))
+            return false;
+
+    if (params->prompt_logprobs >= 0 &&
+        !(submission->sheets = arena_alloc(arena, n_prompts, sizeof(struct score_sheet))))
+        return fail_no_memory(error);
+    if (params->n_stops > 0 && !(submission->stops = stop_set_create(params->stops, params->n_stops)))
+        return fail_no_memory(error);
+    return digest_salt(params->cache_salt, &submission->scope, error) &&
+           row_rules_init(&submission->rules, params, vocabulary, serial, arena, error);
+}
+
+struct submission *submission_create(struct request *request, const struct vocabulary *vocabulary, struct room room,
+                                     uint64_t serial, struct error *error)
+{
+    struct submission *submission = calloc(1, sizeof *submission);
+    if (!submission) {
+        fail_no_memory(error);
+        return NULL;
+    }
+    request_retain(request);
+    submission->request = request;
+    submission->n_choices = request->n_prompts * request->params.n;
+    if (prepare(submission, vocabulary, room, serial, error))
+        return submission;
+    submission_free(submission);
+    return NULL;
+}
+
+void submission_free(struct submission *submission)
+{
+    if (submission->stops)
+        stop_set_free(submission->stops);
+    request_release(submission->request);
+    free(submission);
+}

@@ -1,0 +1,36 @@
+/* An accepted request as the engine keeps it: what its choices share. It is made on the submitting thread, so that the
+ * engine thread only ever starts choices. */
+#pragma once
+
+#include "engine/engine.h"
+#include "engine/job.h"
+#include "sampling/row.h"
+#include "text/stream.h"
+
+/* What any request must fit. */
+struct room {
+    int32_t max_context, n_blocks;
+};
+
+struct submission {
+    struct request *request; /* one reference */
+    struct row_rules rules;
+    struct stop_set *stops; /* or NULL */
+    struct cache_scope scope;
+    int32_t *max_new_tokens;    /* [n_prompts]: `max_tokens`, or less where the context or the pool ends first */
+    struct score_sheet *sheets; /* [n_prompts] or NULL; each is set up by its prompt's first choice */
+
+    int32_t n_choices, n_started;
+    int32_t n_live; /* started and not yet freed */
+    TAILQ_ENTRY(submission) link;
+};
+
+TAILQ_HEAD(submission_list, submission);
+
+/* `serial` is never the same for two submissions. */
+struct submission *submission_create(struct request *request, const struct vocabulary *vocabulary, struct room room,
+                                     uint64_t serial, struct error *error);
+void submission_free(struct submission *submission);
+
+/* The prompt of the unconditional branch; empty without guidance. */
+struct token_list submission_negative_prompt(const struct request *request, int32_t prompt_index);

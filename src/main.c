@@ -1,0 +1,126 @@
+/* Reads the options, wires the parts together and waits for a signal. */
+#include <malloc.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "base/log.h"
+#include "device.h"
+#include "engine/lifecycle.h"
+#include "model/hub.h"
+#include "options.h"
+
+enum { EXIT_USAGE = 2 };
+
+static sigset_t stop_signals(void)
+{
+    sigset_t signals;
+    sigemptyset(&signals);
+    sigaddset(&signals, SIGINT);
+    sigaddset(&signals, SIGTERM);
+    return signals;
+}
+
+static void ask_to_stop(void)
+{
+    kill(getpid(), SIGTERM);
+}
+
+static void announce(const char *host, int32_t port)
+{
+    char url[320];
+    bool is_ipv6 = strchr(host, ':') != NULL;
+    snprintf(url, sizeof url, "http://%s%s%s:%d", is_ipv6 ? "[" : "", host, is_ipv6 ? "]" : "", port);
+    log_info("listening on %s", url);
+    log_info("try: curl %s/v1/completions -d '{\"prompt\": \"Once upon a time\", \"max_tokens\": 40}'", url);
+}
+
+static bool serve_until_stopped(const struct server_options *options, const struct engine_setup *setup,
+                                struct error *error)
+{
+    struct engine *engine = engine_start(setup, error);
+    if (!engine)
+        return false;
+    malloc_trim(0); /* parsing the model's files leaves tens of megabytes free */
+    struct server *server = server_start(options, engine, error);
+    if (server) {
+        announce(options->host, server_port(server));
+        sigset_t signals = stop_signals();
+        int received;
+        sigwait(&signals, &received);
+    }
+    engine_halt(engine);
+    if (server)
+        server_stop(server);
+    bool device_lost = engine_stats(engine).failed;
+    engine_free(engine);
+    return server && (!device_lost || fail_as(error, ERROR_SYSTEM, "stopped because the device failed"));
+}
+
+static enum precision choose_precision(const char *dtype, const struct model_config *config)
+{
+    if (strcmp(dtype, "auto") == 0)
+        return config->precision;
+    return strcmp(dtype, "float32") == 0 ? PRECISION_FLOAT32 : PRECISION_BFLOAT16;
+}
+
+static bool serve(struct options *options, struct error *error)
+{
+    char folder[PATH_MAX];
+    struct model_config config;
+    if (!hub_locate(options->model, options->revision, folder, error) || !model_config_load(folder, &config, error))
+        return false;
+    if (strcmp(options->generation_config, "model") == 0)
+        options->server.generation_config_folder = folder;
+    options->backend.shape = config.shape;
+    options->backend.precision = choose_precision(options->dtype, &config);
+
+    /* Every thread inherits this mask, so that the signals reach only sigwait. */
+    sigset_t signals = stop_signals();
+    pthread_sigmask(SIG_BLOCK, &signals, NULL);
+
+    struct tokenizer *tokenizer = tokenizer_load(folder, error);
+    if (!tokenizer)
+        return false;
+    struct backend *backend = device_open(options->device, &options->backend, error);
+    bool served = false;
+    if (backend) {
+        log_info("loading %s in %s (--dtype %s) on %s", options->model,
+                 options->backend.precision == PRECISION_FLOAT32 ? "float32" : "bfloat16", options->dtype,
+                 backend->description);
+        struct engine_setup setup = {
+            .folder = folder,
+            .config = &config,
+            .tokenizer = tokenizer,
+            .backend = backend,
+            .precision = options->backend.precision,
+            .limits = options->limits,
+            .on_device_lost = ask_to_stop,
+        };
+        served = serve_until_stopped(&options->server, &setup, error);
+        backend->ops->close(backend);
+    }
+    tokenizer_free(tokenizer);
+    return served;
+}
+
+int main(int argc, char **argv)
+{
+    signal(SIGPIPE, SIG_IGN);
+    struct options options;
+    struct error error;
+    if (!options_parse(argc, argv, &options, &error)) {
+        log_error("%s", error.message);
+        return EXIT_USAGE;
+    }
+    if (options.command == COMMAND_HELP) {
+        options_print_help();
+    } else if (options.command == COMMAND_VERSION) {
+        puts("tombola " TOMBOLA_VERSION);
+    } else if (!serve(&options, &error)) {
+        log_error("%s", error.message);
+        return EXIT_FAILURE;
+    }
+    return EXIT_SUCCESS;
+}

@@ -1,0 +1,22 @@
+/* The command line. */
+#pragma once
+
+#include "engine/sizing.h"
+#include "server/server.h"
+
+enum command { COMMAND_SERVE, COMMAND_HELP, COMMAND_VERSION };
+
+/* Strings point into argv, or are constants. */
+struct options {
+    enum command command;
+    const char *model, *revision;
+    const char *device; /* "auto", "cpu", "cuda" or "cuda:N" */
+    const char *dtype;  /* "auto", "float32" or "bfloat16" */
+    const char *logprobs_mode, *generation_config;
+    struct backend_config backend; /* all but the shape and the precision */
+    struct engine_limits limits;
+    struct server_options server; /* all but the generation config's folder */
+};
+
+bool options_parse(int argc, char **argv, struct options *options, struct error *error);
+void options_print_help(void);

@@ -1,0 +1,38 @@
+#include "sampling/vocabulary.h"
+
+#include <stdlib.h>
+
+bool vocabulary_init(struct vocabulary *vocabulary, const struct tokenizer *tokenizer, int32_t n_vocab,
+                     const int32_t *end_tokens, int32_t n_end_tokens, struct error *error)
+{
+    *vocabulary = (struct vocabulary){
+        .tokenizer = tokenizer,
+        .n_vocab = n_vocab,
+        .drawable = calloc((size_t)mask_words(n_vocab), sizeof(uint32_t)),
+        .end_tokens = {calloc((size_t)n_end_tokens + 1, sizeof(int32_t)), n_end_tokens},
+    };
+    if (!vocabulary->drawable || !vocabulary->end_tokens.ids)
+        return fail_no_memory(error);
+    if (tokenizer_size(tokenizer) > n_vocab)
+        return fail_as(error, ERROR_INVALID, "tokenizer.json has ids up to %d, but the model's vocab_size is only %d",
+                       tokenizer_size(tokenizer) - 1, n_vocab);
+    memcpy(vocabulary->end_tokens.ids, end_tokens, (size_t)n_end_tokens * sizeof *end_tokens);
+
+    int32_t n_drawable = 0;
+    for (int32_t token = 0; token < n_vocab; token++)
+        if (tokenizer_has(tokenizer, token)) {
+            mask_set(vocabulary->drawable, token);
+            n_drawable++;
+        }
+    if (n_drawable == n_vocab) {
+        free(vocabulary->drawable);
+        vocabulary->drawable = NULL;
+    }
+    return true;
+}
+
+void vocabulary_destroy(struct vocabulary *vocabulary)
+{
+    free(vocabulary->drawable);
+    free(vocabulary->end_tokens.ids);
+}
