@@ -1,0 +1,300 @@
+#include "text/bpe.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "text/component.h"
+#include "text/utf8.h"
+
+enum { N_QUICK_CHARACTERS = 0x180 }; /* covers the ByteLevel alphabet */
+
+struct merge {
+    int32_t left, right, merged;
+};
+
+struct bpe {
+    struct vocabulary vocabulary;
+    struct buffer merges; /* struct merge, by rank */
+    int32_t *slots;       /* [n_slots]; an open-addressed table of rank + 1 */
+    size_t n_slots;
+    /* Whether any merge joins a token whose spelling ends in the first byte to one that begins with the second. Where
+     * none does, a word can be cut, which keeps the queue short when a whole text is one word. */
+    bool can_join[256][256];
+    int32_t character_ids[N_QUICK_CHARACTERS];
+    int32_t fallback_ids[256]; /* of <0x00> to <0xFF>; -1 without byte_fallback */
+    int32_t unknown_id;        /* -1 drops unknown characters */
+    bool lacks_unknown;        /* unk_token names no token, which matters only once it is needed */
+    bool fuse_unknown, ignore_merges;
+};
+
+static const struct merge *merge_at(const struct bpe *bpe, int32_t rank)
+{
+    return (const struct merge *)bpe->merges.data + rank;
+}
+
+static int32_t *find_slot(const struct bpe *bpe, int32_t left, int32_t right)
+{
+    uint64_t pair = (uint64_t)left << 32 | (uint32_t)right;
+    for (size_t probe = pair * 0x9e3779b97f4a7c15u >> 36;; probe++) {
+        int32_t *slot = &bpe->slots[probe & (bpe->n_slots - 1)];
+        if (*slot == 0 || (merge_at(bpe, *slot - 1)->left == left && merge_at(bpe, *slot - 1)->right == right))
+            return slot;
+    }
+}
+
+static bool add_token(void *bpe, struct str spelling, int64_t id, struct error *error)
+{
+    return vocabulary_add(&((struct bpe *)bpe)->vocabulary, spelling, id, error);
+}
+
+static bool add_merge(void *context, struct str joined, size_t left_length, struct error *error)
+{
+    struct bpe *bpe = context;
+    struct str spellings[] = {str_slice(joined, 0, left_length), str_slice(joined, left_length, joined.length), joined};
+    int32_t ids[COUNT_OF(spellings)];
+    for (size_t i = 0; i < COUNT_OF(ids); i++) {
+        ids[i] = vocabulary_find(&bpe->vocabulary, spellings[i]);
+        if (ids[i] < 0)
+            return fail_as(error, ERROR_INVALID, "\"%.*s\" is not in the vocabulary", QUOTED(spellings[i]));
+    }
+    bpe->can_join[(uint8_t)joined.data[left_length - 1]][(uint8_t)joined.data[left_length]] = true;
+    buffer_append(&bpe->merges, &(struct merge){ids[0], ids[1], ids[2]}, sizeof(struct merge));
+    return true;
+}
+
+static bool index_merges(struct bpe *bpe, struct error *error)
+{
+    size_t count = bpe->merges.length / sizeof(struct merge);
+    for (bpe->n_slots = 1; bpe->n_slots <= count * 2;)
+        bpe->n_slots *= 2;
+    bpe->slots = calloc(bpe->n_slots, sizeof *bpe->slots);
+    if (!bpe->slots || bpe->merges.failed || count >= INT32_MAX)
+        return fail_no_memory(error);
+    /* A pair that is listed twice takes its later rank. */
+    for (int32_t rank = 0; rank < (int32_t)count; rank++)
+        *find_slot(bpe, merge_at(bpe, rank)->left, merge_at(bpe, rank)->right) = rank + 1;
+    return true;
+}
+
+static bool check_options(const json_t *model, struct error *error)
+{
+    if (!json_is_object(model))
+        return fail_as(error, ERROR_INVALID, "it is missing");
+    if (json_member(model, "type") && !component_says(model, "type", "BPE"))
+        return component_refuse(model, "type", error);
+    if (json_number_value(json_member(model, "dropout")) != 0)
+        return component_refuse(model, "dropout", error);
+    static const char *const affixes[] = {"continuing_subword_prefix", "end_of_word_suffix"};
+    for (size_t i = 0; i < COUNT_OF(affixes); i++)
+        if (!component_says(model, affixes[i], ""))
+            return component_refuse(model, affixes[i], error);
+    return true;
+}
+
+static void read_options(struct bpe *bpe, const json_t *model)
+{
+    const json_t *unknown = json_member(model, "unk_token");
+    bpe->unknown_id = vocabulary_find(&bpe->vocabulary, json_to_str(unknown));
+    bpe->lacks_unknown = unknown && bpe->unknown_id < 0;
+    bpe->fuse_unknown = component_flag(model, "fuse_unk", false);
+    bpe->ignore_merges = component_flag(model, "ignore_merges", false);
+
+    bool falls_back = component_flag(model, "byte_fallback", false);
+    for (int byte = 0; byte < 256; byte++) {
+        char spelling[8];
+        snprintf(spelling, sizeof spelling, "<0x%02X>", byte);
+        bpe->fallback_ids[byte] = falls_back ? vocabulary_find(&bpe->vocabulary, str_from(spelling)) : -1;
+    }
+    memset(bpe->character_ids, -1, sizeof bpe->character_ids);
+    for (int32_t id = 0; id < bpe->vocabulary.size; id++) {
+        struct str spelling = vocabulary_spelling(&bpe->vocabulary, id);
+        if (spelling.length == 0)
+            continue;
+        struct utf8_char first = utf8_read(spelling, 0);
+        if ((size_t)first.length == spelling.length && first.code_point < N_QUICK_CHARACTERS)
+            bpe->character_ids[first.code_point] = id;
+    }
+}
+
+struct bpe *bpe_load(const struct tokenizer_file *file, struct error *error)
+{
+    const json_t *model = json_member(file->root, "model");
+    struct bpe *bpe = calloc(1, sizeof *bpe);
+    if ((bpe || fail_no_memory(error)) && check_options(model, error) &&
+        tokenizer_file_each_token(file, add_token, bpe, error) &&
+        tokenizer_file_each_merge(file, add_merge, bpe, error) && index_merges(bpe, error)) {
+        read_options(bpe, model);
+        return bpe;
+    }
+    bpe_free(bpe);
+    return NULL;
+}
+
+void bpe_free(struct bpe *bpe)
+{
+    if (!bpe)
+        return;
+    vocabulary_free(&bpe->vocabulary);
+    buffer_free(&bpe->merges);
+    free(bpe->slots);
+    free(bpe);
+}
+
+const struct vocabulary *bpe_vocabulary(const struct bpe *bpe)
+{
+    return &bpe->vocabulary;
+}
+
+void bpe_scratch_free(struct bpe_scratch *scratch)
+{
+    buffer_free(&scratch->symbols);
+    buffer_free(&scratch->queue);
+}
+
+/* A linked list within an array. A symbol that has merged into the one before it has the id -1. */
+struct symbol {
+    int32_t id, previous, next;
+};
+
+/* The symbols of a word that are still to be merged. */
+struct run {
+    const struct bpe *bpe;
+    const bool *banned;
+    struct bpe_scratch *scratch;
+    struct buffer *ids;
+    uint8_t last_byte; /* of the last symbol's spelling */
+    struct symbol *symbols;
+    int32_t n_symbols;
+    uint64_t *queue; /* a binary heap of rank << 32 | position, so the leftmost of the best merges is first */
+    size_t n_queued;
+};
+
+static bool is_usable(const struct run *run, int32_t id)
+{
+    return id >= 0 && !(run->banned && run->banned[id]);
+}
+
+/* The rank of the merge of a symbol with the next, or -1. */
+static int32_t rank_at(const struct run *run, int32_t position)
+{
+    if (position < 0 || run->symbols[position].id < 0 || run->symbols[position].next == run->n_symbols)
+        return -1;
+    return *find_slot(run->bpe, run->symbols[position].id, run->symbols[run->symbols[position].next].id) - 1;
+}
+
+static void queue_merge(struct run *run, int32_t position)
+{
+    int32_t rank = rank_at(run, position);
+    if (rank < 0 || !is_usable(run, merge_at(run->bpe, rank)->merged))
+        return;
+    uint64_t entry = (uint64_t)rank << 32 | (uint32_t)position;
+    size_t hole = run->n_queued++;
+    for (; hole > 0 && run->queue[(hole - 1) / 2] > entry; hole = (hole - 1) / 2)
+        run->queue[hole] = run->queue[(hole - 1) / 2];
+    run->queue[hole] = entry;
+}
+
+static uint64_t queue_pop(struct run *run)
+{
+    uint64_t first = run->queue[0], moved = run->queue[--run->n_queued];
+    size_t hole = 0;
+    for (size_t child = 1; child < run->n_queued; child = 2 * hole + 1) {
+        child += child + 1 < run->n_queued && run->queue[child + 1] < run->queue[child];
+        if (run->queue[child] >= moved)
+            break;
+        run->queue[hole] = run->queue[child];
+        hole = child;
+    }
+    run->queue[hole] = moved;
+    return first;
+}
+
+static void merge_and_emit(struct run *run)
+{
+    struct bpe_scratch *scratch = run->scratch;
+    /* Each merge takes one entry and adds at most two, so the queue stays under twice the symbols. */
+    if (run->n_symbols == 0 || scratch->symbols.failed ||
+        !buffer_reserve(&scratch->queue, 2 * sizeof *run->queue * run->n_symbols))
+        return;
+    struct symbol *symbols = run->symbols = (struct symbol *)scratch->symbols.data;
+    run->queue = (uint64_t *)scratch->queue.data;
+    for (int32_t position = 0; position < run->n_symbols; position++)
+        queue_merge(run, position);
+
+    while (run->n_queued > 0) {
+        uint64_t entry = queue_pop(run);
+        int32_t position = (int32_t)(entry & INT32_MAX), merged = merge_at(run->bpe, entry >> 32)->merged;
+        int32_t rank_now = rank_at(run, position);
+        if (rank_now < 0 || merge_at(run->bpe, rank_now)->merged != merged)
+            continue;
+        struct symbol *left = &symbols[position], *right = &symbols[left->next];
+        left->id = merged;
+        left->next = right->next;
+        right->id = -1;
+        if (left->next < run->n_symbols)
+            symbols[left->next].previous = position;
+        queue_merge(run, left->previous);
+        queue_merge(run, position);
+    }
+    for (int32_t position = 0; position < run->n_symbols; position = symbols[position].next)
+        buffer_append(run->ids, &symbols[position].id, sizeof(int32_t));
+    buffer_truncate(&scratch->symbols, 0);
+    run->n_symbols = 0;
+}
+
+static void add_symbol(struct run *run, int32_t id)
+{
+    struct str spelling = vocabulary_spelling(&run->bpe->vocabulary, id);
+    if (!run->bpe->can_join[run->last_byte][(uint8_t)spelling.data[0]])
+        merge_and_emit(run);
+    run->last_byte = spelling.data[spelling.length - 1];
+    struct symbol symbol = {id, run->n_symbols - 1, run->n_symbols + 1};
+    buffer_append(&run->scratch->symbols, &symbol, sizeof symbol);
+    run->n_symbols++;
+}
+
+static bool add_fallback_bytes(struct run *run, struct str character)
+{
+    for (size_t i = 0; i < character.length; i++)
+        if (run->bpe->fallback_ids[(uint8_t)character.data[i]] < 0)
+            return false;
+    for (size_t i = 0; i < character.length; i++)
+        add_symbol(run, run->bpe->fallback_ids[(uint8_t)character.data[i]]);
+    return true;
+}
+
+bool bpe_encode(const struct bpe *bpe, struct str word, const bool *banned, struct bpe_scratch *scratch,
+                struct buffer *ids, struct error *error)
+{
+    struct run run = {.bpe = bpe, .banned = banned, .scratch = scratch, .ids = ids};
+    int32_t whole = bpe->ignore_merges ? vocabulary_find(&bpe->vocabulary, word) : -1;
+    if (is_usable(&run, whole)) {
+        buffer_append(ids, &whole, sizeof whole);
+        return !ids->failed || fail_no_memory(error);
+    }
+
+    /* As in the tokenizers library, an unknown token waits for the next known character, even past fallback bytes. */
+    bool unknown_waits = false;
+    for (size_t at = 0; at < word.length;) {
+        struct utf8_char next = utf8_read(word, at);
+        struct str character = {word.data + at, next.length};
+        at += next.length;
+        int32_t id = next.code_point < N_QUICK_CHARACTERS ? bpe->character_ids[next.code_point]
+                                                          : vocabulary_find(&bpe->vocabulary, character);
+        bool is_known = is_usable(&run, id);
+        if (!is_known && add_fallback_bytes(&run, character))
+            continue;
+        if (!is_known && bpe->lacks_unknown)
+            return fail_as(error, ERROR_INVALID, "the vocabulary has no token for U+%04X, and lacks its own unk_token",
+                           (unsigned)next.code_point);
+        if (unknown_waits && (is_known || !bpe->fuse_unknown))
+            add_symbol(&run, bpe->unknown_id);
+        unknown_waits = !is_known && bpe->unknown_id >= 0;
+        if (is_known)
+            add_symbol(&run, id);
+    }
+    if (unknown_waits)
+        add_symbol(&run, bpe->unknown_id);
+    merge_and_emit(&run);
+    return !(ids->failed || scratch->symbols.failed || scratch->queue.failed) || fail_no_memory(error);
+}

@@ -1,0 +1,68 @@
+/* What the stages of tokenizer.json share: each is null, one step with a "type", or a Sequence of steps. */
+#pragma once
+
+#include "base/arena.h"
+#include "base/buffer.h"
+#include "base/json_input.h"
+
+enum { COMPONENT_MAX_STEPS = 16 };
+
+/* The arguments of "%.*s" that quote a token in a message. */
+#define QUOTED(text) (int)MIN((text).length, 80), (text).data
+
+struct component {
+    const json_t *steps[COMPONENT_MAX_STEPS]; /* borrowed */
+    int32_t count;
+};
+
+/* Appends the steps of `stage`, which may be NULL. A Sequence lists its own under `list_key`. */
+bool component_flatten(const json_t *stage, const char *list_key, struct component *component, struct error *error);
+
+/* Whether a member is the given string. */
+bool component_says(const json_t *step, const char *key, const char *value);
+bool component_flag(const json_t *step, const char *key, bool if_absent);
+/* Copies a string member, which must be there. */
+bool component_text(const json_t *step, const char *key, struct arena *arena, struct str *text, struct error *error);
+/* Always false: says that the value of a member is not supported. */
+bool component_refuse(const json_t *step, const char *key, struct error *error);
+
+/* The Replace step, which normalizers and decoders both have. */
+struct replacement {
+    struct str from, to;
+};
+
+bool replacement_load(struct replacement *replacement, const json_t *step, struct arena *arena, struct error *error);
+void replacement_apply(const struct replacement *replacement, struct str text, struct buffer *replaced);
+
+/* The settings of a Metaspace step, which pre-tokenizers and decoders both have. */
+struct metaspace {
+    struct str mark; /* stands for a space */
+    enum { PREPEND_ALWAYS, PREPEND_FIRST, PREPEND_NEVER } prepend;
+};
+
+bool metaspace_load(struct metaspace *metaspace, const json_t *step, struct arena *arena, struct error *error);
+
+/* ByteLevel steps spell each byte as a visible character: itself if it is one, or else the next from U+0100 on. */
+int32_t byte_level_code_point(uint8_t byte);
+/* -1 for a character that stands for no byte. */
+int32_t byte_level_byte(int32_t code_point);
+
+static inline struct str str_slice(struct str text, size_t start, size_t end)
+{
+    return (struct str){text.data + start, end - start};
+}
+
+/* The offset of the first `wanted` from `start` on, or the length of the text if there is none. */
+static inline size_t str_search(struct str text, size_t start, struct str wanted)
+{
+    const char *found = memmem(text.data + start, text.length - start, wanted.data, wanted.length);
+    return found ? (size_t)(found - text.data) : text.length;
+}
+
+/* For stages that write into one buffer what they read from another. */
+static inline void buffer_swap(struct buffer *a, struct buffer *b)
+{
+    struct buffer was_a = *a;
+    *a = *b;
+    *b = was_a;
+}

@@ -1,0 +1,35 @@
+/* The inside of a tokenizer, which tokenizer_load.c fills and tokenizer.c uses. */
+#pragma once
+
+#include "text/added_tokens.h"
+#include "text/bpe.h"
+#include "text/decoder.h"
+#include "text/normalize.h"
+#include "text/pretokenize.h"
+#include "text/tokenizer.h"
+
+struct tokenizer {
+    struct arena arena;
+    /* The stages of encoding, in order. */
+    struct added_set raw_tokens;
+    struct normalizer normalizer;
+    struct added_set normalized_tokens;
+    struct pretokenizer pretokenizer;
+    struct bpe *bpe;
+    struct buffer prefix_ids, suffix_ids; /* int32_t; what the post-processor puts around a text */
+
+    struct decoder decoder;
+    struct vocabulary added; /* every added token, whether or not the BPE vocabulary has it too */
+    int32_t size;
+    bool *is_special;      /* [size] */
+    struct buffer bytes;   /* what every token decodes to, end to end */
+    uint32_t *byte_starts; /* [size + 1] */
+    struct tokenizer_info info;
+};
+
+/* Empty for an id that the tokenizer lacks. */
+static inline struct str tokenizer_spelling(const struct tokenizer *tokenizer, int32_t id)
+{
+    struct str spelling = vocabulary_spelling(&tokenizer->added, id);
+    return spelling.length > 0 ? spelling : vocabulary_spelling(bpe_vocabulary(tokenizer->bpe), id);
+}
