@@ -15,11 +15,13 @@ enum {
     SPIN_NS = 200 * 1000, /* outlasts the gaps within a step, and is short beside a time slice */
 };
 
-/* A counter that threads can wait on. */
+/* A counter that threads can wait on. Its lowest bit says that one may be asleep: sharing the word with the count
+ * means that no thread can fall asleep after the bit has been cleared. */
 struct event {
-    alignas(APART) _Atomic uint32_t count;
-    atomic_bool has_sleeper;
+    alignas(APART) _Atomic uint32_t word;
 };
+
+enum { HAS_SLEEPER = 1 };
 
 struct worker {
     alignas(APART) _Atomic uint64_t items; /* unclaimed: the first in the low half, the end in the high half */
@@ -56,10 +58,15 @@ static void relax(void)
 #endif
 }
 
+static uint32_t event_count(struct event *event)
+{
+    return atomic_load(&event->word) & ~(uint32_t)HAS_SLEEPER;
+}
+
 static bool event_spin(struct event *event, uint32_t seen)
 {
     for (int i = 0; i < 64; i++) {
-        if (atomic_load(&event->count) != seen)
+        if (event_count(event) != seen)
             return true;
         relax();
     }
@@ -74,17 +81,17 @@ static void event_wait(struct event *event, uint32_t seen)
     for (int64_t deadline = now_ns() + SPIN_NS; now_ns() < deadline;)
         if (event_spin(event, seen))
             return;
-    while (atomic_load(&event->count) == seen) {
-        atomic_store(&event->has_sleeper, true);
-        syscall(SYS_futex, &event->count, FUTEX_WAIT_PRIVATE, seen, NULL, NULL, 0);
-    }
+    uint32_t awake = seen;
+    atomic_compare_exchange_strong(&event->word, &awake, seen | HAS_SLEEPER);
+    while (event_count(event) == seen)
+        syscall(SYS_futex, &event->word, FUTEX_WAIT_PRIVATE, seen | HAS_SLEEPER, NULL, NULL, 0);
 }
 
+/* Signals of one event never overlap. */
 static void event_signal(struct event *event)
 {
-    atomic_fetch_add(&event->count, 1);
-    if (atomic_load(&event->has_sleeper) && atomic_exchange(&event->has_sleeper, false))
-        syscall(SYS_futex, &event->count, FUTEX_WAKE_PRIVATE, INT32_MAX, NULL, NULL, 0);
+    if (atomic_exchange(&event->word, event_count(event) + 2) & HAS_SLEEPER)
+        syscall(SYS_futex, &event->word, FUTEX_WAKE_PRIVATE, INT32_MAX, NULL, NULL, 0);
 }
 
 /* Takes the first or the last of a worker's items, or returns -1. */
@@ -114,7 +121,7 @@ static void *worker_main(void *argument)
     struct worker *worker = argument;
     struct pool *pool = worker->pool;
     for (;;) {
-        uint32_t seen = atomic_load(&pool->started.count);
+        uint32_t seen = event_count(&pool->started);
         if (atomic_load(&pool->stopping))
             return NULL;
         if (work(pool, (int32_t)(worker - pool->worker)))
@@ -130,7 +137,7 @@ void pool_for(struct pool *pool, int32_t n_items, pool_item_fn *run, void *conte
             run(context, item, 0);
         return;
     }
-    uint32_t seen = atomic_load(&pool->finished.count);
+    uint32_t seen = event_count(&pool->finished);
     pool->run = run;
     pool->context = context;
     atomic_store_explicit(&pool->n_unfinished, n_items, memory_order_relaxed);
