@@ -193,9 +193,11 @@ def _distribution(name, shape):
     if len(shape) == 1:
         return gain, 0.25
     if "wpe" in name:  # strong enough that greedy text does not settle on one token
-        return 0.0, 1.5
+        return 0.0, 3.0
     if any(part in name for part in ("embed_tokens", "lm_head", "wte")):
         return 0.0, 2.5 / math.sqrt(shape[1])
+    if any(part in name for part in ("o_proj", "down_proj", "c_proj")):
+        gain = 3.0  # or a tied head would mostly predict its own input
     n_inputs = shape[0] if ".c_" in name else shape[1]  # GPT-2 stores its matrices transposed
     return 0.0, gain / math.sqrt(n_inputs)
 
