@@ -1,0 +1,3 @@
+foreach name : ['safetensors', 'config', 'load']
+  test('model ' + name, executable('test_' + name, 'test_@0@.c'.format(name), dependencies: [test_support, model]))
+endforeach

@@ -1,0 +1,165 @@
+#include "support/unit.h"
+
+#include <math.h>
+
+#include "base/buffer.h"
+#include "base/json_input.h"
+#include "model/config.h"
+
+/* `changes` are members, in single quotes, that override those of a small Llama. */
+static bool parse(const char *changes, struct model_config *config, struct error *error)
+{
+    struct buffer text = {0};
+    buffer_printf(&text,
+                  "{'model_type':'llama','vocab_size':100,'num_hidden_layers':4,'hidden_size':256,"
+                  "'intermediate_size':64,'num_attention_heads':4,'max_position_embeddings':8192,%s}",
+                  changes);
+    for (size_t i = 0; i < text.length; i++)
+        if (text.data[i] == '\'')
+            text.data[i] = '"';
+    json_t *root = json_input_parse(buffer_str(&text), SIZE_MAX, error);
+    assert_non_null(root);
+    bool ok = model_config_parse(root, config, error);
+    json_decref(root);
+    buffer_free(&text);
+    return ok;
+}
+
+static struct model_config accepted(const char *changes)
+{
+    struct model_config config;
+    struct error error;
+    if (!parse(changes, &config, &error))
+        fail_msg("%s gave \"%s\"", changes, error.message);
+    return config;
+}
+
+static void fills_in_what_transformers_assumes(void **state)
+{
+    (void)state;
+    struct model_config llama = accepted("'head_dim':null,'rope_scaling':null,'rope_interleaved':false");
+    assert_int_equal(llama.shape.head_dim, 64);
+    assert_int_equal(llama.shape.n_kv_heads, 4);
+    assert_true(llama.epsilon == 1e-6f && llama.rope.theta == 10000 && llama.rope.scaling == ROPE_PLAIN);
+    assert_false(llama.tied || llama.biased[PROJECTION_QKV]);
+
+    assert_int_equal(accepted("'model_type':'qwen3'").shape.head_dim, 128);
+    struct model_config qwen2 = accepted("'model_type':'qwen2','attention_bias':false");
+    assert_true(qwen2.biased[PROJECTION_QKV] && !qwen2.biased[PROJECTION_ATTENDED]);
+
+    struct model_config gpt2 = accepted("'model_type':'gpt2','n_layer':2,'n_embd':64,'n_head':2");
+    assert_int_equal(gpt2.shape.d_ffn, 256);
+    assert_int_equal(gpt2.max_context, 1024);
+    assert_true(gpt2.tied && gpt2.epsilon == 1e-5f);
+}
+
+static void prefers_what_transformers_prefers(void **state)
+{
+    (void)state;
+    assert_true(accepted("'rope_theta':5,'rope_parameters':{'rope_theta':7}").rope.theta == 7);
+    assert_true(accepted("'rope_theta':5,'rope_parameters':{'rope_type':'default'}").rope.theta == 5);
+    assert_true(accepted("'rope_scaling':{},'rope_parameters':{'rope_theta':7}").rope.theta == 7);
+    assert_int_equal(accepted("'rope_scaling':{'type':'linear','factor':2},'rope_parameters':{}").rope.scaling,
+                     ROPE_LINEAR);
+    assert_int_equal(accepted("'rope_scaling':{'type':'yarn','rope_type':'default'}").rope.scaling, ROPE_PLAIN);
+}
+
+static void a_window_in_use_limits_the_context(void **state)
+{
+    (void)state;
+    static const struct {
+        const char *changes;
+        int32_t context;
+    } cases[] = {
+        {"'model_type':'mistral'", 4096},
+        {"'model_type':'mistral','sliding_window':null", 8192},
+        {"'model_type':'mistral','sliding_window':100", 100},
+        {"'model_type':'mistral','sliding_window':9000", 8192},
+        {"'sliding_window':100", 100},
+        {"'model_type':'qwen2','sliding_window':100", 8192},
+        {"'model_type':'qwen2','sliding_window':100,'use_sliding_window':false,'max_window_layers':0", 8192},
+        {"'model_type':'qwen2','sliding_window':100,'use_sliding_window':true,'max_window_layers':3", 100},
+        {"'model_type':'qwen2','sliding_window':100,'use_sliding_window':true,'max_window_layers':4", 8192},
+        {"'model_type':'qwen3','use_sliding_window':true,'layer_types':['full_attention']", 8192},
+        {"'model_type':'qwen3','use_sliding_window':true,'layer_types':['sliding_attention']", 4096},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        struct model_config config = accepted(cases[i].changes);
+        if (config.max_context != cases[i].context || config.window_limited != (cases[i].context < 8192))
+            fail_msg("%s gave a context of %d", cases[i].changes, config.max_context);
+    }
+}
+
+static void refuses_by_name(void **state)
+{
+    (void)state;
+    static const struct {
+        const char *changes, *words;
+    } cases[] = {
+        {"'model_type':'qwen3_moe'", "\"qwen3_moe\": only these are supported: gpt2, llama, mistral, qwen2, qwen3"},
+        {"'model_type':null", "model_type is missing"},
+        {"'model_type':'a\\nb'", "\"a\\nb\""},
+        {"'hidden_act':'gelu'", "hidden_act is \"gelu\""},
+        {"'model_type':'gpt2','activation_function':'gelu'", "activation_function is \"gelu\""},
+        {"'model_type':'gpt2','add_cross_attention':true", "add_cross_attention"},
+        {"'quantization_config':{'quant_method':'fp8'}", "fp8"},
+        {"'is_causal':false", "is_causal"},
+        {"'rope_interleaved':true", "rope_interleaved"},
+        {"'layer_types':['full_attention','linear_attention']", "\"linear_attention\""},
+        {"'partial_rotary_factor':0.5", "partial_rotary_factor is 0.5"},
+        {"'rope_parameters':{'partial_rotary_factor':0.25}", "partial_rotary_factor is 0.25"},
+        {"'rope_scaling':{'type':'dynamic','factor':2}", "\"dynamic\""},
+        {"'rope_scaling':'linear'", "rope_scaling is \"linear\""},
+        {"'rope_parameters':{'full_attention':{'rope_theta':5}}", "all layers"},
+        {"'rope_scaling':{'type':'linear'}", "factor is missing"},
+        {"'rope_scaling':{'type':'llama3','factor':8,'low_freq_factor':4,'high_freq_factor':4}", "high_freq_factor"},
+        {"'rope_theta':0", "rope_theta is 0"},
+        {"'rope_theta':NaN", "rope_theta"},
+        {"'rms_norm_eps':'1e-5'", "rms_norm_eps is \"1e-5\""},
+        {"'tie_word_embeddings':'no'", "tie_word_embeddings"},
+        {"'vocab_size':null", "vocab_size is missing"},
+        {"'vocab_size':4294967396", "vocab_size is 4294967396"},
+        {"'num_hidden_layers':2.5", "num_hidden_layers is 2.5"},
+        {"'num_attention_heads':0", "num_attention_heads is 0"},
+        {"'num_key_value_heads':3", "num_key_value_heads is 3"},
+        {"'head_dim':24", "head_dim is 24"},
+        {"'head_dim':272", "head_dim is 272"},
+        {"'hidden_size':260,'head_dim':64", "hidden_size is 260"},
+        {"'intermediate_size':68", "intermediate_size is 68"},
+        {"'sliding_window':-1", "sliding_window is -1"},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        struct model_config config;
+        struct error error = {0};
+        if (parse(cases[i].changes, &config, &error) || !strstr(error.message, cases[i].words))
+            fail_msg("%s gave \"%s\"", cases[i].changes, error.message);
+    }
+}
+
+/* Llama 3.2's settings. The values are transformers', and span the kept, the blended and the slowed waves. */
+static void llama3_frequencies_match(void **state)
+{
+    (void)state;
+    static const struct {
+        int index;
+        float frequency;
+    } expected[] = {{1, 0.663601279f},     {14, 0.00321144611f},  {15, 0.00129054801f}, {16, 0.000429556705f},
+                    {17, 9.70828623e-05f}, {18, 1.94616387e-05f}, {31, 9.41830649e-08f}};
+    struct model_config config =
+        accepted("'rope_theta':500000,'rope_scaling':{'rope_type':'llama3','factor':32,'low_freq_factor':1,"
+                 "'high_freq_factor':4,'original_max_position_embeddings':8192}");
+    float frequencies[32];
+    rope_frequencies(&config.rope, 64, frequencies);
+    for (size_t i = 0; i < COUNT_OF(expected); i++)
+        assert_true(fabsf(frequencies[expected[i].index] / expected[i].frequency - 1) < 3e-7f);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(fills_in_what_transformers_assumes), cmocka_unit_test(prefers_what_transformers_prefers),
+        cmocka_unit_test(a_window_in_use_limits_the_context), cmocka_unit_test(refuses_by_name),
+        cmocka_unit_test(llama3_frequencies_match),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
