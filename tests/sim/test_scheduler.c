@@ -1,0 +1,182 @@
+/* Seeded scripts of submit, cancel and step on tiny pools, and the scheduler's promises one by one. */
+#include "sim/simulation.h"
+#include "support/unit.h"
+
+enum { N_STEMS = 3, STEM_TOKENS = 100, MOST_NEW_TOKENS = 50 };
+
+struct script {
+    uint64_t random;
+    int32_t stem[N_STEMS][STEM_TOKENS];
+};
+
+static void fill_tokens(uint64_t *random, int32_t *tokens, int32_t count)
+{
+    for (int32_t i = 0; i < count; i++)
+        tokens[i] = random_below(random, TOY_VOCABULARY);
+}
+
+/* Part of a common stem, often ending on a block's edge, and sometimes altered at one place. */
+static struct token_list random_prompt(struct script *script, int32_t *ids)
+{
+    uint64_t *random = &script->random;
+    int32_t count = 1 + random_below(random, STEM_TOKENS);
+    if (random_below(random, 3) == 0)
+        count = KV_BLOCK_TOKENS * (1 + random_below(random, 5)) + random_below(random, 3) - 1;
+    memcpy(ids, script->stem[random_below(random, N_STEMS)], sizeof script->stem[0]);
+    if (random_below(random, 2) == 0)
+        fill_tokens(random, ids + random_below(random, count), 1);
+    return (struct token_list){ids, count};
+}
+
+static void submit_random(struct simulation *sim, struct script *script)
+{
+    uint64_t *random = &script->random;
+    int32_t prompt[STEM_TOKENS], negative[STEM_TOKENS];
+    struct sim_order order = {.prompt = random_prompt(script, prompt)};
+    if (random_below(random, 4) == 0)
+        order.negative = random_prompt(script, negative);
+    order.max_new_tokens = random_below(random, 8) == 0 ? 0 : random_below(random, MOST_NEW_TOKENS);
+    order.score_width = random_below(random, 3) == 0 ? random_below(random, TOY_MAX_TOP + 1) : -1;
+    order.salt = random_below(random, 5) == 0;
+    order.n = random_below(random, 4) == 0 ? 3 : 1;
+
+    int32_t n_appended = MAX(order.max_new_tokens - 1, 0);
+    int32_t n_blocks = blocks_for(order.prompt.count + n_appended) +
+                       (order.negative.count > 0 ? blocks_for(order.negative.count + n_appended) : 0);
+    if (n_blocks <= sim->scheduler.limits.n_blocks && sim->n_live + order.n <= SIM_MAX_JOBS)
+        sim_submit(sim, order);
+}
+
+static void every_script_matches_the_oracle(void **state)
+{
+    (void)state;
+    int64_t n_preemptions = 0, n_evictions = 0, n_skipped = 0, n_skipped_scoring = 0, n_follows = 0, n_finished = 0;
+    for (uint64_t seed = 0; seed < 300; seed++) {
+        struct script script = {.random = seed};
+        uint64_t *random = &script.random;
+        for (int i = 0; i < N_STEMS; i++)
+            fill_tokens(random, script.stem[i], STEM_TOKENS);
+        struct scheduler_limits limits = {.caches_prefixes = seed % 8 != 0};
+        limits.max_tracks = 1 + random_below(random, 12);
+        limits.max_tokens = 2 + random_below(random, seed % 2 ? 10 : 150);
+        limits.max_logits = 2 + random_below(random, 24);
+        limits.n_blocks = 3 + random_below(random, 30);
+
+        struct simulation sim;
+        sim_init(&sim, limits);
+        for (int event = 0; event < 400; event++) {
+            int32_t kind = random_below(random, 100);
+            if (kind < 8)
+                submit_random(&sim, &script);
+            else if (kind < 11 && sim.n_live > 0)
+                sim_cancel(&sim, random_below(random, sim.n_live));
+            else
+                sim_step(&sim);
+        }
+        sim_drain(&sim);
+        n_preemptions += sim.scheduler.n_preemptions;
+        n_evictions += sim.n_evictions;
+        n_skipped += sim.n_skipped;
+        n_skipped_scoring += sim.n_skipped_scoring;
+        n_follows += sim.n_follows;
+        n_finished += sim.n_finished;
+        sim_destroy(&sim);
+    }
+    /* The scripts must reach the paths that they are here for. */
+    assert_true(n_finished > 3000);
+    assert_true(n_preemptions > 300);
+    assert_true(n_evictions > 3000);
+    assert_true(n_skipped > 10000 && n_skipped_scoring > 10000);
+    assert_true(n_follows > 10);
+}
+
+static const struct scheduler_limits roomy = {
+    .max_tracks = 16, .max_tokens = 64, .max_logits = 32, .n_blocks = 200, .caches_prefixes = true};
+
+static struct sim_order order_of(int32_t *ids, int32_t count, uint64_t seed)
+{
+    fill_tokens(&seed, ids, count);
+    return (struct sim_order){.prompt = {ids, count}, .max_new_tokens = 1, .score_width = -1, .n = 1};
+}
+
+static void siblings_pay_for_their_prompt_once(void **state)
+{
+    (void)state;
+    struct simulation sim;
+    sim_init(&sim, roomy);
+    int32_t ids[128];
+    struct sim_order order = order_of(ids, 128, 1);
+    order.n = 8;
+    sim_submit(&sim, order);
+    sim_drain(&sim);
+    assert_int_equal(sim.n_computed, 128 + 7);
+    sim_destroy(&sim);
+}
+
+static void scored_answers_share_their_context(void **state)
+{
+    (void)state;
+    for (int together = 0; together < 2; together++) {
+        struct simulation sim;
+        sim_init(&sim, roomy);
+        for (int32_t answer = 0; answer < 3; answer++) {
+            int32_t ids[132];
+            struct sim_order order = order_of(ids, 132, 1);
+            ids[128] = answer;
+            order.score_width = 1;
+            sim_submit(&sim, order);
+            if (!together)
+                sim_drain(&sim);
+        }
+        sim_drain(&sim);
+        /* A later answer computes its own four tokens, and the position that predicts the first of them. */
+        assert_int_equal(sim.n_computed, 132 + 2 * 5);
+        sim_destroy(&sim);
+    }
+}
+
+static void a_long_prompt_does_not_hold_up_a_short_one(void **state)
+{
+    (void)state;
+    struct simulation sim;
+    sim_init(&sim, roomy);
+    int32_t ids[150];
+    sim_submit(&sim, order_of(ids, 150, 1));
+    sim_submit(&sim, order_of(ids, 10, 2));
+    const struct plan *plan = sim_step(&sim);
+    assert_int_equal(sim.n_finished, 1);
+    assert_int_equal(plan->work[0].n_tokens[0], roomy.max_tokens - 10);
+    sim_drain(&sim);
+    sim_destroy(&sim);
+}
+
+static void jobs_that_outgrow_the_pool_together_all_finish(void **state)
+{
+    (void)state;
+    struct scheduler_limits limits = roomy;
+    limits.n_blocks = 15;
+    struct simulation sim;
+    sim_init(&sim, limits);
+    for (uint64_t seed = 0; seed < 4; seed++) {
+        int32_t ids[8];
+        struct sim_order order = order_of(ids, 8, seed);
+        order.max_new_tokens = 9 * KV_BLOCK_TOKENS - 8;
+        sim_submit(&sim, order);
+    }
+    sim_drain(&sim);
+    assert_int_equal(sim.n_finished, 4);
+    assert_true(sim.scheduler.n_preemptions > 0);
+    sim_destroy(&sim);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(every_script_matches_the_oracle),
+        cmocka_unit_test(siblings_pay_for_their_prompt_once),
+        cmocka_unit_test(scored_answers_share_their_context),
+        cmocka_unit_test(a_long_prompt_does_not_hold_up_a_short_one),
+        cmocka_unit_test(jobs_that_outgrow_the_pool_together_all_finish),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,17 @@
+/* A two-layer model whose KV cells are hashes, so that any wrong slot, stale block or false hit changes its output. */
+#pragma once
+
+#include "engine/scores.h"
+
+enum { TOY_VOCABULARY = 3, TOY_MAX_TOP = 3, TOY_MAX_CONTEXT = 160, TOY_LAYERS = 2 };
+
+/* Runs a step through the paged cache `kv`, [n_slots][TOY_LAYERS]. The model mixes in each span's salt, which a real
+ * one does not, so that a hit across scopes shows too. */
+void toy_run(const struct step *step, const uint64_t *span_salt, uint64_t (*kv)[TOY_LAYERS]);
+
+/* The oracle: the logits of every position of a plain array. */
+void toy_logits(const int32_t *tokens, int32_t n_tokens, uint64_t salt, uint64_t *logits);
+
+/* `negative` is 0 without guidance. */
+int32_t toy_draw(uint64_t logits, uint64_t negative, uint64_t seed);
+float toy_logprob(uint64_t logits, int32_t token);
