@@ -1,0 +1,54 @@
+"""Seeded requests that differ in every feature, for tests that compare them alone and together."""
+
+from support.checkpoints import N_TOKENS
+
+
+def tokens(generator, count):
+    return [generator.randrange(N_TOKENS) for _ in range(count)]
+
+
+# Each makes the fields of one feature. Ids are those of the tiny checkpoints, which every real vocabulary has too.
+FEATURES = {
+    "top_p": lambda generator: {"top_p": generator.uniform(0.3, 0.99)},
+    "guidance": lambda generator: {"cfg_scale": generator.uniform(1.1, 3)},
+    "echo": lambda generator: {"echo": True},
+    "top_k": lambda generator: {"top_k": generator.randrange(2, 60)},
+    "greedy": lambda generator: {"temperature": 0},
+    "min_p": lambda generator: {"min_p": generator.uniform(0.01, 0.3)},
+    "negative_prompt": lambda generator: {"cfg_scale": 1.5, "negative_prompt": tokens(generator, 19)},
+    "bias": lambda generator: {"logit_bias": {str(token): generator.uniform(-5, 5) for token in tokens(generator, 9)}},
+    "repetition": lambda generator: {"repetition_penalty": generator.uniform(0.7, 2)},
+    "counts": lambda generator: {"frequency_penalty": generator.uniform(-1, 2), "presence_penalty": 0.5},
+    "allowed": lambda generator: {"allowed_token_ids": [97, *tokens(generator, 30)]},
+    "siblings": lambda generator: {"n": 3},
+    "stop": lambda generator: {"stop": ["e", "th"], "min_tokens": 5},
+    "processed": lambda generator: {"logprobs_mode": "processed"},
+    "prompt_logprobs": lambda generator: {"prompt_logprobs": generator.randrange(4)},
+    "salt": lambda generator: {"cache_salt": generator.choice("ab")},
+}
+
+
+def request_with(generator, stem, features):
+    """The prompt starts with part of `stem`, so that requests share blocks."""
+    body = {
+        "prompt": stem[: generator.randrange(len(stem))] + tokens(generator, generator.randrange(1, 12)),
+        "max_tokens": generator.randrange(8, 32),
+        "seed": generator.randrange(1 << 62),
+        "temperature": generator.uniform(0.5, 1.5),
+        "logprobs": generator.randrange(4),
+        "return_token_ids": True,
+    }
+    for name in features:
+        body |= FEATURES[name](generator)
+    return body
+
+
+def feature_mix(generator, count):
+    """Each has the next feature in turn, and one more at random."""
+    names, stem = list(FEATURES), tokens(generator, 56)
+    return [request_with(generator, stem, [names[i % len(names)], generator.choice(names)]) for i in range(count)]
+
+
+def bits(reply):
+    """All of a reply that must not depend on what else the server is doing."""
+    return reply["system_fingerprint"], reply["usage"]["completion_tokens"], reply["choices"]
