@@ -10,14 +10,25 @@ if host_machine.cpu_family() == 'x86_64'
 endif
 
 cpu_runtime = declare_dependency(
-  link_with: static_library('cpu_runtime', 'instruction_set.c', 'pool.c', dependencies: base),
+  link_with: static_library('cpu_runtime', 'host.c', 'instruction_set.c', 'memory.c', 'pool.c', dependencies: base),
   dependencies: base,
 )
 
-cpu_backend_needs = [cpu_runtime]
-if import('fs').exists('sampler/meson.build')
-  subdir('sampler')
-  cpu_backend_needs += cpu_sampler
+subdir('sampler')
+
+cpu_linear_source = files('linear.c')
+cpu_kernels = []
+foreach name, args : cpu_variants
+  cpu_kernels += static_library('cpu_' + name, 'attend.c', 'norm.c', 'pack.c', 'store_kv.c', cpu_linear_source,
+    c_args: args, dependencies: cpu_runtime)
+endforeach
+if 'avx512' in cpu_variants
+  cpu_kernels += static_library('cpu_avx512bf16', cpu_linear_source,
+    c_args: avx512_args + ['-mavx512bf16', '-DBFLOAT16_DOT', '-DVARIANT_NAME=avx512bf16'], dependencies: cpu_runtime)
 endif
 
-cpu_backend = declare_dependency(dependencies: cpu_backend_needs)
+cpu_backend = declare_dependency(
+  link_with: static_library('cpu_backend', 'backend.c', 'embed.c', 'workspace.c',
+    link_with: cpu_kernels, dependencies: [cpu_runtime, cpu_sampler]),
+  dependencies: [cpu_runtime, cpu_sampler],
+)

@@ -230,3 +230,28 @@ ALWAYS_INLINE vmask ivec_less_signed(ivec a, ivec b)
     return (vmask){_mm256_castsi256_ps(_mm256_cmpgt_epi32(b.low, a.low)),
                    _mm256_castsi256_ps(_mm256_cmpgt_epi32(b.high, a.high))};
 }
+
+ALWAYS_INLINE ivec ivec_load_halves(const void *from)
+{
+    const __m128i_u *eights = from;
+    return (ivec){_mm256_cvtepu16_epi32(_mm_loadu_si128(eights)), _mm256_cvtepu16_epi32(_mm_loadu_si128(eights + 1))};
+}
+
+ALWAYS_INLINE void ivec_store_halves(void *to, ivec a)
+{
+    _mm256_storeu_si256(to, _mm256_permute4x64_epi64(_mm256_packus_epi32(a.low, a.high), 0xd8));
+}
+
+/* Interleaving row i with row i + 8 rotates the bits of (row, lane) by one place, so four rounds swap the two. */
+ALWAYS_INLINE void vec_transpose(vec row[LANES])
+{
+    for (int round = 0; round < 4; round++) {
+        vec next[LANES];
+        for (int i = 0; i < LANES; i++) {
+            __m256 a = i % 2 ? row[i / 2].high : row[i / 2].low, b = i % 2 ? row[i / 2 + 8].high : row[i / 2 + 8].low;
+            __m256 even = _mm256_unpacklo_ps(a, b), odd = _mm256_unpackhi_ps(a, b);
+            next[i] = (vec){_mm256_permute2f128_ps(even, odd, 0x20), _mm256_permute2f128_ps(even, odd, 0x31)};
+        }
+        memcpy(row, next, sizeof next);
+    }
+}

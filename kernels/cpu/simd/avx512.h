@@ -212,3 +212,30 @@ ALWAYS_INLINE vmask ivec_less_signed(ivec a, ivec b)
 {
     return _mm512_cmplt_epi32_mask(a, b);
 }
+
+ALWAYS_INLINE ivec ivec_load_halves(const void *from)
+{
+    return _mm512_cvtepu16_epi32(_mm256_loadu_si256(from));
+}
+
+ALWAYS_INLINE void ivec_store_halves(void *to, ivec a)
+{
+    _mm256_storeu_si256(to, _mm512_cvtepi32_epi16(a));
+}
+
+/* Interleaving row i with row i + 8 rotates the bits of (row, lane) by one place, so four rounds swap the two. */
+ALWAYS_INLINE void vec_transpose(vec row[LANES])
+{
+    __m512i low = _mm512_setr_epi32(0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
+    __m512i high = _mm512_add_epi32(low, _mm512_set1_epi32(8));
+#pragma GCC unroll 16
+    for (int round = 0; round < 4; round++) {
+        vec next[LANES];
+#pragma GCC unroll 16
+        for (int i = 0; i < LANES; i++)
+            next[i] = _mm512_permutex2var_ps(row[i / 2], i % 2 ? high : low, row[i / 2 + 8]);
+#pragma GCC unroll 16
+        for (int i = 0; i < LANES; i++)
+            row[i] = next[i];
+    }
+}

@@ -319,3 +319,33 @@ static inline vmask ivec_less_signed(ivec a, ivec b)
         out |= (uint32_t)((int32_t)a.lane[i] < (int32_t)b.lane[i]) << i;
     return out;
 }
+
+/* Sixteen 16-bit values, each in the low half of its lane. */
+static inline ivec ivec_load_halves(const void *from)
+{
+    uint16_t half[LANES];
+    memcpy(half, from, sizeof half);
+    ivec out;
+    for (int i = 0; i < LANES; i++)
+        out.lane[i] = half[i];
+    return out;
+}
+
+/* Every lane must fit 16 bits. */
+static inline void ivec_store_halves(void *to, ivec a)
+{
+    uint16_t half[LANES];
+    for (int i = 0; i < LANES; i++)
+        half[i] = (uint16_t)a.lane[i];
+    memcpy(to, half, sizeof half);
+}
+
+static inline void vec_transpose(vec row[LANES])
+{
+    for (int i = 0; i < LANES; i++)
+        for (int j = 0; j < i; j++) {
+            float below = row[i].lane[j];
+            row[i].lane[j] = row[j].lane[i];
+            row[j].lane[i] = below;
+        }
+}

@@ -50,3 +50,13 @@ ALWAYS_INLINE vec vec_exp(vec x)
 {
     return vec_select(vec_less(vec_set(EXP_HIGHEST), x), vec_set(INFINITY), vec_exp_bounded(x));
 }
+
+/* bfloat16_from_float of each lane, in the lane's low half. */
+ALWAYS_INLINE ivec vec_to_bfloat16(vec x)
+{
+    ivec bits = vec_to_bits(x);
+    ivec odd = ivec_and(ivec_shift_right(bits, 16), ivec_set(1));
+    vec rounded = vec_from_bits(ivec_add(ivec_add(bits, ivec_set(0x7fff)), odd));
+    vec quiet = vec_from_bits(ivec_or(bits, ivec_set(0x400000)));
+    return ivec_shift_right(vec_to_bits(vec_select(vec_is_nan(x), quiet, rounded)), 16);
+}

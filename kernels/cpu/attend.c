@@ -1,0 +1,269 @@
+/* Paged grouped-query attention.
+ *
+ * Keys are taken in stretches of 256, fixed by absolute position. A query's softmax over one stretch depends on nothing
+ * else, and its stretches merge in ascending order. So its bits are the same in any bundle and at any row of a tile. */
+#include <assert.h>
+
+#include "kernels/cpu/ops.h"
+#include "kernels/cpu/tile.h"
+
+enum {
+    STRETCH_BLOCKS = 16,
+    STRETCH_KEYS = STRETCH_BLOCKS * KV_BLOCK_TOKENS,
+    BUNDLE_TILES = BUNDLE_QUERIES / TILE_ROWS,
+    HEAD_CHUNKS = MAX_HEAD_DIM / CHUNK,
+};
+
+/* Attention over some of the keys, for a tile of queries. Weights are relative to the largest score. */
+struct partial {
+    float largest[LANES], weight[LANES];  /* for each query; `weight` is the sum */
+    float mixed[HEAD_CHUNKS][TILE_CHUNK]; /* the values, weighted and summed */
+};
+
+struct query_tile {
+    float queries[HEAD_CHUNKS][TILE_CHUNK]; /* already scaled */
+    int32_t n_keys[LANES];                  /* that each query sees; ascending */
+    struct partial total;
+};
+
+struct scratch {
+    float scores[STRETCH_BLOCKS][TILE_CHUNK];
+    struct partial latest;
+    struct query_tile tile[BUNDLE_TILES];
+};
+
+static_assert((int)KV_BLOCK_TOKENS == CHUNK, "a block's scores are one vector");
+static_assert(sizeof(struct scratch) <= SCRATCH_BYTES, "a bundle fits the scratch");
+
+struct job {
+    const struct workspace *workspace;
+    const struct attend_op *op;
+};
+
+/* One stretch of one KV head. */
+struct stretch {
+    const struct kv_cache *cache;
+    int32_t head_dim, first_key;
+    const char *page[STRETCH_BLOCKS + 2]; /* with the two that follow; the sequence's last page repeats */
+};
+
+static void score_blocks(const struct stretch *stretch, int32_t block, const struct query_tile *tile, int32_t n_rows,
+                         float *scores)
+{
+    const char *const *page = stretch->page + block;
+    int64_t key_bytes = stretch->cache->key_bytes;
+    struct product product = {
+        .rows = tile->queries,
+        .n_chunks = stretch->head_dim / CHUNK,
+        .columns = {page[0], page[1]},
+        .sums = scores,
+        .ahead = {page[2], page[3], page[0] + key_bytes, page[1] + key_bytes},
+        .ahead_step = unit_bytes(stretch->cache->format),
+    };
+    if (stretch->cache->format == FORMAT_FLOAT32)
+        multiply_tile(n_rows, (struct product_form){FORMAT_FLOAT32, .unit_stride = 1, .n_streams = 4}, &product);
+    else
+        multiply_tile(n_rows, (struct product_form){FORMAT_BFLOAT16, .unit_stride = 1, .n_streams = 4}, &product);
+}
+
+/* Turns one query's first `n_keys` scores into weights. The rest may come from unwritten slots, and are dropped. */
+static void weigh_scores(float *scores, int32_t n_keys, float *largest, float *weight)
+{
+    float *last = scores + (chunks_in(n_keys) - 1) * TILE_CHUNK;
+    vec best = vec_select(vmask_first((n_keys - 1) % CHUNK + 1), vec_load(last), vec_set(-INFINITY));
+    vec_store(last, best);
+    for (const float *at = scores; at < last; at += TILE_CHUNK)
+        best = vec_max(best, vec_load(at));
+    *largest = vec_largest(best);
+
+    vec shift = vec_set(*largest), sum = vec_set(0.0f);
+    for (float *at = scores; at <= last; at += TILE_CHUNK) {
+        vec weights = vec_exp_bounded(vec_sub(vec_load(at), shift));
+        vec_store(at, weights);
+        sum = vec_add(sum, weights);
+    }
+    *weight = vec_sum(sum);
+}
+
+/* Weighted values from `first_key` to `end_key` of a stretch, added to 32 dimensions of some rows. */
+struct mixing {
+    const struct stretch *stretch;
+    int64_t offset; /* of those dimensions in a page */
+    int32_t first_key, end_key;
+    const float *weights; /* at the first row */
+    float *sums;          /* at the first row; they start from 0 at key 0 */
+};
+
+ALWAYS_INLINE void mix_registers(struct registers in_use, enum format format, const struct mixing *mixing)
+{
+    vec sum[TILE_ROWS][2];
+    sums_load(sum, in_use, mixing->sums, mixing->first_key > 0);
+    int64_t stride = mixing->stretch->cache->value_row_bytes;
+    for (uint32_t key = mixing->first_key, end = mixing->end_key; key < end;) {
+        uint32_t block = key / CHUNK, count = MIN(end, (block + 1) * CHUNK) - key;
+        const char *unit = mixing->stretch->page[block] + mixing->offset + key % CHUNK * stride;
+        const float *weights = mixing->weights + block * TILE_CHUNK + key % CHUNK;
+#pragma GCC unroll 1
+        for (const float *last = weights + count; weights < last; weights++, unit += stride) {
+            vec values[2];
+            UNROLL
+            for (int half = in_use.first; half < in_use.end; half++)
+                values[half] = unit_load(format, unit, half);
+            sums_add(sum, in_use, weights, values);
+        }
+        key += count;
+    }
+    sums_store(sum, in_use, mixing->sums);
+}
+
+ALWAYS_INLINE void mix_rows(int n_rows, enum format format, const struct mixing *mixing)
+{
+    if (n_rows <= WIDE_ROWS) {
+        mix_registers((struct registers){n_rows, 0, 2}, format, mixing);
+    } else {
+        mix_registers((struct registers){n_rows, 0, 1}, format, mixing);
+        mix_registers((struct registers){n_rows, 1, 2}, format, mixing);
+    }
+}
+
+static void mix_values(const struct stretch *stretch, struct scratch *scratch, int32_t first_row, int32_t end_row,
+                       int32_t first_key, int32_t end_key)
+{
+    const struct kv_cache *cache = stretch->cache;
+    struct mixing mixing = {stretch, cache->key_bytes, first_key, end_key, NULL, NULL};
+    for (int32_t chunk = 0; chunk * CHUNK < stretch->head_dim; chunk += 2, mixing.offset += unit_bytes(cache->format))
+        for (int32_t row = first_row; row < end_row; row += REGISTER_ROWS) {
+            mixing.weights = (const float *)scratch->scores + row * CHUNK;
+            mixing.sums = (float *)scratch->latest.mixed + chunk * TILE_CHUNK + row * CHUNK;
+            if (cache->format == FORMAT_FLOAT32) {
+                WITH_CONSTANT_ROWS(MIN(end_row - row, REGISTER_ROWS), mix_rows, FORMAT_FLOAT32, &mixing)
+            } else {
+                WITH_CONSTANT_ROWS(MIN(end_row - row, REGISTER_ROWS), mix_rows, FORMAT_BFLOAT16, &mixing)
+            }
+        }
+}
+
+/* Fills `scratch->latest` for the rows from `first_row`, each of which sees at least one key of the stretch. */
+static void attend_stretch(const struct stretch *stretch, const struct query_tile *tile, int32_t first_row,
+                           int32_t n_rows, struct scratch *scratch)
+{
+    float *scores = (float *)scratch->scores;
+    int32_t most_keys = MIN(tile->n_keys[n_rows - 1] - stretch->first_key, STRETCH_KEYS);
+    for (int32_t block = 0; block < chunks_in(most_keys); block += 2)
+        score_blocks(stretch, block, tile, n_rows, scores + block * TILE_CHUNK);
+    for (int32_t row = first_row; row < n_rows; row++)
+        weigh_scores(scores + row * CHUNK, MIN(tile->n_keys[row] - stretch->first_key, STRETCH_KEYS),
+                     &scratch->latest.largest[row], &scratch->latest.weight[row]);
+
+    /* Rows drop out as their keys end. A weight of 0 would not do instead: the value might be infinite. */
+    for (int32_t row = first_row, key = 0; key < most_keys; row++) {
+        int32_t end_key = MIN(tile->n_keys[row] - stretch->first_key, STRETCH_KEYS);
+        if (end_key > key)
+            mix_values(stretch, scratch, row, n_rows, key, end_key);
+        key = end_key;
+    }
+}
+
+static void merge(struct partial *total, const struct partial *latest, int32_t first_row, int32_t n_rows,
+                  int32_t head_dim)
+{
+    vmask rows = vmask_from_bits((1u << n_rows) - (1u << first_row));
+    vec before = vec_load_masked(total->largest, rows), now = vec_load_masked(latest->largest, rows);
+    vec largest = vec_max(before, now);
+    float keep[LANES], take[LANES];
+    vec_store(keep, vec_exp_bounded(vec_sub(before, largest)));
+    vec_store(take, vec_exp_bounded(vec_sub(now, largest)));
+    vec_store_masked(total->largest, rows, largest);
+    for (int32_t row = first_row; row < n_rows; row++) {
+        total->weight[row] = fmaf(total->weight[row], keep[row], latest->weight[row] * take[row]);
+        for (int32_t chunk = 0; chunk < head_dim / CHUNK; chunk++) {
+            float *mixed = &total->mixed[chunk][row * CHUNK];
+            vec added = vec_mul(vec_load(&latest->mixed[chunk][row * CHUNK]), vec_set(take[row]));
+            vec_store(mixed, vec_fma(vec_load(mixed), vec_set(keep[row]), added));
+        }
+    }
+}
+
+static void load_queries(const struct job *job, const struct bundle *bundle, int32_t kv_head, struct scratch *scratch)
+{
+    const struct workspace *workspace = job->workspace;
+    int32_t head_dim = workspace->shape.head_dim, group = workspace->shape.n_heads / workspace->shape.n_kv_heads;
+    for (int32_t i = 0; i < bundle->n_queries; i++) {
+        int32_t query = bundle->first_query + i, token = bundle->first_token + query / group, row = i % TILE_ROWS;
+        const float *from = row_start(&workspace->activation[ACTIVATION_QKV], token);
+        from += (kv_head * group + query % group) * head_dim;
+        struct query_tile *tile = &scratch->tile[i / TILE_ROWS];
+        tile->n_keys[row] = workspace->step->position[token] + 1;
+        tile->total.largest[row] = -INFINITY;
+        tile->total.weight[row] = 0.0f;
+        for (int32_t chunk = 0; chunk < head_dim / CHUNK; chunk++) {
+            vec scaled = vec_mul(vec_load(from + chunk * CHUNK), vec_set(job->op->scale));
+            vec_store(&tile->queries[chunk][row * CHUNK], scaled);
+            vec_store(&tile->total.mixed[chunk][row * CHUNK], vec_set(0.0f));
+        }
+    }
+}
+
+static void store_results(const struct workspace *workspace, const struct bundle *bundle, int32_t kv_head,
+                          const struct scratch *scratch)
+{
+    int32_t n_chunks = workspace->shape.head_dim / CHUNK,
+            group = workspace->shape.n_heads / workspace->shape.n_kv_heads;
+    const struct rows *output = &workspace->activation[ACTIVATION_ATTENDED];
+    for (int32_t i = 0; i < bundle->n_queries; i++) {
+        int32_t query = bundle->first_query + i, row = i % TILE_ROWS;
+        float *to = row_start(output, bundle->first_row + query / group);
+        to += (kv_head * group + query % group) * n_chunks * output->chunk_stride;
+        const struct partial *total = &scratch->tile[i / TILE_ROWS].total;
+        vec share = vec_set(1.0f / total->weight[row]);
+        for (int32_t chunk = 0; chunk < n_chunks; chunk++)
+            vec_store(to + chunk * output->chunk_stride, vec_mul(vec_load(&total->mixed[chunk][row * CHUNK]), share));
+    }
+}
+
+static void find_stretch(const struct job *job, const struct bundle *bundle, int32_t kv_head, int32_t first_key,
+                         int32_t n_keys, struct stretch *stretch)
+{
+    const struct workspace *workspace = job->workspace;
+    const int32_t *table = workspace->step->block_table + bundle->first_block;
+    stretch->cache = &workspace->kv;
+    stretch->head_dim = workspace->shape.head_dim;
+    stretch->first_key = first_key;
+    for (int32_t i = 0; i < (int32_t)COUNT_OF(stretch->page); i++) {
+        int32_t block = table[MIN(first_key / KV_BLOCK_TOKENS + i, (n_keys - 1) / KV_BLOCK_TOKENS)];
+        stretch->page[i] = kv_page(&workspace->kv, block, job->op->layer, kv_head);
+    }
+}
+
+static void attend_bundle(void *context, int32_t item, int32_t thread)
+{
+    const struct job *job = context;
+    const struct workspace *workspace = job->workspace;
+    const struct bundle *bundle = &workspace->bundle[item % workspace->n_bundles];
+    int32_t kv_head = item / workspace->n_bundles, last = bundle->n_queries - 1;
+    struct scratch *scratch = thread_scratch(workspace, thread);
+
+    load_queries(job, bundle, kv_head, scratch);
+    int32_t n_keys = scratch->tile[last / TILE_ROWS].n_keys[last % TILE_ROWS];
+    for (int32_t first_key = 0; first_key < n_keys; first_key += STRETCH_KEYS) {
+        struct stretch stretch;
+        find_stretch(job, bundle, kv_head, first_key, n_keys, &stretch);
+        for (int32_t i = 0; i <= last / TILE_ROWS; i++) {
+            struct query_tile *tile = &scratch->tile[i];
+            int32_t first_row = 0, n_rows = MIN(bundle->n_queries - i * TILE_ROWS, TILE_ROWS);
+            while (first_row < n_rows && tile->n_keys[first_row] <= first_key)
+                first_row++;
+            if (first_row == n_rows)
+                continue;
+            attend_stretch(&stretch, tile, first_row, n_rows, scratch);
+            merge(&tile->total, &scratch->latest, first_row, n_rows, stretch.head_dim);
+        }
+    }
+    store_results(workspace, bundle, kv_head, scratch);
+}
+
+void VARIANT(attend)(struct workspace *workspace, const struct attend_op *op)
+{
+    struct job job = {workspace, op};
+    pool_for(workspace->pool, workspace->n_bundles * workspace->shape.n_kv_heads, attend_bundle, &job);
+}

@@ -1,0 +1,42 @@
+/* Embeddings are gathered from packed panels, so a table that is also the head is held once. */
+#include <assert.h>
+
+#include "kernels/cpu/ops.h"
+#include "kernels/portable_math.h"
+
+struct job {
+    const struct workspace *workspace;
+    const struct embed_op *op;
+};
+
+static void add_column(float *row, const struct matrix *matrix, int32_t column)
+{
+    assert(column >= 0 && column < matrix->n_outputs && !matrix->gated);
+    int64_t unit = unit_bytes(matrix->format);
+    const char *from = matrix->panels + column / PANEL_COLUMNS * matrix->panel_bytes;
+    from += column / CHUNK % 2 * unit + column % CHUNK * sizeof(uint32_t);
+    for (int32_t input = 0; input < matrix->n_inputs; input += 2, from += 2 * unit) {
+        const uint32_t *word = (const uint32_t *)from;
+        bool narrow = matrix->format == FORMAT_BFLOAT16;
+        row[input] += float_from_bits(narrow ? word[0] << 16 : word[0]);
+        row[input + 1] += float_from_bits(narrow ? word[0] & 0xffff0000 : word[CHUNK]);
+    }
+}
+
+static void embed_token(void *context, int32_t token, int32_t thread)
+{
+    (void)thread;
+    const struct job *job = context;
+    const struct step *step = job->workspace->step;
+    float *row = row_start(&job->workspace->activation[ACTIVATION_RESIDUAL], token);
+    memset(row, 0, round_up(job->workspace->shape.d_model, CHUNK) * sizeof *row);
+    add_column(row, job->op->tokens, step->token[token]);
+    if (job->op->positions)
+        add_column(row, job->op->positions, step->position[token]);
+}
+
+void embed_tokens(struct workspace *workspace, const struct embed_op *op)
+{
+    struct job job = {workspace, op};
+    pool_for(workspace->pool, workspace->n_rows, embed_token, &job);
+}

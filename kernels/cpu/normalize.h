@@ -1,0 +1,37 @@
+/* RMSNorm and LayerNorm of one row, for whole rows and for heads. */
+#pragma once
+
+#include "kernels/cpu/layout.h"
+#include "kernels/cpu/simd/vec.h"
+
+static inline float row_mean(const float *row, int32_t width)
+{
+    vec sum = vec_set(0.0f);
+    for (int32_t i = 0; i < width; i += CHUNK)
+        sum = vec_add(sum, vec_select(vmask_first(width - i), vec_load(row + i), vec_set(0.0f)));
+    return vec_sum(sum) / (float)width;
+}
+
+/* `row` and `to` have room for whole chunks, and may be the same. The padding of `to` becomes 0. */
+static inline void normalize(const struct norm_op *op, const float *row, int32_t width, float *to, int64_t chunk_stride)
+{
+    vec zero = vec_set(0.0f), mean = op->subtract_mean ? vec_set(row_mean(row, width)) : zero;
+    int32_t last = (chunks_in(width) - 1) * CHUNK;
+    vmask in_last = vmask_first(width - last);
+
+    vec squares = zero;
+    for (int32_t i = 0; i <= last; i += CHUNK) {
+        vec x = vec_sub(vec_load(row + i), mean);
+        if (i == last)
+            x = vec_select(in_last, x, zero);
+        squares = vec_fma(x, x, squares);
+    }
+    vec scale = vec_set(1.0f / sqrtf(vec_sum(squares) / (float)width + op->epsilon));
+
+    const float *weight = op->weight->values, *bias = op->bias ? op->bias->values : NULL;
+    for (int32_t i = 0; i <= last; i += CHUNK, to += chunk_stride) {
+        vec x = vec_mul(vec_sub(vec_load(row + i), mean), scale);
+        vec y = vec_fma(x, vec_load(weight + i), bias ? vec_load(bias + i) : zero);
+        vec_store(to, i == last ? vec_select(in_last, y, zero) : y);
+    }
+}
