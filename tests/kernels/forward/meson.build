@@ -1,0 +1,24 @@
+# The tests that know only the seam. Another back end runs them by linking its own list of targets.
+forward_support = declare_dependency(
+  link_with: static_library('forward_support', 'rig.c', 'toy_model.c', dependencies: test_support),
+  dependencies: test_support,
+)
+forward_tests = {'ops': files('ops_test.c'), 'invariance': files('invariance_test.c')}
+
+dot_twins = []
+foreach name, args : cpu_variants
+  if name in ['c', 'avx512']
+    dot_twins += static_library('dot_twin_' + name, cpu_linear_source,
+      c_args: args + ['-DBFLOAT16_DOT', '-UVARIANT_NAME', '-DVARIANT_NAME=twin_' + name], dependencies: cpu_runtime)
+  endif
+endforeach
+
+foreach name, source : forward_tests
+  test('cpu_' + name,
+    executable('cpu_' + name + '_test', source, 'cpu_targets.c',
+      link_with: dot_twins, dependencies: [forward_support, cpu_backend]),
+    suite: name == 'invariance' ? 'threaded' : [], timeout: 300)
+endforeach
+
+executable('step_time', meson.project_source_root() / 'bench/step_time.c',
+  dependencies: [forward_support, cpu_backend], build_by_default: false)

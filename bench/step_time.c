@@ -1,0 +1,144 @@
+/* Times the CPU back end's forward pass on random weights, without a server or the sampler.
+ *
+ *     ninja -C build tests/kernels/forward/step_time
+ *     build/tests/kernels/forward/step_time [options] SEQUENCESxTOKENS@DEPTH...
+ *
+ * 32x1@64 is a step that decodes 32 sequences at position 64, and 1x512@0 is the first chunk of a prompt. Each sequence
+ * gets one row of logits. The rates are from the best round, and count what a plain forward pass would read and do. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "tests/kernels/forward/toy_model.h"
+
+enum { MAX_WORKLOADS = 32, MAX_ROUNDS = 1000 };
+
+struct workload {
+    int32_t n_sequences, n_tokens, depth;
+};
+
+struct options {
+    struct backend_config config;
+    int32_t n_rounds, n_workloads;
+    struct workload workload[MAX_WORKLOADS];
+};
+
+static double now_seconds(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+}
+
+static int compare_doubles(const void *a, const void *b)
+{
+    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
+
+static int32_t blocks_of_one(struct workload workload)
+{
+    return divide_up(workload.depth + workload.n_tokens, KV_BLOCK_TOKENS);
+}
+
+static void report(const struct backend_config *config, struct workload workload, double best, double median)
+{
+    const struct model_shape *shape = &config->shape;
+    double attended = activation_width(shape, ACTIVATION_ATTENDED), qkv = activation_width(shape, ACTIVATION_QKV);
+    double body = (qkv + attended + 3.0 * shape->d_ffn) * shape->d_model * shape->n_layers;
+    double head = (double)shape->n_vocab * shape->d_model, n_tokens = workload.n_sequences * workload.n_tokens;
+    double cached = (qkv - attended) * shape->n_layers * workload.n_sequences * (workload.depth + workload.n_tokens);
+    double mean_keys = workload.depth + (workload.n_tokens + 1) / 2.0;
+    double flops = 2 * (n_tokens * (body + 2 * attended * mean_keys * shape->n_layers) + workload.n_sequences * head);
+    double bytes = (body + head + cached) * (config->precision == PRECISION_FLOAT32 ? 4 : 2);
+    printf("%4d x %4d @ %5d  best %9.3f ms  median %9.3f ms  %8.1f tokens/s  %6.1f GB/s  %7.1f GFLOP/s\n",
+           workload.n_sequences, workload.n_tokens, workload.depth, best * 1e3, median * 1e3, n_tokens / best,
+           bytes / best / 1e9, flops / best / 1e9);
+}
+
+static void time_workload(struct rig *rig, const struct toy_model *model, struct workload workload, int32_t n_rounds)
+{
+    const int32_t *blocks = rig_shuffled(rig, rig->n_blocks);
+    int32_t *tokens = rig_alloc(rig, rig->limits.max_context, sizeof *tokens);
+    for (int32_t i = 0; i < rig->limits.max_context; i++)
+        tokens[i] = random_below(&rig->random, rig->config.shape.n_vocab);
+    double seconds[MAX_ROUNDS];
+    for (int32_t round = 0; round < n_rounds; round++) {
+        for (int32_t i = 0; i < workload.n_sequences; i++) {
+            rig_add_span(rig, tokens, blocks + i * blocks_of_one(workload), workload.depth, workload.n_tokens, 0);
+            rig->step.logit_token[rig->step.n_logits++] = rig->step.n_tokens - 1;
+        }
+        double start = now_seconds();
+        rig_run(rig, toy_forward, model);
+        seconds[round] = now_seconds() - start;
+    }
+    qsort(seconds, n_rounds, sizeof *seconds, compare_doubles);
+    report(&rig->config, workload, seconds[0], seconds[n_rounds / 2]);
+}
+
+/* Reads small numbers with the given separators between them. */
+static bool parse_numbers(const char *text, const char *separators, int32_t *numbers)
+{
+    for (char *end;; text = end + 1) {
+        long number = strtol(text, &end, 10);
+        if (end == text || *end != *separators || number < 0 || number > 1 << 20)
+            return false;
+        *numbers++ = (int32_t)number;
+        if (*separators++ == '\0')
+            return true;
+    }
+}
+
+static bool parse_options(int argc, char **argv, struct options *options)
+{
+    struct backend_config *config = &options->config;
+    int32_t n[7];
+    for (int letter; (letter = getopt(argc, argv, "s:i:t:r:f")) != -1;) {
+        if (letter == 's' && parse_numbers(optarg, ",,,,,,", n))
+            config->shape = (struct model_shape){n[0], n[1], n[2], n[3], n[4], n[5], n[6]};
+        else if (letter == 'i')
+            config->instruction_set = optarg;
+        else if (letter == 'f')
+            config->precision = PRECISION_FLOAT32;
+        else if ((letter != 't' && letter != 'r') ||
+                 !parse_numbers(optarg, "", letter == 't' ? &config->n_threads : &options->n_rounds))
+            return false;
+    }
+    for (; optind < argc; optind++) {
+        if (options->n_workloads == MAX_WORKLOADS || !parse_numbers(argv[optind], "x@", n) || !n[0] || !n[1])
+            return false;
+        options->workload[options->n_workloads++] = (struct workload){n[0], n[1], n[2]};
+    }
+    return options->n_workloads > 0 && options->n_rounds > 0 && options->n_rounds <= MAX_ROUNDS;
+}
+
+int main(int argc, char **argv)
+{
+    struct options options = {.config = {{30, 576, 1536, 9, 3, 64, 49152}, PRECISION_BFLOAT16}, .n_rounds = 5};
+    if (!parse_options(argc, argv, &options)) {
+        fputs("usage: step_time [-s LAYERS,WIDTH,FFN,HEADS,KV_HEADS,HEAD_SIZE,VOCABULARY] [-i INSTRUCTION_SET]\n"
+              "                 [-t THREADS] [-r ROUNDS] [-f] SEQUENCESxTOKENS@DEPTH...\n"
+              "The default shape is SmolLM2-135M's, in bfloat16; -f asks for float32.\n",
+              stderr);
+        return 2;
+    }
+    struct step_limits limits = {.max_tokens = KV_BLOCK_TOKENS, .max_context = KV_BLOCK_TOKENS};
+    int32_t n_blocks = 0;
+    for (int32_t i = 0; i < options.n_workloads; i++) {
+        struct workload workload = options.workload[i];
+        limits.max_tokens = MAX(limits.max_tokens, workload.n_sequences * workload.n_tokens);
+        limits.max_spans = limits.max_logits = MAX(limits.max_spans, workload.n_sequences);
+        limits.max_context = MAX(limits.max_context, workload.depth + workload.n_tokens);
+        n_blocks = MAX(n_blocks, workload.n_sequences * blocks_of_one(workload));
+    }
+    struct rig rig;
+    struct target target = {.open = cpu_backend_open, .instruction_set = options.config.instruction_set};
+    rig_open(&rig, &target, options.config, limits, n_blocks);
+    rig_fill_cache(&rig, 0.5f);
+    const struct toy_model *model = toy_model_load(&rig, TOY_LLAMA);
+    puts(rig.backend->description);
+    for (int32_t i = 0; i < options.n_workloads; i++)
+        time_workload(&rig, model, options.workload[i], options.n_rounds);
+    rig_close(&rig);
+    return 0;
+}

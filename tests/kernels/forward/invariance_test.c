@@ -1,0 +1,177 @@
+/* The promise of backend.h, bit for bit: a position's logits depend only on the tokens up to it. */
+#include <math.h>
+
+#include "tests/kernels/forward/toy_model.h"
+
+enum { N_SEQUENCES = 5 };
+
+struct trial {
+    enum toy_style style;
+    struct model_shape shape;
+    int32_t length[N_SEQUENCES]; /* the first is the longest */
+};
+
+static const struct trial trials[] = {
+    {TOY_LLAMA, {2, 24, 40, 3, 1, 16, 37}, {530, 40, 17, 3, 1}},
+    {TOY_QWEN, {2, 40, 24, 4, 2, 48, 70}, {70, 33, 16, 2, 1}},
+    {TOY_GPT2, {3, 32, 72, 2, 2, 16, 50}, {140, 31, 15, 5, 2}},
+    {TOY_LLAMA, {1, 16, 1048, 1, 1, 32, 20}, {110, 9, 4, 2, 1}}, /* rows too wide to stay in a cache together */
+};
+
+struct sequence {
+    int32_t length, n_done;
+    int32_t *tokens, *blocks;
+    float *logits; /* [length][n_vocab], as first computed */
+};
+
+struct session {
+    struct rig rig;
+    const struct toy_model *model;
+    struct sequence sequence[N_SEQUENCES];
+};
+
+/* The weights and tokens follow from the trial alone. `seed` picks the blocks, and the schedules that follow. */
+static void session_open(struct session *session, const struct target *target, const struct trial *trial,
+                         enum precision precision, int32_t n_threads, uint64_t seed)
+{
+    int32_t longest = trial->length[0], n_blocks = 0;
+    for (int i = 0; i < N_SEQUENCES; i++)
+        n_blocks += divide_up(trial->length[i], KV_BLOCK_TOKENS);
+    struct rig *rig = &session->rig;
+    rig_open(rig, target,
+             (struct backend_config){.shape = trial->shape, .precision = precision, .n_threads = n_threads},
+             (struct step_limits){2 * longest, N_SEQUENCES, 2 * longest, 0, longest}, n_blocks);
+    session->model = toy_model_load(rig, trial->style);
+
+    uint64_t for_tokens = 7;
+    rig->random = seed;
+    int32_t *blocks = rig_shuffled(rig, n_blocks);
+    for (int i = 0; i < N_SEQUENCES; i++) {
+        int32_t length = trial->length[i], *tokens = rig_alloc(rig, length, sizeof *tokens);
+        for (int32_t position = 0; position < length; position++)
+            tokens[position] = random_below(&for_tokens, trial->shape.n_vocab);
+        session->sequence[i] = (struct sequence){.length = length, .tokens = tokens, .blocks = blocks};
+        blocks += divide_up(length, KV_BLOCK_TOKENS);
+    }
+}
+
+static void compute_each_alone(struct session *session)
+{
+    for (struct sequence *sequence = session->sequence; sequence < session->sequence + N_SEQUENCES; sequence++) {
+        rig_add_span(&session->rig, sequence->tokens, sequence->blocks, 0, sequence->length, 1);
+        rig_run(&session->rig, toy_forward, session->model);
+        sequence->logits = rig_read(&session->rig, ACTIVATION_LOGITS, sequence->length);
+        for (int32_t i = 0; i < sequence->length * session->rig.config.shape.n_vocab; i++)
+            assert_true(isfinite(sequence->logits[i]) && sequence->logits[i] != 0.0f);
+    }
+}
+
+/* Runs the step, whose span i is of sequence `owner[i]`, and compares its logits with the reference's. */
+static void run_and_compare(struct session *session, const struct session *reference, const int32_t *owner)
+{
+    struct rig *rig = &session->rig;
+    struct step step = rig->step;
+    int32_t n_vocab = rig->config.shape.n_vocab, span = 0;
+    rig_run(rig, toy_forward, session->model);
+    const float *logits = rig_read(rig, ACTIVATION_LOGITS, step.n_logits);
+    for (int32_t row = 0; row < step.n_logits; row++) {
+        int32_t token = step.logit_token[row], position = step.position[token];
+        while (token >= step.span[span].first_token + step.span[span].n_tokens)
+            span++;
+        const void *expected = reference->sequence[owner[span]].logits + position * n_vocab;
+        if (memcmp((const void *)(logits + row * n_vocab), expected, n_vocab * sizeof(float)) != 0)
+            fail_msg("%s: position %d of sequence %d differs as row %d of %d", rig->backend->description, position,
+                     owner[span], token, step.n_tokens);
+    }
+}
+
+/* Steps of random sequences in random order, in chunks of up to `largest_chunk`, wanting all, some or no logits. */
+static void replay_mixed(struct session *session, const struct session *reference, int32_t largest_chunk)
+{
+    struct rig *rig = &session->rig;
+    for (int n_finished = 0; n_finished < N_SEQUENCES;) {
+        int32_t owner[N_SEQUENCES] = {0}, *order = rig_shuffled(rig, N_SEQUENCES);
+        for (int i = 0; i < N_SEQUENCES; i++) {
+            struct sequence *sequence = &session->sequence[order[i]];
+            int32_t count = random_below(&rig->random, largest_chunk + 1);
+            count = MIN(count, sequence->length - sequence->n_done);
+            if (count == 0)
+                continue;
+            static const int32_t logit_every[] = {1, 1, 1, 3, 0};
+            owner[rig->step.n_spans] = order[i];
+            rig_add_span(rig, sequence->tokens, sequence->blocks, sequence->n_done, count,
+                         logit_every[random_below(&rig->random, COUNT_OF(logit_every))]);
+            sequence->n_done += count;
+            n_finished += sequence->n_done == sequence->length;
+        }
+        if (rig->step.n_tokens > 0)
+            run_and_compare(session, reference, owner);
+    }
+}
+
+/* Two spans on the same blocks, which write nothing, as when cached positions are scored. */
+static void replay_from_cache(struct session *session, const struct session *reference)
+{
+    struct rig *rig = &session->rig;
+    const struct sequence *sequence = &session->sequence[0];
+    rig_add_span(rig, sequence->tokens, sequence->blocks, sequence->length - 1, 1, 1);
+    rig_add_span(rig, sequence->tokens, sequence->blocks, 13, 20, 1);
+    for (int32_t i = 0; i < rig->step.n_tokens; i++)
+        rig->step.kv_slot[i] = -1;
+    run_and_compare(session, reference, (const int32_t[N_SEQUENCES]){0});
+}
+
+/* Every target is held to the first one with the same identity. Returns how many identities there were. */
+static int check_trial(const struct trial *trial, enum precision precision, const struct target *targets, int n_targets)
+{
+    static const struct {
+        int32_t n_threads, largest_chunk;
+    } schedules[] = {{2, 29}, {1, 1}, {5, 300}};
+    struct session reference[MAX_TARGETS], session;
+    int n_references = 0;
+    for (int i = n_targets - 1; i >= 0; i--)
+        for (size_t j = 0; j < (targets[i].slow ? 1 : COUNT_OF(schedules)); j++) {
+            session_open(&session, &targets[i], trial, precision, schedules[j].n_threads, 1 + i * 10 + j);
+            int same = 0;
+            while (same < n_references &&
+                   strcmp(reference[same].rig.backend->identity, session.rig.backend->identity) != 0)
+                same++;
+            if (same == n_references) {
+                session_open(&reference[n_references++], &targets[i], trial, precision, 1, 0);
+                compute_each_alone(&reference[same]);
+            }
+            replay_mixed(&session, &reference[same], schedules[j].largest_chunk);
+            replay_from_cache(&session, &reference[same]);
+            rig_close(&session.rig);
+        }
+    for (int i = 0; i < n_references; i++)
+        rig_close(&reference[i].rig);
+    return n_references;
+}
+
+static void float32_has_one_set_of_bits(void **state)
+{
+    (void)state;
+    struct target targets[MAX_TARGETS];
+    int n_targets = list_targets(targets);
+    for (size_t i = 0; i < COUNT_OF(trials); i++)
+        assert_int_equal(check_trial(&trials[i], PRECISION_FLOAT32, targets, n_targets), 1);
+}
+
+static void bfloat16_has_one_set_of_bits_for_each_identity(void **state)
+{
+    (void)state;
+    struct target targets[MAX_TARGETS];
+    int n_targets = list_targets(targets);
+    for (size_t i = 0; i < COUNT_OF(trials); i++)
+        check_trial(&trials[i], PRECISION_BFLOAT16, targets, n_targets);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(float32_has_one_set_of_bits),
+        cmocka_unit_test(bfloat16_has_one_set_of_bits_for_each_identity),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
