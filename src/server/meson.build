@@ -1,4 +1,4 @@
-server_needs = [text, microhttpd]
+server_needs = [engine, microhttpd]
 server = declare_dependency(
   link_with: static_library('server',
     'call.c', 'completions.c', 'field_lists.c', 'field_scalars.c', 'fields.c', 'generation.c', 'http.c',

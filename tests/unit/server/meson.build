@@ -1,0 +1,2 @@
+test('json_writer', executable('test_json_writer', 'test_json_writer.c', dependencies: [test_support, server]))
+test('http', executable('test_http', 'test_http.c', dependencies: [test_support, server]), suite: 'threaded', timeout: 120)
