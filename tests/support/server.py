@@ -99,3 +99,10 @@ class Server:
     def metric(self, name):
         text = self.send("/metrics")[2].decode()
         return float(re.search(rf"^tombola:{name}(?:{{.*}})? (\S+)$", text, re.MULTILINE)[1])
+
+    def wait_until_idle(self):
+        """Metrics are published after each step, so a reply can arrive just before its last step is counted."""
+        deadline = time.monotonic() + TIMEOUT
+        while self.metric("num_requests_running") + self.metric("num_requests_waiting") > 0:
+            assert time.monotonic() < deadline
+            time.sleep(0.005)

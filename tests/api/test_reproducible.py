@@ -1,0 +1,108 @@
+"""A seeded request gives the same tokens and logprob bits whatever else the server is doing.
+
+Logprobs are printed with enough digits to read back the same float, so equal JSON means equal bits."""
+
+import random
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+from support.checkpoints import FAMILIES, tiny_checkpoint
+from support.mixed_requests import bits, feature_mix, tokens
+from support.server import Server
+
+SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+def together(server, bodies):
+    with ThreadPoolExecutor(len(bodies)) as clients:
+        return list(clients.map(lambda body: bits(server.complete(**body)), bodies))
+
+
+def check_every_condition(model, dtype, n_alone):
+    bodies = feature_mix(random.Random(1), 32)
+    with Server(model, "--dtype", dtype, "--no-enable-prefix-caching", "--threads", 1) as server:
+        alone = [bits(server.complete(**body)) for body in bodies[:n_alone]]
+        assert server.metric("num_preemptions_total") == 0
+
+    with Server(model, "--dtype", dtype, "--threads", 2) as server:
+        crowded = together(server, bodies)
+        assert crowded[:n_alone] == alone, "among others, on two threads and after a restart"
+        replies = [server.complete(**body) for body in bodies[:n_alone]]
+        assert [bits(reply) for reply in replies] == alone, "cached"
+        assert any(reply["usage"]["prompt_tokens_details"]["cached_tokens"] > 0 for reply in replies)
+
+    with Server(model, "--dtype", dtype, "--max-num-batched-tokens", 13, "--kv-cache-tokens", 208) as server:
+        assert together(server, bodies) == crowded, "chunked and preempted"
+        assert server.metric("num_preemptions_total") > 0
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize("family", [pytest.param(f, marks=[pytest.mark.sanitize] * (f == "qwen3")) for f in FAMILIES])
+def test_nothing_else_changes_a_bit(family, dtype):
+    check_every_condition(tiny_checkpoint(family), dtype, 32)
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", pytest.param("float32", marks=pytest.mark.full)])
+def test_nothing_else_changes_a_bit_of_a_real_model(dtype):
+    check_every_condition(SMOLLM2, dtype, 4)
+
+
+def check_echo(model, dtype):
+    prompt = tokens(random.Random(2), 21)
+    with Server(model, "--dtype", dtype) as server:
+        settings = {"logprobs": 3, "return_token_ids": True, "return_tokens_as_token_ids": True}
+        reply = server.complete(prompt=prompt, max_tokens=40, seed=3, top_p=0.9, ignore_eos=True, **settings)
+        drawn = reply["choices"][0]
+        for _ in ("cold", "cached"):
+            scored = server.complete(prompt=prompt + drawn["token_ids"], max_tokens=0, echo=True, **settings)
+            for field in ("tokens", "token_logprobs", "top_logprobs"):
+                assert scored["choices"][0]["logprobs"][field][len(prompt) :] == drawn["logprobs"][field]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize("family", FAMILIES)
+def test_scoring_a_reply_gives_the_logprobs_that_drew_it(family, dtype):
+    check_echo(tiny_checkpoint(family), dtype)
+
+
+def test_scoring_the_reply_of_a_real_model_gives_the_logprobs_that_drew_it():
+    check_echo(SMOLLM2, "bfloat16")
+
+
+def check_instruction_sets(model, instruction_set, cpu_flag, bodies):
+    if cpu_flag not in Path("/proc/cpuinfo").read_text().split():
+        pytest.skip(f"this CPU cannot run {instruction_set}")
+    replies = []
+    for name in ("c", instruction_set):
+        with Server(model, "--dtype", "float32", "--device", "cpu", "--instruction-set", name) as server:
+            assert f"({name}," in server.log
+            replies.append(together(server, bodies))
+    assert replies[0] == replies[1]
+
+
+INSTRUCTION_SETS = [("avx2", "avx2"), ("avx512", "avx512vl")]
+
+
+@pytest.mark.parametrize(("instruction_set", "cpu_flag"), INSTRUCTION_SETS)
+@pytest.mark.parametrize("family", FAMILIES)
+def test_float32_has_the_bits_of_plain_c(family, instruction_set, cpu_flag):
+    check_instruction_sets(tiny_checkpoint(family), instruction_set, cpu_flag, feature_mix(random.Random(4), 16))
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(("instruction_set", "cpu_flag"), INSTRUCTION_SETS)
+def test_a_real_model_in_float32_has_the_bits_of_plain_c(instruction_set, cpu_flag):
+    check_instruction_sets(SMOLLM2, instruction_set, cpu_flag, feature_mix(random.Random(4), 2))
+
+
+def test_the_fingerprint_follows_what_decides_the_bits():
+    def fingerprint(model, *flags):
+        with Server(model, *flags) as server:
+            return server.complete(prompt=[1], max_tokens=1)["system_fingerprint"]
+
+    model = tiny_checkpoint("llama")
+    plain = fingerprint(model)
+    assert fingerprint(model, "--threads", 1, "--no-enable-prefix-caching") == plain
+    assert fingerprint(model, "--dtype", "bfloat16") != plain
+    assert fingerprint(tiny_checkpoint("llama", seed=1)) != plain
