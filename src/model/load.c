@@ -1,4 +1,5 @@
 /* From a checkpoint's tensors to weights on a back end. */
+#include <assert.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -126,7 +127,9 @@ static bool send_vector(struct loader *loader, const float *values, int32_t coun
 static bool load_stacked_vector(struct loader *loader, const struct stack *stack, const char *kind,
                                 struct vector **vector)
 {
-    float *values = malloc((stack->n_outputs[0] + stack->n_outputs[1] + stack->n_outputs[2]) * sizeof *values);
+    int32_t total = stack->n_outputs[0] + stack->n_outputs[1] + stack->n_outputs[2];
+    assert(total > 0);
+    float *values = malloc(total * sizeof *values);
     bool ok = values || fail_no_memory(loader->error);
     int32_t count = 0;
     for (int32_t i = 0; ok && i < stack->n_parts; i++) {

@@ -1,0 +1,102 @@
+"""Every family against transformers, on models small enough for the slowest back end."""
+
+import numpy as np
+import pytest
+from support import reference
+from support.checkpoints import FAMILIES, N_TOKENS, TINY, tiny_checkpoint
+from support.model_files import copy_of, edit_tensors
+from support.server import Server
+
+PROMPT = np.random.default_rng(1).integers(N_TOKENS, size=150).tolist()
+
+VARIANTS = {family: (family, {}) for family in FAMILIES} | {
+    "llama with biases": ("llama", {"attention_bias": True, "mlp_bias": True, "rms_norm_eps": 0.01}),
+    "llama with linear RoPE": (
+        "llama",
+        {"rope_parameters": {"rope_type": "linear", "rope_theta": 500.0, "factor": 4.0}},
+    ),
+    "qwen3 with biases, tied": ("qwen3", {"attention_bias": True, "tie_word_embeddings": True}),
+    "gpt2 scaled by layer": ("gpt2", {"scale_attn_by_inverse_layer_idx": True, "n_inner": None}),
+    "gpt2 unscaled, untied": ("gpt2", {"scale_attn_weights": False, "tie_word_embeddings": False}),
+    "gpt2 in float16": ("gpt2", {"dtype": "float16"}),
+    "qwen2 in bfloat16, sharded": ("qwen2", {"dtype": "bfloat16", "max_shard_size": "100KB"}),
+    "mistral up to its window": ("mistral", {"sliding_window": len(PROMPT) + 1}),
+}
+
+
+def worst_error(served, original):
+    with Server(served, "--dtype", "float32") as server:
+        return np.abs(reference.served_scores(server, PROMPT) - reference.scores(original, PROMPT)).max()
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_float32_scores_match(variant):
+    family, overrides = VARIANTS[variant]
+    folder = tiny_checkpoint(family, **overrides)
+    error = worst_error(folder, folder)
+    print(f"{variant}: largest error {error:.1e}")
+    assert error < reference.TOLERANCE
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_greedy_tokens_match_with_and_without_guidance(family):
+    folder, prompt = tiny_checkpoint(family), PROMPT[:11]
+    no_tokens = list(range(N_TOKENS, TINY[family]["vocab_size"]))
+    outputs = set()
+    with Server(folder, "--dtype", "float32") as server:
+        for guidance in {}, {"guidance_scale": 2.5}, {"guidance_scale": 2.5, "negative_prompt": PROMPT[20:25]}:
+            expected = reference.greedy(folder, prompt, 10, suppress_tokens=no_tokens, **guidance)
+            assert reference.served_greedy(server, prompt, 10, **guidance)["token_ids"] == expected, guidance
+            outputs.add(tuple(expected))
+    assert len(outputs) == 3
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_bfloat16_is_no_worse_than_in_transformers(family):
+    folder = tiny_checkpoint(family, dtype="bfloat16")
+    exact = reference.scores(folder, PROMPT)
+    with Server(folder, "--dtype", "bfloat16") as server:
+        ours = np.abs(reference.served_scores(server, PROMPT) - exact).mean()
+    theirs = np.abs(reference.scores(folder, PROMPT, "bfloat16") - exact).mean()
+    print(f"{family}: mean error {ours:.4f}, and {theirs:.4f} in transformers")
+    assert ours <= theirs
+
+
+# These show that the comparison would notice a part of the forward pass that went missing.
+
+
+@pytest.mark.parametrize(
+    "variant, bias",
+    [
+        ("gpt2", "attn.c_proj.bias"),
+        ("gpt2", "ln_2.bias"),
+        ("qwen2", "q_proj.bias"),
+        ("qwen2", "k_proj.bias"),
+        ("llama with biases", "up_proj.bias"),
+    ],
+)
+def test_dropping_a_bias_fails_the_comparison(tmp_path, variant, bias):
+    family, overrides = VARIANTS[variant]
+    original = tiny_checkpoint(family, **overrides)
+    broken = edit_tensors(
+        copy_of(original, tmp_path / "model"),
+        lambda tensors: {name: 0 * array if name.endswith(bias) else array for name, array in tensors.items()},
+    )
+    assert worst_error(broken, original) > 10 * reference.TOLERANCE
+
+
+def test_dropping_qk_norm_fails_the_comparison(tmp_path):
+    original = tiny_checkpoint("qwen3")
+    broken = edit_tensors(
+        copy_of(original, tmp_path / "model", model_type="llama"),
+        lambda tensors: {name: array for name, array in tensors.items() if "_norm." not in name},
+    )
+    assert worst_error(broken, original) > 10 * reference.TOLERANCE
+
+
+@pytest.mark.parametrize("variant, theta", [("llama", 50000.0), ("llama with linear RoPE", 500.0)])
+def test_dropping_rope_scaling_fails_the_comparison(tmp_path, variant, theta):
+    family, overrides = VARIANTS[variant]
+    original = tiny_checkpoint(family, **overrides)
+    broken = copy_of(original, tmp_path / "model", rope_parameters={"rope_theta": theta})
+    assert worst_error(broken, original) > 10 * reference.TOLERANCE
