@@ -36,10 +36,8 @@ subdir('src/sampling')
 subdir('src/engine')
 subdir('src/server')
 
-if is_variable('server') and is_variable('cpu_backend')
-  tombola = executable('tombola', 'src/main.c', 'src/options.c', 'src/device.c',
-    dependencies: [server, engine, cpu_backend], install: true)
-endif
+tombola = executable('tombola', 'src/main.c', 'src/options.c', 'src/device.c',
+  dependencies: [server, engine, cpu_backend], install: true)
 
 cmocka = dependency('cmocka', required: get_option('tests'))
 if cmocka.found()
