@@ -1,0 +1,52 @@
+/* Constraints on a choice's text, and the tokens that each step of one allows. */
+#pragma once
+
+#include "base/json_input.h"
+#include "text/tokenizer.h"
+
+enum grammar_kind {
+    GRAMMAR_JSON_SCHEMA, /* the source is a schema */
+    GRAMMAR_JSON_OBJECT, /* any JSON object; there is no source */
+    GRAMMAR_REGEX,       /* the source is a string, which the whole text must match */
+    GRAMMAR_CHOICE,      /* the source is an array of strings */
+};
+
+/* Holds the vocabulary's trie, made on first use, and the bounded cache of grammars and masks. */
+struct grammar_compiler;
+
+/* Borrows the tokenizer. NULL when memory runs out. Free it after every grammar has been released. */
+struct grammar_compiler *grammar_compiler_create(const struct tokenizer *tokenizer, int32_t n_vocab);
+void grammar_compiler_free(struct grammar_compiler *compiler);
+
+struct grammar;
+
+/* From any thread but the engine's, with bounded work. A source that is faulty, too large, impossible to satisfy or
+ * impossible to enforce is ERROR_INVALID, and the message names the keyword or the place. */
+struct grammar *grammar_compile(struct grammar_compiler *compiler, enum grammar_kind kind, const json_t *source,
+                                struct error *error);
+/* From any thread. Accepts NULL. */
+void grammar_release(struct grammar *grammar);
+
+/* One choice's place in a grammar. All matchers are used on one thread. What a matcher allows never depends on the
+ * state of a cache. */
+struct grammar_matcher;
+
+enum grammar_progress {
+    GRAMMAR_INCOMPLETE,
+    GRAMMAR_COMPLETE, /* the text so far satisfies the grammar, and may also go on */
+    GRAMMAR_FINISHED, /* it satisfies the grammar, and nothing may follow */
+};
+
+/* The grammar must outlive it. */
+struct grammar_matcher *grammar_matcher_create(struct grammar *grammar, struct error *error);
+/* Accepts NULL. */
+void grammar_matcher_free(struct grammar_matcher *matcher);
+
+enum grammar_progress grammar_matcher_progress(const struct grammar_matcher *matcher);
+
+/* Writes (n_vocab + 31) / 32 words, in which bit t % 32 of word t / 32 says that the text can still be completed after
+ * token t's bytes. Special tokens and tokens with no bytes are never allowed: end tokens are the caller's business. */
+bool grammar_matcher_mask(struct grammar_matcher *matcher, uint32_t *mask, struct error *error);
+
+/* `token` is one that the mask allows. */
+bool grammar_matcher_accept(struct grammar_matcher *matcher, int32_t token, struct error *error);
