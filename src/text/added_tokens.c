@@ -11,16 +11,11 @@ void added_set_add(struct added_set *set, struct added_token token)
     buffer_append(&set->tokens, &token, sizeof token);
 }
 
-/* Among tokens that normalize to one spelling, a special one comes first, and then the lowest id. */
 static int compare_tokens(const void *first, const void *second)
 {
     const struct added_token *a = first, *b = second;
     int order = memcmp(a->spelling.data, b->spelling.data, MIN(a->spelling.length, b->spelling.length));
-    if (order == 0 && a->spelling.length != b->spelling.length)
-        order = a->spelling.length < b->spelling.length ? -1 : 1;
-    if (order == 0)
-        order = b->is_special - a->is_special;
-    return order != 0 ? order : a->id - b->id;
+    return order != 0 ? order : (a->spelling.length > b->spelling.length) - (a->spelling.length < b->spelling.length);
 }
 
 bool added_set_seal(struct added_set *set)
@@ -60,11 +55,8 @@ static const struct added_token *longest_at(const struct added_search *search, s
         low = lower_bound(tokens, low, high, depth, byte);
         high = lower_bound(tokens, low, high, depth, byte + 1);
         is_marked |= search->marks && search->marks[start + depth];
-        size_t first = low;
-        while (first < high && tokens[first].spelling.length == depth + 1 && tokens[first].is_special && is_marked)
-            first++;
-        if (first < high && tokens[first].spelling.length == depth + 1)
-            longest = &tokens[first];
+        if (low < high && tokens[low].spelling.length == depth + 1 && !(tokens[low].is_special && is_marked))
+            longest = &tokens[low];
     }
     return longest;
 }

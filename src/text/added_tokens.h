@@ -4,7 +4,7 @@
 #include "base/buffer.h"
 
 struct added_token {
-    struct str spelling; /* borrowed, and not empty */
+    struct str spelling; /* borrowed, not empty, and unique within a set */
     int32_t id;
     bool is_special, single_word, lstrip, rstrip;
 };

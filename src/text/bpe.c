@@ -13,7 +13,7 @@ struct merge {
 };
 
 struct bpe {
-    struct vocabulary vocabulary;
+    struct token_table vocabulary;
     struct buffer merges; /* struct merge, by rank */
     int32_t *slots;       /* [n_slots]; an open-addressed table of rank + 1 */
     size_t n_slots;
@@ -44,7 +44,7 @@ static int32_t *find_slot(const struct bpe *bpe, int32_t left, int32_t right)
 
 static bool add_token(void *bpe, struct str spelling, int64_t id, struct error *error)
 {
-    return vocabulary_add(&((struct bpe *)bpe)->vocabulary, spelling, id, error);
+    return token_table_add(&((struct bpe *)bpe)->vocabulary, spelling, id, error);
 }
 
 static bool add_merge(void *context, struct str joined, size_t left_length, struct error *error)
@@ -53,7 +53,7 @@ static bool add_merge(void *context, struct str joined, size_t left_length, stru
     struct str spellings[] = {str_slice(joined, 0, left_length), str_slice(joined, left_length, joined.length), joined};
     int32_t ids[COUNT_OF(spellings)];
     for (size_t i = 0; i < COUNT_OF(ids); i++) {
-        ids[i] = vocabulary_find(&bpe->vocabulary, spellings[i]);
+        ids[i] = token_table_find(&bpe->vocabulary, spellings[i]);
         if (ids[i] < 0)
             return fail_as(error, ERROR_INVALID, "\"%.*s\" is not in the vocabulary", QUOTED(spellings[i]));
     }
@@ -94,7 +94,7 @@ static bool check_options(const json_t *model, struct error *error)
 static void read_options(struct bpe *bpe, const json_t *model)
 {
     const json_t *unknown = json_member(model, "unk_token");
-    bpe->unknown_id = vocabulary_find(&bpe->vocabulary, json_to_str(unknown));
+    bpe->unknown_id = token_table_find(&bpe->vocabulary, json_to_str(unknown));
     bpe->lacks_unknown = unknown && bpe->unknown_id < 0;
     bpe->fuse_unknown = component_flag(model, "fuse_unk", false);
     bpe->ignore_merges = component_flag(model, "ignore_merges", false);
@@ -103,11 +103,11 @@ static void read_options(struct bpe *bpe, const json_t *model)
     for (int byte = 0; byte < 256; byte++) {
         char spelling[8];
         snprintf(spelling, sizeof spelling, "<0x%02X>", byte);
-        bpe->fallback_ids[byte] = falls_back ? vocabulary_find(&bpe->vocabulary, str_from(spelling)) : -1;
+        bpe->fallback_ids[byte] = falls_back ? token_table_find(&bpe->vocabulary, str_from(spelling)) : -1;
     }
     memset(bpe->character_ids, -1, sizeof bpe->character_ids);
     for (int32_t id = 0; id < bpe->vocabulary.size; id++) {
-        struct str spelling = vocabulary_spelling(&bpe->vocabulary, id);
+        struct str spelling = token_table_spelling(&bpe->vocabulary, id);
         if (spelling.length == 0)
             continue;
         struct utf8_char first = utf8_read(spelling, 0);
@@ -134,13 +134,13 @@ void bpe_free(struct bpe *bpe)
 {
     if (!bpe)
         return;
-    vocabulary_free(&bpe->vocabulary);
+    token_table_free(&bpe->vocabulary);
     buffer_free(&bpe->merges);
     free(bpe->slots);
     free(bpe);
 }
 
-const struct vocabulary *bpe_vocabulary(const struct bpe *bpe)
+const struct token_table *bpe_vocabulary(const struct bpe *bpe)
 {
     return &bpe->vocabulary;
 }
@@ -244,7 +244,7 @@ static void merge_and_emit(struct run *run)
 
 static void add_symbol(struct run *run, int32_t id)
 {
-    struct str spelling = vocabulary_spelling(&run->bpe->vocabulary, id);
+    struct str spelling = token_table_spelling(&run->bpe->vocabulary, id);
     if (!run->bpe->can_join[run->last_byte][(uint8_t)spelling.data[0]])
         merge_and_emit(run);
     run->last_byte = spelling.data[spelling.length - 1];
@@ -267,7 +267,7 @@ bool bpe_encode(const struct bpe *bpe, struct str word, const bool *banned, stru
                 struct buffer *ids, struct error *error)
 {
     struct run run = {.bpe = bpe, .banned = banned, .scratch = scratch, .ids = ids};
-    int32_t whole = bpe->ignore_merges ? vocabulary_find(&bpe->vocabulary, word) : -1;
+    int32_t whole = bpe->ignore_merges ? token_table_find(&bpe->vocabulary, word) : -1;
     if (is_usable(&run, whole)) {
         buffer_append(ids, &whole, sizeof whole);
         return !ids->failed || fail_no_memory(error);
@@ -280,7 +280,7 @@ bool bpe_encode(const struct bpe *bpe, struct str word, const bool *banned, stru
         struct str character = {word.data + at, next.length};
         at += next.length;
         int32_t id = next.code_point < N_QUICK_CHARACTERS ? bpe->character_ids[next.code_point]
-                                                          : vocabulary_find(&bpe->vocabulary, character);
+                                                          : token_table_find(&bpe->vocabulary, character);
         bool is_known = is_usable(&run, id);
         if (!is_known && add_fallback_bytes(&run, character))
             continue;

@@ -1,15 +1,15 @@
 /* The "model" of tokenizer.json: byte-pair encoding of one word at a time. */
 #pragma once
 
+#include "text/token_table.h"
 #include "text/tokenizer_file.h"
-#include "text/vocabulary.h"
 
 struct bpe;
 
 struct bpe *bpe_load(const struct tokenizer_file *file, struct error *error);
 void bpe_free(struct bpe *bpe);
 
-const struct vocabulary *bpe_vocabulary(const struct bpe *bpe);
+const struct token_table *bpe_vocabulary(const struct bpe *bpe);
 
 /* Room that one thread reuses from word to word. Starts zeroed. */
 struct bpe_scratch {

@@ -32,8 +32,8 @@ struct str tokenizer_bytes(const struct tokenizer *tokenizer, int32_t id)
 
 int32_t tokenizer_find(const struct tokenizer *tokenizer, struct str spelling)
 {
-    int32_t id = vocabulary_find(&tokenizer->added, spelling);
-    return id >= 0 ? id : vocabulary_find(bpe_vocabulary(tokenizer->bpe), spelling);
+    int32_t id = token_table_find(&tokenizer->added, spelling);
+    return id >= 0 ? id : token_table_find(bpe_vocabulary(tokenizer->bpe), spelling);
 }
 
 /* One call's state. Marks hold a 1 for each byte that the caller shields from special tokens, and a 0 for the rest. */

@@ -118,10 +118,11 @@ bool tokenizer_config_load(struct tokenizer_config *config, const char *folder, 
               load_optional(folder, "special_tokens_map.json", &map, error) &&
               load_optional(folder, "config.json", &model, error) &&
               read_tokens(config, settings, map, model, arena, error) &&
-              (read_inline_templates(config, settings, arena, error) || fail_within(error, "tokenizer_config.json")) &&
               read_template_file(&config->chat_template, folder, "chat_template.jinja", arena, error) &&
               read_template_file(&config->tool_chat_template, folder, "additional_chat_templates/tool_use.jinja", arena,
                                  error);
+    if (ok && config->chat_template.length == 0 && config->tool_chat_template.length == 0)
+        ok = read_inline_templates(config, settings, arena, error) || fail_within(error, "tokenizer_config.json");
     json_decref(settings);
     json_decref(map);
     json_decref(model);

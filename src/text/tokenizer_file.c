@@ -62,7 +62,7 @@ static bool take_string(const char **cursor, struct buffer *text)
 {
     if (!take(cursor, '"'))
         return false;
-    do {
+    for (;;) {
         struct str plain = {*cursor, 0};
         while ((unsigned char)**cursor >= ' ' && **cursor != '"' && **cursor != '\\')
             ++*cursor;
@@ -70,8 +70,11 @@ static bool take_string(const char **cursor, struct buffer *text)
         if (!utf8_is_valid(plain))
             return false;
         buffer_append(text, plain.data, plain.length);
-    } while (**cursor == '\\' && take_escape(cursor, text));
-    return **cursor == '"' && take(cursor, '"') && !text->failed;
+        if (**cursor == '"')
+            return take(cursor, '"') && !text->failed;
+        if (**cursor != '\\' || !take_escape(cursor, text))
+            return false;
+    }
 }
 
 /* Moves to the comma or bracket that follows a value, without judging the value. */
@@ -165,7 +168,7 @@ void tokenizer_file_close(struct tokenizer_file *file)
     buffer_free(&file->contents);
 }
 
-/* Walks one table: `take_entry` reads an entry into `text` and visits it. */
+/* The way through one table. `text` holds the current entry's strings. */
 struct walk {
     const char *cursor;
     struct buffer text;

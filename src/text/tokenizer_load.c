@@ -4,14 +4,17 @@
 #include "text/tokenizer_config.h"
 #include "text/tokenizer_parts.h"
 
-static bool normalize_spelling(struct tokenizer *tokenizer, struct str *spelling, struct error *error)
+static bool normalize_token(struct tokenizer *tokenizer, struct added_token *token, struct error *error)
 {
     struct buffer text = {0}, no_marks = {0};
-    buffer_append(&text, spelling->data, spelling->length);
+    buffer_append(&text, token->spelling.data, token->spelling.length);
     bool ok = normalizer_apply(&tokenizer->normalizer, &text, &no_marks);
-    *spelling = (struct str){arena_copy(&tokenizer->arena, text.data, text.length), text.length};
+    token->spelling = (struct str){arena_copy(&tokenizer->arena, text.data, text.length), text.length};
     buffer_free(&text);
-    return (ok && spelling->data) || fail_no_memory(error);
+    if (!ok || !token->spelling.data)
+        return fail_no_memory(error);
+    return token_table_add(&tokenizer->normal_forms, token->spelling, token->id, error) ||
+           fail_within(error, "once normalized");
 }
 
 static bool load_added_token(struct tokenizer *tokenizer, const json_t *json, struct error *error)
@@ -25,24 +28,34 @@ static bool load_added_token(struct tokenizer *tokenizer, const json_t *json, st
     if (!component_text(json, "content", &tokenizer->arena, &token.spelling, error))
         return false;
     /* The tokenizers library works the id out for itself, so a file that says otherwise has two readings. */
-    const struct vocabulary *vocabulary = bpe_vocabulary(tokenizer->bpe);
-    token.id = vocabulary_find(vocabulary, token.spelling);
+    const struct token_table *vocabulary = bpe_vocabulary(tokenizer->bpe);
+    token.id = token_table_find(vocabulary, token.spelling);
     if (token.id < 0)
         token.id = MAX(vocabulary->size, tokenizer->added.size);
     int64_t stated_id;
     if (!json_to_integer(json_member(json, "id"), &stated_id) || stated_id != token.id)
         return fail_as(error, ERROR_INVALID, "\"%.*s\" should have the id %d", QUOTED(token.spelling), token.id);
-    if (!vocabulary_add(&tokenizer->added, token.spelling, token.id, error))
+    if (!token_table_add(&tokenizer->added, token.spelling, token.id, error))
         return false;
 
     bool is_normalized = component_flag(json, "normalized", !token.is_special);
-    if (is_normalized && !normalize_spelling(tokenizer, &token.spelling, error))
+    if (is_normalized && !normalize_token(tokenizer, &token, error))
         return false;
-    if (token.spelling.length == 0)
-        return fail_as(error, ERROR_INVALID, "token %d is empty once normalized", token.id);
     tokenizer->is_special[token.id] = token.is_special;
     added_set_add(is_normalized ? &tokenizer->normalized_tokens : &tokenizer->raw_tokens, token);
     return true;
+}
+
+/* Some real files list a token twice over. */
+static bool is_repeated(const struct tokenizer *tokenizer, const json_t *list, size_t index)
+{
+    json_t *entry = json_array_get(list, index);
+    if (token_table_find(&tokenizer->added, json_to_str(json_member(entry, "content"))) < 0)
+        return false;
+    while (index-- > 0)
+        if (json_equal(json_array_get(list, index), entry))
+            return true;
+    return false;
 }
 
 static bool load_added_tokens(struct tokenizer *tokenizer, const json_t *list, struct error *error)
@@ -54,7 +67,7 @@ static bool load_added_tokens(struct tokenizer *tokenizer, const json_t *list, s
     if (!tokenizer->is_special)
         return fail_no_memory(error);
     for (size_t i = 0; i < json_array_size(list); i++)
-        if (!load_added_token(tokenizer, json_array_get(list, i), error))
+        if (!is_repeated(tokenizer, list, i) && !load_added_token(tokenizer, json_array_get(list, i), error))
             return false;
     tokenizer->size = MAX(n_model_ids, tokenizer->added.size);
     return (added_set_seal(&tokenizer->raw_tokens) && added_set_seal(&tokenizer->normalized_tokens)) ||
@@ -193,7 +206,8 @@ void tokenizer_free(struct tokenizer *tokenizer)
     bpe_free(tokenizer->bpe);
     buffer_free(&tokenizer->prefix_ids);
     buffer_free(&tokenizer->suffix_ids);
-    vocabulary_free(&tokenizer->added);
+    token_table_free(&tokenizer->added);
+    token_table_free(&tokenizer->normal_forms);
     buffer_free(&tokenizer->bytes);
     arena_free(&tokenizer->arena);
     free(tokenizer);

@@ -19,7 +19,8 @@ struct tokenizer {
     struct buffer prefix_ids, suffix_ids; /* int32_t; what the post-processor puts around a text */
 
     struct decoder decoder;
-    struct vocabulary added; /* every added token, whether or not the BPE vocabulary has it too */
+    struct token_table added;        /* every added token, whether or not the BPE vocabulary has it too */
+    struct token_table normal_forms; /* of the added tokens that are matched after normalizing */
     int32_t size;
     bool *is_special;      /* [size] */
     struct buffer bytes;   /* what every token decodes to, end to end */
@@ -27,9 +28,12 @@ struct tokenizer {
     struct tokenizer_info info;
 };
 
-/* Empty for an id that the tokenizer lacks. */
+/* What the decoder is given for a token, or nothing for an id that the tokenizer lacks. An added token keeps what the
+ * normalizer gave it, such as a leading space, unless it is special. */
 static inline struct str tokenizer_spelling(const struct tokenizer *tokenizer, int32_t id)
 {
-    struct str spelling = vocabulary_spelling(&tokenizer->added, id);
-    return spelling.length > 0 ? spelling : vocabulary_spelling(bpe_vocabulary(tokenizer->bpe), id);
+    struct str spelling = token_table_spelling(&tokenizer->normal_forms, id);
+    if (spelling.length == 0 || tokenizer->is_special[id])
+        spelling = token_table_spelling(&tokenizer->added, id);
+    return spelling.length > 0 ? spelling : token_table_spelling(bpe_vocabulary(tokenizer->bpe), id);
 }

@@ -2,6 +2,7 @@
 
 import json
 import random
+import unicodedata
 from types import SimpleNamespace
 
 import pytest
@@ -31,6 +32,14 @@ def test_ids_and_text_equal_the_library(real):
 
 def test_without_special_tokens(real):
     probe.assert_same_as(real.reference, real.folder, probe.texts(200, 2, real.added), add_special_tokens=False)
+
+
+@pytest.mark.full
+@pytest.mark.skipif(unicodedata.unidata_version != "14.0.0", reason="needs Python 3.11's list of Unicode 14 characters")
+def test_every_character_of_unicode_14(real):
+    known = [char for char in map(chr, range(0x110000)) if unicodedata.category(char) not in ("Cn", "Co", "Cs")]
+    samples = ["".join(f"a{char}'s1{char}!? {char}" for char in known[start::2000]) for start in range(2000)]
+    probe.assert_same_as(real.reference, real.folder, samples)
 
 
 RUNS = ["a", " ", "7", "\n", " \n", "\u0301", "\u0301\u0323", "<", "字"]

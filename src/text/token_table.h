@@ -1,12 +1,12 @@
-/* Token spellings, as tokenizer.json writes them, by id and by spelling. A zeroed vocabulary is empty. */
+/* Token spellings, as tokenizer.json writes them, by id and by spelling. A zeroed table is empty. */
 #pragma once
 
 #include "base/buffer.h"
 #include "base/error.h"
 
-enum { VOCABULARY_MAX_SIZE = 1 << 22 };
+enum { TOKEN_TABLE_MAX_SIZE = 1 << 22 };
 
-struct vocabulary {
+struct token_table {
     struct buffer spellings; /* end to end */
     struct buffer entries;   /* one for each id */
     int32_t *slots;          /* [n_slots]; an open-addressed table of id + 1 */
@@ -16,10 +16,10 @@ struct vocabulary {
 };
 
 /* Refuses an empty or repeated spelling, and an id that is taken or out of range. */
-bool vocabulary_add(struct vocabulary *vocabulary, struct str spelling, int64_t id, struct error *error);
-void vocabulary_free(struct vocabulary *vocabulary);
+bool token_table_add(struct token_table *table, struct str spelling, int64_t id, struct error *error);
+void token_table_free(struct token_table *table);
 
 /* -1 for a spelling that it lacks. */
-int32_t vocabulary_find(const struct vocabulary *vocabulary, struct str spelling);
+int32_t token_table_find(const struct token_table *table, struct str spelling);
 /* Empty for an id that it lacks. */
-struct str vocabulary_spelling(const struct vocabulary *vocabulary, int32_t id);
+struct str token_table_spelling(const struct token_table *table, int32_t id);
