@@ -1,6 +1,7 @@
 /* From a checkpoint's tensors to weights on a back end. */
 #include <assert.h>
 #include <inttypes.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <xxhash.h>
@@ -33,10 +34,10 @@ struct stack {
     int32_t n_inputs;
 };
 
-static void mix_into_digest(struct model *model, const void *bytes, size_t length)
+static void mix_into(uint64_t *digest, const void *bytes, size_t length)
 {
-    uint64_t pair[] = {model->digest, XXH3_64bits(bytes, length)};
-    model->digest = XXH3_64bits(pair, sizeof pair);
+    uint64_t pair[] = {*digest, XXH3_64bits(bytes, length)};
+    *digest = XXH3_64bits(pair, sizeof pair);
 }
 
 static const char *spell_name(const struct loader *loader, const char *module, const char *kind, char name[NAME_SIZE])
@@ -90,9 +91,6 @@ static bool add_part(struct loader *loader, const char *name, int32_t n_outputs,
         return tensor != NULL;
     if (!checkpoint_page_in(tensor, loader->error))
         return false;
-    /* Hashed just before it is packed, so that the two share one trip from memory where the cache allows. */
-    mix_into_digest(loader->model, tensor->type_name, strlen(tensor->type_name));
-    mix_into_digest(loader->model, tensor->bytes.data, tensor->bytes.length);
     source->part[source->n_parts++] = (struct host_tensor){
         .data = tensor->bytes.data,
         .dtype = tensor->dtype,
@@ -104,12 +102,38 @@ static bool add_part(struct loader *loader, const char *name, int32_t n_outputs,
     return true;
 }
 
+struct hash_job {
+    const struct matrix_source *source;
+    uint64_t digest;
+};
+
+static void *hash_matrix(void *context)
+{
+    struct hash_job *job = context;
+    for (int32_t i = 0; i < job->source->n_parts; i++) {
+        const struct host_tensor *part = &job->source->part[i];
+        size_t n_bytes = (size_t)part->n_outputs * part->n_inputs * (part->dtype == DTYPE_FLOAT32 ? 4 : 2);
+        mix_into(&job->digest, &part->dtype, sizeof part->dtype);
+        mix_into(&job->digest, part->data, n_bytes);
+    }
+    return NULL;
+}
+
+/* Another thread hashes the matrix while the back end takes it. */
 static bool send_matrix(struct loader *loader, const struct matrix_source *source, struct matrix **matrix)
 {
     if (loader->only_check)
         return true;
-    struct backend *backend = loader->model->backend;
-    *matrix = backend->ops->load_matrix(backend, source, loader->error);
+    struct model *model = loader->model;
+    struct hash_job job = {source, model->digest};
+    pthread_t hasher;
+    bool started = pthread_create(&hasher, NULL, hash_matrix, &job) == 0;
+    *matrix = model->backend->ops->load_matrix(model->backend, source, loader->error);
+    if (started)
+        pthread_join(hasher, NULL);
+    else
+        hash_matrix(&job);
+    model->digest = job.digest;
     checkpoint_page_out(&loader->checkpoint);
     return *matrix != NULL;
 }
@@ -119,7 +143,7 @@ static bool send_vector(struct loader *loader, const float *values, int32_t coun
     if (loader->only_check)
         return true;
     struct backend *backend = loader->model->backend;
-    mix_into_digest(loader->model, values, count * sizeof *values);
+    mix_into(&loader->model->digest, values, count * sizeof *values);
     *vector = backend->ops->load_vector(backend, values, count, loader->error);
     return *vector != NULL;
 }
@@ -317,10 +341,10 @@ static void digest_settings(struct model *model)
     const struct layout *layout = config->family->layout;
     float numbers[] = {config->epsilon, config->attention_scale};
     bool flags[] = {config->scale_by_layer, config->family->qk_norm, layout->layer_norm, layout->gated};
-    mix_into_digest(model, &config->shape, sizeof config->shape);
-    mix_into_digest(model, config->biased, sizeof config->biased);
-    mix_into_digest(model, numbers, sizeof numbers);
-    mix_into_digest(model, flags, sizeof flags);
+    mix_into(&model->digest, &config->shape, sizeof config->shape);
+    mix_into(&model->digest, config->biased, sizeof config->biased);
+    mix_into(&model->digest, numbers, sizeof numbers);
+    mix_into(&model->digest, flags, sizeof flags);
 }
 
 static bool load_weights(struct loader *loader, const char *folder)
