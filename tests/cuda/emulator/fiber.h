@@ -42,6 +42,16 @@ class Fiber
 #endif
     }
 
+    /* For a fiber that will never run again: what it did happens before what the caller does next. */
+    void abandon()
+    {
+#ifdef WITH_THREAD_SANITIZER
+        void *caller = __tsan_get_current_fiber();
+        __tsan_switch_to_fiber(race_context, __tsan_switch_to_fiber_no_sync);
+        __tsan_switch_to_fiber(caller, 0);
+#endif
+    }
+
   private:
     void *stack_pointer = nullptr;
     const void *stack = nullptr;

@@ -229,7 +229,8 @@ std::string run(const Launch &launch)
     }
     if (!fault_text[0])
         return shared.overrun() ? "a write past the end of dynamic shared memory" : "";
-    n_prepared = 0; /* the fibers stopped in the middle of the kernel */
+    while (n_prepared) /* they stopped in the middle of the kernel */
+        threads[--n_prepared].fiber.abandon();
     return fault_text;
 }
 
@@ -242,7 +243,6 @@ void fault(const char *format, ...)
     va_end(arguments);
     snprintf(fault_text, sizeof fault_text, "%s (block %u,%u,%u, thread %d)", cause, blockIdx.x, blockIdx.y, blockIdx.z,
              running);
-    block_end.release();
     threads[running].fiber.switch_to(host);
     __builtin_unreachable();
 }
