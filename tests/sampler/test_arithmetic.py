@@ -1,6 +1,7 @@
 """The documented arithmetic gives the stored vectors, and the kernel's bits on other trials too.
 
-The vectors are part of the compatibility promise: more may be added, and none may change.
+The vectors are part of the compatibility promise: more may be added, and none may change. Those with 257 tokens
+are built so that the random point falls exactly on a running sum, or one short of it.
 """
 
 import json
@@ -49,7 +50,7 @@ def random_trial(rng, n_vocab):
 
 def test_stored_vectors_follow_from_the_documented_arithmetic():
     vectors = json.loads((ROOT / "tests/kernels/sampler/vectors.json").read_text())
-    assert len(vectors) >= 160
+    assert len(vectors) >= 164
     for vector in vectors:
         assert arithmetic.outcome(vector) == vector["expected"], vector
 
