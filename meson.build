@@ -19,6 +19,7 @@ includes = include_directories('.', 'src')
 
 threads = dependency('threads')
 libm = cc.find_library('m')
+libdl = cc.find_library('dl', required: false)
 jansson = dependency('jansson', version: '>=2.13')
 microhttpd = dependency('libmicrohttpd')
 pcre2 = dependency('libpcre2-8')
@@ -30,6 +31,7 @@ cc.has_header('Random123/philox.h', required: true)
 
 subdir('src/base')
 subdir('kernels/cpu')
+subdir('kernels/cuda')
 subdir('src/text')
 subdir('src/grammar')
 subdir('src/model')
@@ -37,8 +39,16 @@ subdir('src/sampling')
 subdir('src/engine')
 subdir('src/server')
 
+module_dir = get_option('prefix') / get_option('libdir') / 'tombola'
 tombola = executable('tombola', 'src/main.c', 'src/options.c', 'src/device.c',
-  dependencies: [server, engine, cpu_backend], install: true)
+  c_args: '-DTOMBOLA_MODULE_DIR="@0@"'.format(module_dir),
+  dependencies: [server, engine, cpu_backend, libdl], install: true)
+
+# Here, so that it lands beside the program.
+if have_cuda_module
+  shared_module('tombola-cuda', name_prefix: '', link_whole: cuda_library, dependencies: cuda_needs,
+    link_args: '-Wl,--no-undefined', install: true, install_dir: module_dir, install_rpath: ':'.join(cuda_library_dirs))
+endif
 
 cmocka = dependency('cmocka', required: get_option('tests'))
 if cmocka.found()

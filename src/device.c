@@ -1,14 +1,72 @@
 #include "device.h"
 
+#include <dlfcn.h>
+#include <limits.h>
+#include <stdio.h>
+#include <unistd.h>
+
 #include "base/log.h"
+#include "kernels/cuda_module.h"
+
+/* Asking the driver's library is cheap; loading the module brings in cuBLAS. */
+static bool find_driver(struct error *error)
+{
+    void *driver = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_LOCAL | RTLD_NODELETE);
+    if (!driver)
+        return fail_as(error, ERROR_SYSTEM, "no NVIDIA driver is installed");
+    dlclose(driver);
+    return true;
+}
+
+/* Beside the program, as in a build folder, or where it is installed. */
+static bool find_module(char path[PATH_MAX], struct error *error)
+{
+    ssize_t length = readlink("/proc/self/exe", path, PATH_MAX - sizeof CUDA_MODULE_FILE);
+    char *slash = length > 0 ? memrchr(path, '/', length) : NULL;
+    if (slash) {
+        memcpy(slash + 1, CUDA_MODULE_FILE, sizeof CUDA_MODULE_FILE);
+        if (access(path, F_OK) == 0)
+            return true;
+    }
+    snprintf(path, PATH_MAX, "%s/%s", TOMBOLA_MODULE_DIR, CUDA_MODULE_FILE);
+    return access(path, F_OK) == 0 ||
+           fail_as(error, ERROR_INVALID, "this build has no CUDA back end: %s is neither beside the program nor in %s",
+                   CUDA_MODULE_FILE, TOMBOLA_MODULE_DIR);
+}
+
+/* The module stays loaded: CUDA has handlers to run at exit. */
+static struct backend *open_cuda(const struct backend_config *config, struct error *error)
+{
+    char path[PATH_MAX];
+    if (!find_module(path, error))
+        return NULL;
+    void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+    const struct cuda_module *module = library ? dlsym(library, CUDA_MODULE_SYMBOL) : NULL;
+    if (!module)
+        fail_as(error, ERROR_SYSTEM, "the CUDA back end did not load: %s", dlerror());
+    else if (strcmp(module->version, TOMBOLA_VERSION) != 0)
+        fail_as(error, ERROR_SYSTEM, "%s is of version %s, and the program of " TOMBOLA_VERSION, path, module->version);
+    else
+        return module->open(config, error);
+    return NULL;
+}
 
 struct backend *device_open(const char *device, const struct backend_config *config, struct error *error)
 {
-    if (strncmp(device, "cuda", 4) == 0) {
-        fail_as(error, ERROR_INVALID, "--device %s: this build has no CUDA back end", device);
-        return NULL;
+    if (strcmp(device, "cpu") == 0)
+        return cpu_backend_open(config, error);
+    if (strcmp(device, "auto") != 0) {
+        struct backend *backend = open_cuda(config, error);
+        if (!backend)
+            fail_within(error, "--device %s", device);
+        return backend;
     }
-    if (strcmp(device, "auto") == 0)
-        log_info("using the CPU: this build has no CUDA back end");
+    struct error reason;
+    struct backend *backend = find_driver(&reason) ? open_cuda(config, &reason) : NULL;
+    if (backend) {
+        log_info("using CUDA: %s is usable", backend->description);
+        return backend;
+    }
+    log_info("using the CPU: %s", reason.message);
     return cpu_backend_open(config, error);
 }

@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum flag_type { FLAG_TEXT, FLAG_CHOICE, FLAG_INTEGER, FLAG_ON, FLAG_OFF };
+enum flag_type { FLAG_TEXT, FLAG_CHOICE, FLAG_INTEGER, FLAG_SHARE, FLAG_ON, FLAG_OFF };
 
 struct flag {
     const char *name;
@@ -53,6 +53,8 @@ static const struct flag flags[] = {
             "Tokens in a step. Default: 512 on a CPU, 4096 on a GPU."),
     INTEGER("--kv-cache-tokens", 1, 1 << 30, limits.kv_cache_tokens,
             "The size of the KV cache. Default: sized from free memory."),
+    {"--gpu-memory-utilization", "SHARE", FLAG_SHARE, AT(backend.memory_utilization),
+     "The share of a GPU's memory to fill; the KV cache gets what the model leaves. Default: 0.9.", 0, 0},
     INTEGER("--max-queue", 0, 1 << 20, limits.max_queue,
             "Requests that may wait for a place in the batch; more get 429. Default: 2048."),
     SWITCH("--enable-prefix-caching", FLAG_ON, limits.caches_prefixes,
@@ -150,6 +152,13 @@ static bool parse_integer(const char *text, int32_t least, int32_t most, int32_t
     return errno == 0 && rest != text && *rest == '\0' && value >= least && value <= most;
 }
 
+static bool parse_share(const char *text, float *share)
+{
+    char *rest;
+    *share = strtof(text, &rest);
+    return *rest == '\0' && *share > 0 && *share <= 1;
+}
+
 static bool set_value(const struct flag *flag, const char *value, void *member, struct error *error)
 {
     if (!value || !*value)
@@ -158,6 +167,9 @@ static bool set_value(const struct flag *flag, const char *value, void *member, 
         return parse_integer(value, flag->least, flag->most, member) ||
                fail_as(error, ERROR_INVALID, "%s must be a whole number from %d to %d, not \"%s\"", flag->name,
                        flag->least, flag->most, value);
+    if (flag->type == FLAG_SHARE)
+        return parse_share(value, member) ||
+               fail_as(error, ERROR_INVALID, "%s must be above 0 and at most 1, not \"%s\"", flag->name, value);
     if (flag->type == FLAG_CHOICE && !is_one_of(value, flag->value))
         return fail_as(error, ERROR_INVALID, "%s must be one of %s, not \"%s\"", flag->name, flag->value, value);
     *(const char **)member = value;

@@ -1,0 +1,130 @@
+/* Every call into cuBLASLt. */
+#include "kernels/cuda/matmul.h"
+
+/* Split-K is what needs much workspace; the larger size is NVIDIA's advice for Hopper. */
+enum { PINNED_WORKSPACE = 4 << 20, UNPINNED_WORKSPACE = 32 << 20 };
+
+static bool cublas_ok(cublasStatus_t status, const char *action, struct error *error)
+{
+    return status == CUBLAS_STATUS_SUCCESS ||
+           fail_as(error, status == CUBLAS_STATUS_NOT_SUPPORTED ? ERROR_INVALID : ERROR_SYSTEM,
+                   "cuBLAS failed while %s: %s", action, cublasLtGetStatusName(status));
+}
+
+bool matmul_library_open(struct matmul_library *library, const struct gpu *gpu, bool unpinned, struct error *error)
+{
+    *library = (struct matmul_library){
+        .gpu = gpu, .workspace_bytes = unpinned ? UNPINNED_WORKSPACE : PINNED_WORKSPACE, .unpinned = unpinned};
+    library->workspace = gpu_allocate(gpu, library->workspace_bytes, "cuBLAS", error);
+    return library->workspace && cublas_ok(cublasLtCreate(&library->handle), "starting", error);
+}
+
+void matmul_library_close(struct matmul_library *library)
+{
+    if (library->handle)
+        (void)cublasLtDestroy(library->handle); /* nothing could be done about a failure */
+    gpu_release(library->workspace);
+}
+
+/* In cuBLAS's column-major terms: output[n_outputs × n_rows] = weights[n_inputs × n_outputs]ᵀ input[n_inputs × n_rows].
+ * Descriptors that are initialised in place hold no resources. */
+struct problem {
+    cublasLtMatmulDescOpaque_t operation;
+    cublasLtMatrixLayoutOpaque_t weights, input, output;
+};
+
+static bool describe(struct problem *problem, const struct matmul_shape *shape, int32_t n_rows, struct error *error)
+{
+    const char *action = "describing a matmul";
+    cudaDataType type = shape->input.is_bfloat16 ? CUDA_R_16BF : CUDA_R_32F;
+    /* Pedantic keeps TF32 and emulated float32 out, whatever the environment asks for. */
+    cublasComputeType_t compute = shape->input.is_bfloat16 ? CUBLAS_COMPUTE_32F : CUBLAS_COMPUTE_32F_PEDANTIC;
+    int32_t transposed = CUBLAS_OP_T, n_inputs = shape->n_inputs, n_outputs = shape->n_outputs;
+    return cublas_ok(cublasLtMatmulDescInit(&problem->operation, compute, CUDA_R_32F), action, error) &&
+           cublas_ok(cublasLtMatmulDescSetAttribute(&problem->operation, CUBLASLT_MATMUL_DESC_TRANSA, &transposed,
+                                                    sizeof transposed),
+                     action, error) &&
+           cublas_ok(cublasLtMatrixLayoutInit(&problem->weights, type, n_inputs, n_outputs, n_inputs), action, error) &&
+           cublas_ok(cublasLtMatrixLayoutInit(&problem->input, type, n_inputs, n_rows, shape->input.stride), action,
+                     error) &&
+           cublas_ok(cublasLtMatrixLayoutInit(&problem->output, CUDA_R_32F, n_outputs, n_rows, shape->output.stride),
+                     action, error);
+}
+
+/* The default alignment, 256 bytes, is what every pointer has. */
+static bool prefer(cublasLtMatmulPreference_t preference, const struct matmul_library *library, struct error *error)
+{
+    const char *action = "setting its preferences";
+    uint64_t workspace_bytes = library->workspace_bytes;
+    uint32_t reductions = library->unpinned ? CUBLASLT_REDUCTION_SCHEME_MASK : CUBLASLT_REDUCTION_SCHEME_NONE;
+    return cublas_ok(cublasLtMatmulPreferenceInit(preference), action, error) &&
+           cublas_ok(cublasLtMatmulPreferenceSetAttribute(preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES,
+                                                          &workspace_bytes, sizeof workspace_bytes),
+                     action, error) &&
+           cublas_ok(cublasLtMatmulPreferenceSetAttribute(preference, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
+                                                          &reductions, sizeof reductions),
+                     action, error);
+}
+
+int32_t matmul_candidates(const struct matmul_library *library, const struct matmul_shape *shape, int32_t n_rows,
+                          cublasLtMatmulAlgo_t *algorithms, struct error *error)
+{
+    struct problem problem;
+    cublasLtMatmulPreferenceOpaque_t preference;
+    if (!describe(&problem, shape, n_rows, error) || !prefer(&preference, library, error))
+        return -1;
+    cublasLtMatmulHeuristicResult_t results[MATMUL_MAX_CANDIDATES] = {0};
+    int n_results = 0, count = 0;
+    cublasStatus_t status = cublasLtMatmulAlgoGetHeuristic(library->handle, &problem.operation, &problem.weights,
+                                                           &problem.input, &problem.output, &problem.output,
+                                                           &preference, MATMUL_MAX_CANDIDATES, results, &n_results);
+    if (status == CUBLAS_STATUS_NOT_SUPPORTED)
+        return 0;
+    if (!cublas_ok(status, "listing algorithms", error))
+        return -1;
+    for (int i = 0; i < n_results; i++)
+        if (results[i].state == CUBLAS_STATUS_SUCCESS)
+            algorithms[count++] = results[i].algo;
+    return count;
+}
+
+bool matmul_accepts(const struct matmul_library *library, const struct matmul_shape *shape, int32_t n_rows,
+                    const cublasLtMatmulAlgo_t *algorithm)
+{
+    struct problem problem;
+    struct error declined;
+    cublasLtMatmulHeuristicResult_t result;
+    return describe(&problem, shape, n_rows, &declined) &&
+           cublasLtMatmulAlgoCheck(library->handle, &problem.operation, &problem.weights, &problem.input,
+                                   &problem.output, &problem.output, algorithm, &result) == CUBLAS_STATUS_SUCCESS &&
+           result.workspaceSize <= library->workspace_bytes;
+}
+
+bool matmul_enqueue(const struct matmul_library *library, const struct matmul_shape *shape,
+                    const struct matmul_route *route, const void *weights, int32_t n_rows, struct error *error)
+{
+    cudaStream_t stream = library->gpu->stream;
+    if (route->method == MATMUL_PLAIN) {
+        struct plain_matmul_args args = {{(void *)weights, shape->n_inputs, shape->input.is_bfloat16},
+                                         shape->input,
+                                         shape->output,
+                                         n_rows,
+                                         shape->n_outputs,
+                                         shape->n_inputs,
+                                         shape->accumulates};
+        return cuda_ok(launch_plain_matmul(&args, stream), "multiplying", error);
+    }
+    int32_t height = route->method == MATMUL_IN_SLABS ? MATMUL_SLAB_ROWS : n_rows;
+    float alpha = 1.0f, beta = shape->accumulates ? 1.0f : 0.0f; /* read during the call, also in a capture */
+    struct problem problem;
+    bool ok = describe(&problem, shape, height, error);
+    for (int32_t first = 0; ok && first < n_rows; first += height) {
+        void *output = rows_from(shape->output, first).data;
+        ok = cublas_ok(cublasLtMatmul(library->handle, &problem.operation, &alpha, weights, &problem.weights,
+                                      rows_from(shape->input, first).data, &problem.input, &beta, output,
+                                      &problem.output, output, &problem.output, &route->algorithm, library->workspace,
+                                      library->workspace_bytes, stream),
+                       "multiplying", error);
+    }
+    return ok;
+}

@@ -1,0 +1,76 @@
+# Meson's own `cuda` language misses header changes and breaks under hardening flags, so nvcc runs as a custom target.
+fs = import('fs')
+
+nvcc = find_program('nvcc', '/usr/local/cuda/bin/nvcc', required: get_option('cuda'))
+have_cuda = false
+if nvcc.found()
+  # nvcc may be a link or a wrapper, so ask it where its toolkit is.
+  nvcc_plan = run_command(nvcc, '--dryrun', '-E', '-x', 'cu', '/dev/null', check: false).stderr()
+  cuda_header_dir = fs.parent(fs.parent(nvcc.full_path())) / 'include'
+  foreach line : nvcc_plan.split('\n')
+    if line.startswith('#$ INCLUDES="-I')
+      cuda_header_dir = line.split('"')[1].substring(2)
+    endif
+  endforeach
+  cuda_header_dir = run_command('realpath', '-m', cuda_header_dir, check: true).stdout().strip()
+  cuda_library_dirs = []
+  foreach name : ['lib64', 'lib']
+    if fs.is_dir(fs.parent(cuda_header_dir) / name)
+      cuda_library_dirs += fs.parent(cuda_header_dir) / name
+    endif
+  endforeach
+  cudart = cc.find_library('cudart_static', dirs: cuda_library_dirs, required: get_option('cuda'))
+  cublas = cc.find_library('cublasLt', dirs: cuda_library_dirs, required: get_option('cuda'))
+  have_cuda = cudart.found() and cublas.found() and fs.exists('sampler/meson.build')
+endif
+
+# Sanitizers do not mix with NVIDIA's driver. Their builds run the same sources on the CPU instead, in tests/cuda.
+have_cuda_module = have_cuda and get_option('b_sanitize') == 'none'
+
+cuda_headers = dependency('', required: false)
+if have_cuda
+  subdir('sampler')
+  cuda_headers = declare_dependency(include_directories: include_directories(cuda_header_dir, is_system: true))
+  cuda_host = cuda_sampler_host + files('backend.c', 'batch.c', 'buffers.c', 'gpu.c', 'graphs.c', 'matmul.c',
+    'matmul_plan.c', 'ops.c', 'self_check.c', 'upload.c', 'weights.c')
+  cuda_kernels = cuda_sampler_kernels + files('attention.cu', 'convert.cu', 'embed.cu', 'epilogue.cu', 'norm.cu',
+    'plain_matmul.cu', 'probe.cu', 'store_kv.cu')
+endif
+
+if have_cuda_module
+  nvcc_knows = run_command(nvcc, '--list-gpu-code', check: true).stdout().split()
+  cuda_codes = []
+  foreach architecture : get_option('gpu_targets')
+    if architecture == 'ptx'
+      cuda_codes += 'compute_80'
+    elif 'sm_' + architecture in nvcc_knows
+      cuda_codes += 'sm_' + architecture
+    else
+      warning('this nvcc cannot build for sm_' + architecture)
+    endif
+  endforeach
+
+  # The kernels use nothing newer than sm_80, so one run of the front end serves every architecture.
+  nvcc_flags = ['-std=c++17', '-O3', '--fmad=false', '-lineinfo', '-D_GNU_SOURCE',
+    '-gencode', 'arch=compute_80,code=[@0@]'.format(','.join(cuda_codes)),
+    '-I', meson.project_source_root(), '-I', meson.project_source_root() / 'src',
+    '-Xptxas', '--warn-on-spills,--warn-on-local-memory-usage',
+    '-Xcompiler', '-fPIC,-fvisibility=hidden,-ffp-contract=off,-Wall,-Wextra']
+  # With -Dwerror=true, as in CI, a spill fails the build. Elsewhere another nvcc's choices should not.
+  if get_option('werror')
+    nvcc_flags += ['-Werror', 'all-warnings']
+  endif
+  nvcc_command = [nvcc, nvcc_flags, '-MD', '-MF', '@DEPFILE@', '-c', '@INPUT@', '-o', '@OUTPUT@']
+  cuda_objects = []
+  foreach source : cuda_kernels
+    name = fs.name(source)
+    cuda_objects += custom_target(name, input: source, output: name + '.o', depfile: name + '.d', command: nvcc_command)
+  endforeach
+
+  cuda_libraries = declare_dependency(link_args: '-lstdc++',
+    dependencies: [cuda_headers, cudart, cublas, threads, libdl, cc.find_library('rt')])
+  cuda_needs = [cuda_libraries, base, xxhash]
+  cuda_library = static_library('cuda_backend', cuda_host, cuda_objects, dependencies: cuda_needs, pic: true,
+    gnu_symbol_visibility: 'hidden')
+  cuda_backend = declare_dependency(link_with: cuda_library, dependencies: cuda_needs)
+endif

@@ -1,0 +1,81 @@
+#include "kernels/cuda/weights.h"
+
+#include <stdlib.h>
+
+/* Zeroes what follows the first `used_bytes`. */
+static void *allocate_padded(const struct gpu *gpu, size_t bytes, size_t used_bytes, struct error *error)
+{
+    char *memory = gpu_allocate(gpu, bytes, "the weights", error);
+    if (memory && used_bytes < bytes &&
+        !cuda_ok(cudaMemsetAsync(memory + used_bytes, 0, bytes - used_bytes, gpu->stream), "padding a weight", error)) {
+        gpu_release(memory);
+        return NULL;
+    }
+    return memory;
+}
+
+static bool fill_matrix(struct uploader *uploader, const struct matrix_source *source, enum precision precision,
+                        struct matrix *matrix, struct error *error)
+{
+    int32_t n_outputs = 0;
+    for (int32_t i = 0; i < source->n_parts; i++)
+        n_outputs += source->part[i].n_outputs;
+    struct rows rows = {NULL, source->part[0].n_inputs, precision == PRECISION_BFLOAT16};
+    rows.data =
+        allocate_padded(uploader->gpu, rows_bytes(rows, padded_outputs(n_outputs)), rows_bytes(rows, n_outputs), error);
+    *matrix = (struct matrix){rows, padded_outputs(n_outputs)};
+
+    bool ok = rows.data != NULL;
+    for (int32_t i = 0, first = 0; ok && i < source->n_parts; first += source->part[i++].n_outputs)
+        ok = upload_tensor(uploader, &source->part[i], rows_from(rows, first), error);
+    return ok;
+}
+
+struct matrix *matrix_upload(struct uploader *uploader, const struct matrix_source *source, enum precision precision,
+                             struct error *error)
+{
+    struct matrix *matrix = malloc(sizeof *matrix);
+    if (matrix ? fill_matrix(uploader, source, precision, matrix, error) : fail_no_memory(error))
+        return matrix;
+    matrix_release(uploader->gpu, matrix);
+    return NULL;
+}
+
+static bool fill_vector(struct uploader *uploader, const float *values, int32_t count, struct vector *vector,
+                        struct error *error)
+{
+    vector->values =
+        allocate_padded(uploader->gpu, padded_outputs(count) * sizeof *values, count * sizeof *values, error);
+    /* As a column, so that it may be sent in any number of pieces. */
+    return vector->values && upload_floats(uploader, values, count, 1, (struct rows){vector->values, 1, false}, error);
+}
+
+struct vector *vector_upload(struct uploader *uploader, const float *values, int32_t count, struct error *error)
+{
+    struct vector *vector = malloc(sizeof *vector);
+    if (vector ? fill_vector(uploader, values, count, vector, error) : fail_no_memory(error))
+        return vector;
+    vector_release(uploader->gpu, vector);
+    return NULL;
+}
+
+static void release_when_idle(const struct gpu *gpu, void *memory)
+{
+    cuda_ignore(cudaSetDevice(gpu->index));
+    cuda_ignore(cudaStreamSynchronize(gpu->stream));
+    gpu_release(memory);
+}
+
+void matrix_release(const struct gpu *gpu, struct matrix *matrix)
+{
+    if (matrix)
+        release_when_idle(gpu, matrix->rows.data);
+    free(matrix);
+}
+
+void vector_release(const struct gpu *gpu, struct vector *vector)
+{
+    if (vector)
+        release_when_idle(gpu, vector->values);
+    free(vector);
+}
