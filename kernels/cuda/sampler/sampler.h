@@ -30,9 +30,10 @@ size_t cuda_sampler_device_bytes(int32_t n_vocab, const struct step_limits *limi
 struct cuda_sampler *cuda_sampler_create(const struct cuda_sampler_config *config, struct error *error);
 void cuda_sampler_free(struct cuda_sampler *sampler); /* accepts NULL; the stream is idle or the device lost */
 
-/* Enqueues everything up to the copy of the results to pinned memory, for a step with at least one row. Leaves the
- * logits as they are. It waits for the stream only if a row has a hook, and runs the hooks on this thread. Here and in
- * `collect`, failure means that the device is lost. */
+/* Enqueues everything up to the writing of the results to pinned memory, for a step with at least one row. Leaves the
+ * logits as they are. It waits for the stream only if a row has a hook, which runs on this thread, or if the rows'
+ * edits, masks and new dense biases overflow its staging buffer. Here and in `collect`, failure means that the device
+ * is lost. */
 bool cuda_sampler_enqueue(struct cuda_sampler *sampler, const struct step *step, struct error *error);
 
 /* Once the stream has been synchronised: fills the step's `result` and `top`. */
