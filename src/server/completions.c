@@ -38,6 +38,12 @@ static int64_t count_character_ends(struct str text, size_t start, size_t end)
     return count;
 }
 
+/* `bytes` in `text`, starting at most `slack` past `at`, or NULL. */
+static const char *find_token(struct str text, size_t at, struct str bytes, size_t slack)
+{
+    return memmem(text.data + at, MIN(text.length - at, bytes.length + slack), bytes.data, bytes.length);
+}
+
 /* The echo is the text as it was sent, so each token is looked for in it. One that is not there, such as an added BOS,
  * takes no room. */
 static void write_echo_offsets(struct logprob_writer *writer, struct token_list tokens, struct str echo)
@@ -46,9 +52,12 @@ static void write_echo_offsets(struct logprob_writer *writer, struct token_list 
     int64_t offset = 0;
     for (int32_t i = 0; i < tokens.count; i++) {
         struct str bytes = tokenizer_bytes(writer->tokenizer, tokens.ids[i]);
-        size_t slack = i == 0 && tokenizer_is_special(writer->tokenizer, tokens.ids[i]) ? 0 : MAX_UNMATCHED_BYTES;
-        const char *found =
-            memmem(echo.data + at, MIN(echo.length - at, bytes.length + slack), bytes.data, bytes.length);
+        /* SentencePiece puts a space before a text. */
+        if (bytes.length > 0 && bytes.data[0] == ' ' && !find_token(echo, at, bytes, 0) &&
+            find_token(echo, at, (struct str){bytes.data + 1, bytes.length - 1}, 0))
+            bytes = (struct str){bytes.data + 1, bytes.length - 1};
+        bool may_be_added = i == 0 && tokenizer_is_special(writer->tokenizer, tokens.ids[i]);
+        const char *found = find_token(echo, at, bytes, may_be_added ? 0 : MAX_UNMATCHED_BYTES);
         size_t start = found ? (size_t)(found - echo.data) : at, end = found ? start + bytes.length : at;
         offset += count_character_ends(echo, at, start);
         json_write_integer(writer->json, NULL, offset);

@@ -20,12 +20,12 @@ void logprob_writer_close(struct logprob_writer *writer)
     buffer_free(&writer->spelling);
 }
 
-struct str logprob_spell(struct logprob_writer *writer, int32_t token)
+static struct str spell(struct logprob_writer *writer, int32_t token, bool as_id)
 {
     struct str bytes = tokenizer_bytes(writer->tokenizer, token);
     struct buffer *spelling = &writer->spelling;
     buffer_truncate(spelling, 0);
-    if (writer->as_token_ids || bytes.length == 0) {
+    if (as_id || writer->as_token_ids || bytes.length == 0) {
         buffer_printf(spelling, "token_id:%d", token);
     } else if (utf8_is_valid(bytes)) {
         return bytes;
@@ -37,22 +37,41 @@ struct str logprob_spell(struct logprob_writer *writer, int32_t token)
     return buffer_str(spelling);
 }
 
-static void write_top_entry(struct logprob_writer *writer, int32_t token, float logprob)
+struct str logprob_spell(struct logprob_writer *writer, int32_t token)
 {
-    json_write_key(writer->json, logprob_spell(writer, token));
+    return spell(writer, token, false);
+}
+
+/* With byte fallback, two tokens stand for each ASCII character. False if the other one has taken the spelling. */
+static bool claim_spelling(const struct logprob_writer *writer, int32_t token, bool taken[UINT8_MAX + 1])
+{
+    struct str bytes = tokenizer_bytes(writer->tokenizer, token);
+    if (bytes.length != 1)
+        return true;
+    bool was_free = !taken[(uint8_t)bytes.data[0]];
+    taken[(uint8_t)bytes.data[0]] = true;
+    return was_free;
+}
+
+static void write_top_entry(struct logprob_writer *writer, int32_t token, bool as_id, float logprob)
+{
+    json_write_key(writer->json, spell(writer, token, as_id));
     json_write_logprob(writer->json, NULL, logprob);
 }
 
 void logprob_write_top(struct logprob_writer *writer, int32_t token, const struct token_score *score, int32_t n_top)
 {
-    bool listed = false;
+    bool listed = false, taken[UINT8_MAX + 1] = {0};
+    claim_spelling(writer, token, taken);
     json_open_object(writer->json, NULL);
     for (int32_t i = 0; i < MIN(n_top, score->n_top); i++) {
-        listed |= score->top[i].token == token;
-        write_top_entry(writer, score->top[i].token, score->top[i].logprob);
+        struct token_logprob top = score->top[i];
+        listed |= top.token == token;
+        write_top_entry(writer, top.token, top.token != token && !claim_spelling(writer, top.token, taken),
+                        top.logprob);
     }
     if (!listed)
-        write_top_entry(writer, token, score->logprob);
+        write_top_entry(writer, token, false, score->logprob);
     json_close_object(writer->json);
 }
 

@@ -16,7 +16,7 @@ void logprob_writer_close(struct logprob_writer *writer);
 /* The token's text if that is valid UTF-8, and otherwise a name that no other token has. Valid until the next call. */
 struct str logprob_spell(struct logprob_writer *writer, int32_t token);
 
-/* The best `n_top` and the token itself, as one object from spelling to logprob. */
+/* The best `n_top` and the token itself, as one object from spelling to logprob. No key repeats. */
 void logprob_write_top(struct logprob_writer *writer, int32_t token, const struct token_score *score, int32_t n_top);
 
 /* The member `prompt_logprobs`, in vLLM's shape. */

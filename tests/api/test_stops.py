@@ -1,8 +1,12 @@
 """Where a choice ends, and the text that it leaves. Every case runs both plain and streamed."""
 
+import shutil
+
 import pytest
 from support.api import both_ways, forced, scripted
-from support.checkpoints import BOS_TOKEN, CONTEXT, END_TOKENS
+from support.checkpoints import BOS_TOKEN, CONTEXT, END_TOKENS, tiny_checkpoint
+from support.server import Server
+from tokenizers import Tokenizer, decoders, models, normalizers
 
 pytestmark = pytest.mark.sanitize
 
@@ -88,9 +92,26 @@ def test_special_tokens_are_left_out_unless_asked_for(tiny):
     assert run(tiny, skip_special_tokens=False, **fields)[0]["text"] == "a<|im_start|>b"
 
 
-def test_a_leading_space_stays(tiny):
-    (token,) = tiny.call("/tokenize", {"prompt": " world"})["tokens"]
-    assert run(tiny, prompt="Hello", **scripted([token]))[0]["text"] == " world"
+def test_a_sentencepiece_style_model(tmp_path):
+    pieces = [*(f"<0x{byte:02X}>" for byte in range(256)), "▁", "a", "b", "▁a", "▁b"]
+    ids = {piece: token for token, piece in enumerate(pieces)}
+    tokenizer = Tokenizer(models.BPE(ids, [("▁", "a"), ("▁", "b")], byte_fallback=True))
+    tokenizer.normalizer = normalizers.Sequence([normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")])
+    tokenizer.decoder = decoders.Sequence(
+        [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse(), decoders.Strip(" ", 1, 0)]
+    )
+    for name in "config.json", "model.safetensors":
+        shutil.copy(tiny_checkpoint("llama") / name, tmp_path)
+    tokenizer.save(str(tmp_path / "tokenizer.json"))
+
+    with Server(tmp_path) as server:
+        assert run(server, prompt="a", **scripted([ids["▁b"]]))[0]["text"] == " b"
+        choice, _ = run(server, prompt="a a", echo=True, logprobs=0, **scripted([ids["▁b"]]))
+        assert (choice["text"], choice["logprobs"]["text_offset"]) == ("a a b", [0, 1, 3])
+
+        twins = {**scripted([ids["b"], ids["<0x62>"]]), "max_tokens": 1, "logprobs_mode": "processed"}
+        (top,) = run(server, logprobs=2, **twins)[0]["logprobs"]["top_logprobs"]
+        assert list(top) == ["b", "token_id:98"]
 
 
 def test_a_full_context_ends_the_choice(tiny):
