@@ -1,9 +1,13 @@
 """Clients that leave, do not read, or come in crowds."""
 
 import json
+import os
+import random
 import resource
 import select
 import socket
+import struct
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import pytest
@@ -52,7 +56,7 @@ def occupy(server, fields=ENDLESS):
 @pytest.mark.parametrize("fields", [ENDLESS, ENDLESS_PREFILL], ids=["generating", "prefill"])
 def test_a_client_that_leaves_frees_its_blocks_within_two_steps(narrow, fields, stream):
     client = occupy(narrow, {**fields, "stream": stream})
-    assert 0 < narrow.metric("kv_cache_usage_perc") < 1
+    wait_until(lambda: 0 < narrow.metric("kv_cache_usage_perc") < 1)
     client.close()
     narrow.call("/health")  # by its reply, the server has seen the hang-up that came first
     steps = narrow.metric("num_steps_total")
@@ -94,6 +98,26 @@ def test_a_client_that_does_not_read_stalls_nobody(tiny, stream):
     data = read_reply(client)[2]
     assert len(data) > 8 << 20, "more than the kernel buffers"
     assert data.count(b'"finish_reason":"') == 24
+
+
+def test_clients_that_leave_at_any_moment_leave_nothing_behind(tiny):
+    def visit(seed):
+        chance = random.Random(seed)
+        fields = {"prompt": [seed % 256] * 20, "max_tokens": 8, "n": 2, "stream": chance.random() < 0.5}
+        with open_request(tiny, {**fields, **chance.choice([{}, {"n": 0}, {"echo": True, "logprobs": 99}])}) as client:
+            if chance.random() < 0.5:
+                client.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))  # close with a reset
+            if select.select([client], [], [], chance.choice([0, 0.0002, 0.002, 0.02]))[0]:
+                client.recv(chance.choice([1, 1 << 20]))
+
+    def n_descriptors():
+        return len(os.listdir(f"/proc/{tiny.process.pid}/fd"))
+
+    at_rest = n_descriptors()
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(visit, range(200)))
+    wait_until(lambda: n_descriptors() <= at_rest and is_idle(tiny), seconds=30)  # before any timeout could help
+    assert first_choice(tiny, **QUICK)["text"] == "ab"
 
 
 def test_more_connections_than_a_default_process_may_have():

@@ -87,8 +87,8 @@ def read_reply(client):
         return reply.status, reply.headers, reply.read()
 
 
-def wait_until(condition):
-    deadline = time.monotonic() + 120
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < deadline, "the condition never came true"
         time.sleep(0.01)
