@@ -21,13 +21,14 @@ struct workload {
 struct options {
     struct backend_config config;
     int32_t n_rounds, n_workloads;
+    clockid_t timer;
     struct workload workload[MAX_WORKLOADS];
 };
 
-static double now_seconds(void)
+static double now_seconds(clockid_t clock)
 {
     struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
+    clock_gettime(clock, &now);
     return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
 }
 
@@ -56,7 +57,7 @@ static void report(const struct backend_config *config, struct workload workload
            bytes / best / 1e9, flops / best / 1e9);
 }
 
-static void time_workload(struct rig *rig, const struct toy_model *model, struct workload workload, int32_t n_rounds)
+static void time_workload(struct rig *rig, const struct toy_model *model, struct workload workload, int32_t n_rounds, clockid_t timer)
 {
     const int32_t *blocks = rig_shuffled(rig, rig->n_blocks);
     int32_t *tokens = rig_alloc(rig, rig->limits.max_context, sizeof *tokens);
@@ -68,9 +69,9 @@ static void time_workload(struct rig *rig, const struct toy_model *model, struct
             rig_add_span(rig, tokens, blocks + i * blocks_of_one(workload), workload.depth, workload.n_tokens, 0);
             rig->step.logit_token[rig->step.n_logits++] = rig->step.n_tokens - 1;
         }
-        double start = now_seconds();
+        double start = now_seconds(timer);
         rig_run(rig, toy_forward, model);
-        seconds[round] = now_seconds() - start;
+        seconds[round] = now_seconds(timer) - start;
     }
     qsort(seconds, n_rounds, sizeof *seconds, compare_doubles);
     report(&rig->config, workload, seconds[0], seconds[n_rounds / 2]);
@@ -93,11 +94,13 @@ static bool parse_options(int argc, char **argv, struct options *options)
 {
     struct backend_config *config = &options->config;
     int32_t n[7];
-    for (int letter; (letter = getopt(argc, argv, "s:i:t:r:f")) != -1;) {
+    for (int letter; (letter = getopt(argc, argv, "s:i:t:r:fc")) != -1;) {
         if (letter == 's' && parse_numbers(optarg, ",,,,,,", n))
             config->shape = (struct model_shape){n[0], n[1], n[2], n[3], n[4], n[5], n[6]};
         else if (letter == 'i')
             config->instruction_set = optarg;
+        else if (letter == 'c')
+            options->timer = CLOCK_THREAD_CPUTIME_ID;
         else if (letter == 'f')
             config->precision = PRECISION_FLOAT32;
         else if ((letter != 't' && letter != 'r') ||
@@ -114,11 +117,12 @@ static bool parse_options(int argc, char **argv, struct options *options)
 
 int main(int argc, char **argv)
 {
-    struct options options = {.config = {{30, 576, 1536, 9, 3, 64, 49152}, PRECISION_BFLOAT16}, .n_rounds = 5};
+    struct options options = {.config = {{30, 576, 1536, 9, 3, 64, 49152}, PRECISION_BFLOAT16}, .n_rounds = 5, .timer = CLOCK_MONOTONIC};
     if (!parse_options(argc, argv, &options)) {
         fputs("usage: step_time [-s LAYERS,WIDTH,FFN,HEADS,KV_HEADS,HEAD_SIZE,VOCABULARY] [-i INSTRUCTION_SET]\n"
-              "                 [-t THREADS] [-r ROUNDS] [-f] SEQUENCESxTOKENS@DEPTH...\n"
-              "The default shape is SmolLM2-135M's, in bfloat16; -f asks for float32.\n",
+              "                 [-t THREADS] [-r ROUNDS] [-f] [-c] SEQUENCESxTOKENS@DEPTH...\n"
+              "The default shape is SmolLM2-135M's, in bfloat16; -f asks for float32.\n"
+"-c counts CPU time, which with -t 1 is usable on a busy machine.\n",
               stderr);
         return 2;
     }
@@ -138,7 +142,7 @@ int main(int argc, char **argv)
     const struct toy_model *model = toy_model_load(&rig, TOY_LLAMA);
     puts(rig.backend->description);
     for (int32_t i = 0; i < options.n_workloads; i++)
-        time_workload(&rig, model, options.workload[i], options.n_rounds);
+        time_workload(&rig, model, options.workload[i], options.n_rounds, options.timer);
     rig_close(&rig);
     return 0;
 }

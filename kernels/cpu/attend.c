@@ -38,13 +38,15 @@ static_assert(sizeof(struct scratch) <= SCRATCH_BYTES, "a bundle fits the scratc
 struct job {
     const struct workspace *workspace;
     const struct attend_op *op;
+    int32_t n_items;
 };
 
 /* One stretch of one KV head. */
 struct stretch {
     const struct kv_cache *cache;
     int32_t head_dim, first_key;
-    const char *page[STRETCH_BLOCKS + 2]; /* with the two that follow; the sequence's last page repeats */
+    const char **page;      /* [STRETCH_BLOCKS] and two more to prefetch; the sequence's last page repeats */
+    const char **next_page; /* the same for the stretch that this thread will probably read next */
 };
 
 static void score_blocks(const struct stretch *stretch, int32_t block, const struct query_tile *tile, int32_t n_rows,
@@ -88,7 +90,7 @@ static void weigh_scores(float *scores, int32_t n_keys, float *largest, float *w
 /* Weighted values from `first_key` to `end_key` of a stretch, added to 32 dimensions of some rows. */
 struct mixing {
     const struct stretch *stretch;
-    int64_t offset; /* of those dimensions in a page */
+    int64_t offset; /* of those dimensions in a row of values */
     int32_t first_key, end_key;
     const float *weights; /* at the first row */
     float *sums;          /* at the first row; they start from 0 at key 0 */
@@ -101,10 +103,13 @@ ALWAYS_INLINE void mix_registers(struct registers in_use, enum format format, co
     int64_t stride = mixing->stretch->cache->value_row_bytes;
     for (uint32_t key = mixing->first_key, end = mixing->end_key; key < end;) {
         uint32_t block = key / CHUNK, count = MIN(end, (block + 1) * CHUNK) - key;
-        const char *unit = mixing->stretch->page[block] + mixing->offset + key % CHUNK * stride;
+        int64_t offset = mixing->offset + key % CHUNK * stride;
+        const char *unit = mixing->stretch->page[block] + mixing->stretch->cache->key_bytes + offset;
+        const char *next_keys = mixing->stretch->next_page[block] + offset;
         const float *weights = mixing->weights + block * TILE_CHUNK + key % CHUNK;
 #pragma GCC unroll 1
-        for (const float *last = weights + count; weights < last; weights++, unit += stride) {
+        for (const float *last = weights + count; weights < last; weights++, unit += stride, next_keys += stride) {
+            unit_prefetch(format, next_keys);
             vec values[2];
             UNROLL
             for (int half = in_use.first; half < in_use.end; half++)
@@ -130,7 +135,7 @@ static void mix_values(const struct stretch *stretch, struct scratch *scratch, i
                        int32_t first_key, int32_t end_key)
 {
     const struct kv_cache *cache = stretch->cache;
-    struct mixing mixing = {stretch, cache->key_bytes, first_key, end_key, NULL, NULL};
+    struct mixing mixing = {stretch, 0, first_key, end_key, NULL, NULL};
     for (int32_t chunk = 0; chunk * CHUNK < stretch->head_dim; chunk += 2, mixing.offset += unit_bytes(cache->format))
         for (int32_t row = first_row; row < end_row; row += REGISTER_ROWS) {
             mixing.weights = (const float *)scratch->scores + row * CHUNK;
@@ -221,17 +226,28 @@ static void store_results(const struct workspace *workspace, const struct bundle
     }
 }
 
-static void find_stretch(const struct job *job, const struct bundle *bundle, int32_t kv_head, int32_t first_key,
-                         int32_t n_keys, struct stretch *stretch)
+/* Items run through the bundles for each KV head in turn. */
+static void find_pages(const struct job *job, int32_t item, int32_t first_key, const char *page[STRETCH_BLOCKS + 2])
 {
     const struct workspace *workspace = job->workspace;
+    const struct bundle *bundle = &workspace->bundle[item % workspace->n_bundles];
     const int32_t *table = workspace->step->block_table + bundle->first_block;
-    stretch->cache = &workspace->kv;
-    stretch->head_dim = workspace->shape.head_dim;
-    stretch->first_key = first_key;
-    for (int32_t i = 0; i < (int32_t)COUNT_OF(stretch->page); i++) {
-        int32_t block = table[MIN(first_key / KV_BLOCK_TOKENS + i, (n_keys - 1) / KV_BLOCK_TOKENS)];
-        stretch->page[i] = kv_page(&workspace->kv, block, job->op->layer, kv_head);
+    const char *in_first_block = kv_page(&workspace->kv, 0, job->op->layer, item / workspace->n_bundles);
+    int32_t last = (bundle->n_keys - 1) / KV_BLOCK_TOKENS;
+    for (int32_t i = 0; i < STRETCH_BLOCKS + 2; i++)
+        page[i] = in_first_block + table[MIN(first_key / KV_BLOCK_TOKENS + i, last)] * workspace->kv.block_bytes;
+}
+
+static void attend_tiles(const struct stretch *stretch, int32_t n_queries, struct scratch *scratch)
+{
+    for (struct query_tile *tile = scratch->tile; n_queries > 0; tile++, n_queries -= TILE_ROWS) {
+        int32_t first_row = 0, n_rows = MIN(n_queries, TILE_ROWS);
+        while (first_row < n_rows && tile->n_keys[first_row] <= stretch->first_key)
+            first_row++;
+        if (first_row == n_rows)
+            continue;
+        attend_stretch(stretch, tile, first_row, n_rows, scratch);
+        merge(&tile->total, &scratch->latest, first_row, n_rows, stretch->head_dim);
     }
 }
 
@@ -240,30 +256,24 @@ static void attend_bundle(void *context, int32_t item, int32_t thread)
     const struct job *job = context;
     const struct workspace *workspace = job->workspace;
     const struct bundle *bundle = &workspace->bundle[item % workspace->n_bundles];
-    int32_t kv_head = item / workspace->n_bundles, last = bundle->n_queries - 1;
     struct scratch *scratch = thread_scratch(workspace, thread);
+    const char *pages[2][STRETCH_BLOCKS + 2];
 
-    load_queries(job, bundle, kv_head, scratch);
-    int32_t n_keys = scratch->tile[last / TILE_ROWS].n_keys[last % TILE_ROWS];
-    for (int32_t first_key = 0; first_key < n_keys; first_key += STRETCH_KEYS) {
-        struct stretch stretch;
-        find_stretch(job, bundle, kv_head, first_key, n_keys, &stretch);
-        for (int32_t i = 0; i <= last / TILE_ROWS; i++) {
-            struct query_tile *tile = &scratch->tile[i];
-            int32_t first_row = 0, n_rows = MIN(bundle->n_queries - i * TILE_ROWS, TILE_ROWS);
-            while (first_row < n_rows && tile->n_keys[first_row] <= first_key)
-                first_row++;
-            if (first_row == n_rows)
-                continue;
-            attend_stretch(&stretch, tile, first_row, n_rows, scratch);
-            merge(&tile->total, &scratch->latest, first_row, n_rows, stretch.head_dim);
-        }
+    load_queries(job, bundle, item / workspace->n_bundles, scratch);
+    find_pages(job, item, 0, pages[0]);
+    for (int32_t first_key = 0, turn = 0; first_key < bundle->n_keys; first_key += STRETCH_KEYS, turn = !turn) {
+        if (first_key + STRETCH_KEYS < bundle->n_keys)
+            find_pages(job, item, first_key + STRETCH_KEYS, pages[!turn]);
+        else
+            find_pages(job, MIN(item + 1, job->n_items - 1), 0, pages[!turn]);
+        struct stretch stretch = {&workspace->kv, workspace->shape.head_dim, first_key, pages[turn], pages[!turn]};
+        attend_tiles(&stretch, bundle->n_queries, scratch);
     }
-    store_results(workspace, bundle, kv_head, scratch);
+    store_results(workspace, bundle, item / workspace->n_bundles, scratch);
 }
 
 void VARIANT(attend)(struct workspace *workspace, const struct attend_op *op)
 {
-    struct job job = {workspace, op};
-    pool_for(workspace->pool, workspace->n_bundles * workspace->shape.n_kv_heads, attend_bundle, &job);
+    struct job job = {workspace, op, workspace->n_bundles * workspace->shape.n_kv_heads};
+    pool_for(workspace->pool, job.n_items, attend_bundle, &job);
 }

@@ -15,6 +15,7 @@ enum {
 struct bundle {
     int32_t first_token, first_row, first_block;
     int32_t first_query, n_queries;
+    int32_t n_keys; /* that the last query sees */
 };
 
 /* All that ops read and write, apart from weights. */

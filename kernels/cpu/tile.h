@@ -65,7 +65,7 @@ ALWAYS_INLINE void sums_add(vec sum[TILE_ROWS][2], struct registers in_use, cons
         vec factor = vec_set(factors[row * CHUNK]);
         UNROLL
         for (int half = in_use.first; half < in_use.end; half++)
-            sum[row][half] = vec_fma(factor, columns[half], sum[row][half]);
+            sum[row][half] = vec_accumulate(sum[row][half], factor, columns[half]);
     }
 }
 
@@ -137,6 +137,7 @@ ALWAYS_INLINE void multiply_registers(struct registers in_use, int first_row, st
                 for (int half = in_use.first; half < in_use.end; half++)
                     columns[half] = unit_load(form.format, product->columns[half] + offset, input);
                 sums_add(sum, in_use, factors + input, columns);
+                __asm__("" : "+r"(offset)); /* load the units again: there are no registers to keep them in */
             }
             offset += form.unit_stride * unit_bytes(form.format);
             ahead += product->ahead_step;

@@ -62,15 +62,18 @@ size_t workspace_place(struct workspace *workspace, const struct step_limits *li
 
 static void add_bundles(struct workspace *workspace, struct span tokens, int32_t first_row)
 {
-    int32_t n_queries = tokens.n_tokens * group_size(&workspace->shape);
-    for (int32_t query = 0; query < n_queries; query += BUNDLE_QUERIES)
+    int32_t group = group_size(&workspace->shape), n_queries = tokens.n_tokens * group;
+    for (int32_t query = 0; query < n_queries; query += BUNDLE_QUERIES) {
+        int32_t end = MIN(query + BUNDLE_QUERIES, n_queries);
         workspace->bundle[workspace->n_bundles++] = (struct bundle){
             .first_token = tokens.first_token,
             .first_row = first_row,
             .first_block = tokens.first_block,
             .first_query = query,
-            .n_queries = MIN(n_queries - query, BUNDLE_QUERIES),
+            .n_queries = end - query,
+            .n_keys = workspace->step->position[tokens.first_token + (end - 1) / group] + 1,
         };
+    }
 }
 
 void workspace_begin_step(struct workspace *workspace, const struct step *step)

@@ -255,3 +255,10 @@ ALWAYS_INLINE void vec_transpose(vec row[LANES])
         memcpy(row, next, sizeof next);
     }
 }
+
+ALWAYS_INLINE vec vec_accumulate(vec sum, vec a, vec b)
+{
+    __asm__("vfmadd231ps %2, %1, %0" : "+x"(sum.low) : "x"(a.low), "x"(b.low));
+    __asm__("vfmadd231ps %2, %1, %0" : "+x"(sum.high) : "x"(a.high), "x"(b.high));
+    return sum;
+}

@@ -239,3 +239,9 @@ ALWAYS_INLINE void vec_transpose(vec row[LANES])
             row[i] = next[i];
     }
 }
+
+ALWAYS_INLINE vec vec_accumulate(vec sum, vec a, vec b)
+{
+    __asm__("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+    return sum;
+}

@@ -349,3 +349,9 @@ static inline void vec_transpose(vec row[LANES])
             row[j].lane[i] = below;
         }
 }
+
+/* vec_fma(a, b, sum), in the register that holds `sum`. Left to choose, compilers shuffle a large tile's registers. */
+static inline vec vec_accumulate(vec sum, vec a, vec b)
+{
+    return vec_fma(a, b, sum);
+}
