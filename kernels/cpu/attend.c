@@ -53,19 +53,21 @@ static void score_blocks(const struct stretch *stretch, int32_t block, const str
                          float *scores)
 {
     const char *const *page = stretch->page + block;
-    int64_t key_bytes = stretch->cache->key_bytes;
+    int64_t key_bytes = stretch->cache->key_bytes, unit = unit_bytes(stretch->cache->format);
     struct product product = {
         .rows = tile->queries,
         .n_chunks = stretch->head_dim / CHUNK,
         .columns = {page[0], page[1]},
+        .pair_stride = unit,
+        .chunk_stride = CHUNK_PAIRS * unit,
         .sums = scores,
         .ahead = {page[2], page[3], page[0] + key_bytes, page[1] + key_bytes},
-        .ahead_step = unit_bytes(stretch->cache->format),
+        .ahead_chunk_stride = CHUNK_PAIRS * unit,
     };
     if (stretch->cache->format == FORMAT_FLOAT32)
-        multiply_tile(n_rows, (struct product_form){FORMAT_FLOAT32, .unit_stride = 1, .n_streams = 4}, &product);
+        multiply_tile(n_rows, (struct product_form){FORMAT_FLOAT32, .n_streams = 4}, &product);
     else
-        multiply_tile(n_rows, (struct product_form){FORMAT_BFLOAT16, .unit_stride = 1, .n_streams = 4}, &product);
+        multiply_tile(n_rows, (struct product_form){FORMAT_BFLOAT16, .n_streams = 4}, &product);
 }
 
 /* Turns one query's first `n_keys` scores into weights. The rest may come from unwritten slots, and are dropped. */

@@ -8,7 +8,7 @@
 #include "kernels/cpu/sampler/sampler.h"
 #include "kernels/cpu/workspace.h"
 
-enum { MAX_THREADS = 1024, MAX_OPS_A_LAYER = 16 };
+enum { MAX_THREADS = 1024, MAX_OPS_A_LAYER = 16, PAGE = 4096 };
 
 struct kernels {
     pack_fn *pack;
@@ -79,11 +79,13 @@ static struct matrix *load_matrix(struct backend *backend, const struct matrix_s
     for (int32_t i = 0; i < (source->gated ? 1 : source->n_parts); i++)
         layout.n_outputs += source->part[i].n_outputs;
     layout.n_panels = divide_up(layout.n_outputs, source->gated ? CHUNK : PANEL_COLUMNS);
-    layout.panel_bytes = round_up(layout.n_inputs, CHUNK) * unit_bytes(layout.format);
+    /* Stripes start at different places in a page, so that they do not compete for the same cache sets. */
+    int64_t filled = (int64_t)layout.n_panels * chunks_in(layout.n_inputs) * 2 * unit_bytes(layout.format);
+    layout.stripe_bytes = round_up(filled, PAGE) + PAGE / CHUNK_PAIRS;
 
     struct matrix *matrix = malloc(sizeof *matrix);
-    layout.panels = matrix ? slab_take(&cpu->weights, layout.n_panels * layout.panel_bytes, &layout.slab) : NULL;
-    if (!layout.panels) {
+    layout.data = matrix ? slab_take(&cpu->weights, CHUNK_PAIRS * layout.stripe_bytes, &layout.slab) : NULL;
+    if (!layout.data) {
         free(matrix);
         (void)fail_no_memory(error);
         return NULL;
@@ -96,7 +98,7 @@ static struct matrix *load_matrix(struct backend *backend, const struct matrix_s
 static void free_matrix(struct backend *backend, struct matrix *matrix)
 {
     if (matrix)
-        slab_give_back(&cpu_of(backend)->weights, matrix->slab, matrix->panels, matrix->n_panels * matrix->panel_bytes);
+        slab_give_back(&cpu_of(backend)->weights, matrix->slab, matrix->data, CHUNK_PAIRS * matrix->stripe_bytes);
     free(matrix);
 }
 

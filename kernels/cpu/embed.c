@@ -12,11 +12,10 @@ struct job {
 static void add_column(float *row, const struct matrix *matrix, int32_t column)
 {
     assert(column >= 0 && column < matrix->n_outputs && !matrix->gated);
-    int64_t unit = unit_bytes(matrix->format);
-    const char *from = matrix->panels + column / PANEL_COLUMNS * matrix->panel_bytes;
-    from += column / CHUNK % 2 * unit + column % CHUNK * sizeof(uint32_t);
-    for (int32_t input = 0; input < matrix->n_inputs; input += 2, from += 2 * unit) {
-        const uint32_t *word = (const uint32_t *)from;
+    int64_t in_panel = column / CHUNK % 2 * unit_bytes(matrix->format) + column % CHUNK * (int64_t)sizeof(uint32_t);
+    for (int32_t input = 0; input < matrix->n_inputs; input += 2) {
+        const char *unit = matrix_unit(matrix, column / PANEL_COLUMNS, input / CHUNK);
+        const uint32_t *word = (const uint32_t *)(unit + input % CHUNK / 2 * matrix->stripe_bytes + in_panel);
         bool narrow = matrix->format == FORMAT_BFLOAT16;
         row[input] += float_from_bits(narrow ? word[0] << 16 : word[0]);
         row[input + 1] += float_from_bits(narrow ? word[0] & 0xffff0000 : word[CHUNK]);

@@ -9,6 +9,7 @@
 enum {
     CACHE_LINE = 64,
     CHUNK = 16,
+    CHUNK_PAIRS = CHUNK / 2,
     TILE_ROWS = 12,
     TILE_CHUNK = TILE_ROWS * CHUNK, /* floats in one chunk of each row of a tile */
     PANEL_COLUMNS = 2 * CHUNK,
@@ -27,17 +28,26 @@ static inline int32_t chunks_in(int32_t width)
     return (width + CHUNK - 1) / CHUNK;
 }
 
-/* Panels of 32 columns, each [pair of inputs][2] units and so read from start to end. A gated matrix has 16 gates and
- * then their 16 ups in each panel. Inputs are padded to whole chunks and outputs to whole panels, with zeros. */
+/* Panels of 32 columns, as [pair of inputs within a chunk][panel][chunk][2] units. Going through the panels in order
+ * thus reads eight far-apart stripes from start to end, which one core can fetch a third faster than a single run.
+ *
+ * A gated matrix has 16 gates and then their 16 ups in each panel. Inputs are padded to whole chunks and outputs to
+ * whole panels, with zeros. */
 struct matrix {
-    char *panels;
-    int64_t panel_bytes;
+    char *data;
+    int64_t stripe_bytes;
     int32_t n_panels;
     int32_t n_inputs, n_outputs; /* a gate and its up count as one output */
     enum format format;
     bool gated;
-    struct slab *slab; /* where `panels` came from */
+    struct slab *slab; /* where `data` came from */
 };
+
+/* The first unit of a chunk of a panel. The other half of the columns follows it. */
+static inline char *matrix_unit(const struct matrix *matrix, int32_t panel, int32_t chunk)
+{
+    return matrix->data + ((int64_t)panel * chunks_in(matrix->n_inputs) + chunk) * 2 * unit_bytes(matrix->format);
+}
 
 struct vector {
     int32_t count;

@@ -11,7 +11,7 @@ enum {
     BLOCK_TILES = 10,
     GROUP_PANELS = 8,
     SLICE_BYTES = 384 * 1024,
-    STREAM_DISTANCE = 4096, /* bytes ahead, when each weight is read only once */
+    STREAM_DISTANCE = 1024, /* bytes ahead in each stripe, when each weight is read only once */
 };
 
 typedef float tile_sums[2 * TILE_CHUNK];
@@ -59,9 +59,9 @@ static void prepare_input(struct job *job)
 __attribute__((noinline)) static void multiply(enum format format, int32_t n_rows, const struct product *product)
 {
     if (format == FORMAT_FLOAT32)
-        multiply_tile(n_rows, (struct product_form){FORMAT_FLOAT32, .unit_stride = 2, .n_streams = 2}, product);
+        multiply_tile(n_rows, (struct product_form){FORMAT_FLOAT32, .n_streams = 2}, product);
     else
-        multiply_tile(n_rows, (struct product_form){FORMAT_BFLOAT16, .unit_stride = 2, .n_streams = 2}, product);
+        multiply_tile(n_rows, (struct product_form){FORMAT_BFLOAT16, .n_streams = 2}, product);
 }
 
 static void prepare_input(struct job *job)
@@ -138,13 +138,15 @@ static void multiply_slice(const struct job *job, int32_t block, int32_t panel, 
     int32_t first_tile = job->n_tiles * block / job->n_blocks;
     int32_t n_tiles = job->n_tiles * (block + 1) / job->n_blocks - first_tile;
     int64_t unit = unit_bytes(matrix->format);
-    const char *weights = matrix->panels + panel * matrix->panel_bytes + first_chunk * CHUNK * unit;
+    const char *weights = matrix_unit(matrix, panel, first_chunk);
     struct product product = {
         .n_chunks = MIN(job->slice_chunks, job->n_chunks - first_chunk),
         .columns = {weights, weights + unit},
+        .pair_stride = matrix->stripe_bytes,
+        .chunk_stride = 2 * unit,
         .resume = first_chunk > 0,
         .ahead = {weights + STREAM_DISTANCE, weights + STREAM_DISTANCE + unit},
-        .ahead_step = 2 * unit,
+        .ahead_chunk_stride = 2 * unit,
     };
     bool last = first_chunk + product.n_chunks == job->n_chunks;
     for (int32_t i = 0; i < n_tiles; i++) {
@@ -153,10 +155,9 @@ static void multiply_slice(const struct job *job, int32_t block, int32_t panel, 
         product.sums = sums[last && !product.resume ? 0 : i];
         if (n_tiles > 1) {
             /* Each tile fetches its share of the next weights, so that memory is busy all the while. */
-            product.ahead_step = divide_up(unit, n_tiles);
-            int64_t share = product.n_chunks * CHUNK_PAIRS * product.ahead_step;
-            product.ahead[0] = next + i * share;
-            product.ahead[1] = product.ahead[0] + product.n_chunks * CHUNK_PAIRS * unit;
+            product.ahead_chunk_stride = divide_up(2 * unit, n_tiles);
+            product.ahead[0] = next + i * product.n_chunks * product.ahead_chunk_stride;
+            product.ahead[1] = product.ahead[0] + product.ahead_chunk_stride / 2;
         }
         if (last)
             finish_tile(job, &product, tile, n_rows, panel);
@@ -172,7 +173,6 @@ static void multiply_item(void *context, int32_t item, int32_t thread)
     tile_sums(*sums)[BLOCK_TILES] = thread_scratch(job->workspace, thread);
     int32_t first_panel = item % job->n_groups * job->group_panels;
     int32_t end_panel = MIN(first_panel + job->group_panels, matrix->n_panels);
-    int64_t chunk_bytes = CHUNK * unit_bytes(matrix->format);
     for (int32_t chunk = 0; chunk < job->n_chunks; chunk += job->slice_chunks)
         for (int32_t panel = first_panel; panel < end_panel; panel++) {
             int32_t next_panel = panel + 1, next_chunk = chunk;
@@ -181,7 +181,7 @@ static void multiply_item(void *context, int32_t item, int32_t thread)
                 next_panel = more ? first_panel : end_panel % matrix->n_panels;
                 next_chunk = more ? chunk + job->slice_chunks : 0;
             }
-            const char *next = matrix->panels + next_panel * matrix->panel_bytes + next_chunk * chunk_bytes;
+            const char *next = matrix_unit(matrix, next_panel, next_chunk);
             multiply_slice(job, item / job->n_groups, panel, chunk, next, sums[panel - first_panel]);
         }
 }

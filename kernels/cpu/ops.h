@@ -48,7 +48,7 @@ static inline int32_t rows_in_an_item(const struct workspace *workspace, int32_t
     return MIN(MAX(n_rows / (2 * pool_size(workspace->pool)), 4), 16);
 }
 
-/* Fills `matrix->panels`, whose shape is already set. */
+/* Fills `matrix->data`, whose shape is already set. */
 typedef void pack_fn(struct pool *pool, const struct matrix_source *source, const struct matrix *matrix);
 typedef void norm_fn(struct workspace *workspace, const struct norm_op *op);
 typedef void linear_fn(struct workspace *workspace, const struct linear_op *op);

@@ -93,14 +93,14 @@ static void pack_half(const struct job *job, int32_t panel, int half)
     bool one_tensor = column[0].tensor && column[0].tensor == column[CHUNK - 1].tensor;
 
     enum format format = matrix->format;
-    char *unit = matrix->panels + panel * matrix->panel_bytes + half * unit_bytes(format);
     for (int32_t input = 0; input < matrix->n_inputs; input += CHUNK) {
         vec square[CHUNK];
         if (one_tensor && input + CHUNK <= matrix->n_inputs)
             load_square(square, column[0], input);
         else
             gather_square(square, column, input);
-        for (int i = 0; i < CHUNK; i += 2, unit += 2 * unit_bytes(format))
+        char *unit = matrix_unit(matrix, panel, input / CHUNK) + half * unit_bytes(format);
+        for (int i = 0; i < CHUNK; i += 2, unit += matrix->stripe_bytes)
             unit_store(format, unit, square[i], square[i + 1]);
     }
 }

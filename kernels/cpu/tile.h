@@ -27,9 +27,10 @@ enum { REGISTER_ROWS = 1, WIDE_ROWS = 1 };
 #define WITH_CONSTANT_ROWS(count, ...)                                                                                 \
     switch (count) {                                                                                                   \
         ROWS_CASE(1, __VA_ARGS__)                                                                                      \
-        ROWS_CASE(2, __VA_ARGS__) ROWS_CASE(3, __VA_ARGS__) ROWS_CASE(4, __VA_ARGS__) ROWS_CASE(5, __VA_ARGS__)        \
-            ROWS_CASE(6, __VA_ARGS__) ROWS_CASE(7, __VA_ARGS__) ROWS_CASE(8, __VA_ARGS__) ROWS_CASE(9, __VA_ARGS__)    \
-                ROWS_CASE(10, __VA_ARGS__) ROWS_CASE(11, __VA_ARGS__) ROWS_CASE(12, __VA_ARGS__)                       \
+        ROWS_CASE(2, __VA_ARGS__)                                                                                      \
+        ROWS_CASE(3, __VA_ARGS__) ROWS_CASE(4, __VA_ARGS__) ROWS_CASE(5, __VA_ARGS__) ROWS_CASE(6, __VA_ARGS__)        \
+            ROWS_CASE(7, __VA_ARGS__) ROWS_CASE(8, __VA_ARGS__) ROWS_CASE(9, __VA_ARGS__) ROWS_CASE(10, __VA_ARGS__)   \
+                ROWS_CASE(11, __VA_ARGS__) ROWS_CASE(12, __VA_ARGS__)                                                  \
     }
 
 /* Rows from 0 to `n_rows` and halves from `first` to `end`, of sums that are [2][TILE_ROWS][CHUNK] in memory. */
@@ -101,19 +102,19 @@ enum { MAX_STREAMS = 4 };
 struct product {
     const void *rows; /* one tile, from its first chunk to use */
     int32_t n_chunks;
-    const char *columns[2]; /* the first unit of each half */
-    float *sums;            /* [2][TILE_ROWS][CHUNK] */
-    bool resume;            /* continue the chains in `sums` rather than start from 0 */
+    const char *columns[2];            /* the first unit of each half */
+    int64_t pair_stride, chunk_stride; /* bytes to the unit of the next pair in a chunk, and to the next chunk's */
+    float *sums;                       /* [2][TILE_ROWS][CHUNK] */
+    bool resume;                       /* continue the chains in `sums` rather than start from 0 */
 
-    /* Memory that will be wanted soon. For each pair of inputs, each stream fetches a unit and moves on by the step. */
+    /* Memory that will be wanted soon. Each stream is fetched like a half of the columns, but at its own pace. */
     const char *ahead[MAX_STREAMS];
-    int64_t ahead_step;
+    int64_t ahead_chunk_stride;
 };
 
 /* What the compiler must know of a product. */
 struct product_form {
     enum format format;
-    int unit_stride; /* units from one pair of inputs to the next */
     int n_streams;
 };
 
@@ -123,8 +124,8 @@ ALWAYS_INLINE void multiply_registers(struct registers in_use, int first_row, st
     vec sum[TILE_ROWS][2];
     sums_load(sum, in_use, product->sums + first_row * CHUNK, product->resume);
     const float *factors = (const float *)product->rows + first_row * CHUNK;
-    int64_t offset = 0, ahead = 0;
     for (int32_t chunk = 0; chunk < product->n_chunks; chunk++, factors += TILE_CHUNK - CHUNK) {
+        int64_t offset = chunk * product->chunk_stride, ahead = chunk * product->ahead_chunk_stride;
 #pragma GCC unroll 1
         for (const float *end = factors + CHUNK; factors < end; factors += 2) {
             UNROLL
@@ -139,8 +140,8 @@ ALWAYS_INLINE void multiply_registers(struct registers in_use, int first_row, st
                 sums_add(sum, in_use, factors + input, columns);
                 __asm__("" : "+r"(offset)); /* load the units again: there are no registers to keep them in */
             }
-            offset += form.unit_stride * unit_bytes(form.format);
-            ahead += product->ahead_step;
+            offset += product->pair_stride;
+            ahead += product->pair_stride;
         }
     }
     sums_store(sum, in_use, product->sums + first_row * CHUNK);

@@ -4,8 +4,6 @@
 
 #include "kernels/cpu/tile.h"
 
-enum { CHUNK_PAIRS = CHUNK / 2 }; /* rounded rows are [chunk][TILE_ROWS][CHUNK_PAIRS] words */
-
 ALWAYS_INLINE vec vec_dot_pairs(vec sum, ivec a, ivec b)
 {
 #ifdef __AVX512BF16__
@@ -23,8 +21,8 @@ ALWAYS_INLINE void dot_rows(int n_rows, int first_row, const struct product *pro
     vec sum[TILE_ROWS][2];
     sums_load(sum, in_use, product->sums + first_row * CHUNK, product->resume);
     const uint32_t *pairs = (const uint32_t *)product->rows + first_row * CHUNK_PAIRS;
-    int64_t offset = 0, ahead = 0;
     for (int32_t chunk = 0; chunk < product->n_chunks; chunk++, pairs += (TILE_ROWS - 1) * CHUNK_PAIRS) {
+        int64_t offset = chunk * product->chunk_stride, ahead = chunk * product->ahead_chunk_stride;
 #pragma GCC unroll 1
         for (const uint32_t *end = pairs + CHUNK_PAIRS; pairs < end; pairs++) {
             unit_prefetch(FORMAT_BFLOAT16, product->ahead[0] + ahead);
@@ -36,14 +34,14 @@ ALWAYS_INLINE void dot_rows(int n_rows, int first_row, const struct product *pro
                 sum[row][0] = vec_dot_pairs(sum[row][0], pair, left);
                 sum[row][1] = vec_dot_pairs(sum[row][1], pair, right);
             }
-            offset += 2 * unit_bytes(FORMAT_BFLOAT16);
-            ahead += product->ahead_step;
+            offset += product->pair_stride;
+            ahead += product->pair_stride;
         }
     }
     sums_store(sum, in_use, product->sums + first_row * CHUNK);
 }
 
-/* multiply_tile for rounded rows and a bfloat16 panel, with two streams. */
+/* multiply_tile for a bfloat16 panel, two streams, and rows rounded to [chunk][TILE_ROWS][CHUNK_PAIRS] words. */
 ALWAYS_INLINE void dot_tile(int32_t n_rows, const struct product *product)
 {
     for (int first_row = 0; first_row < n_rows; first_row += REGISTER_ROWS)

@@ -258,7 +258,7 @@ ALWAYS_INLINE void vec_transpose(vec row[LANES])
 
 ALWAYS_INLINE vec vec_accumulate(vec sum, vec a, vec b)
 {
-    __asm__("vfmadd231ps %2, %1, %0" : "+x"(sum.low) : "x"(a.low), "x"(b.low));
-    __asm__("vfmadd231ps %2, %1, %0" : "+x"(sum.high) : "x"(a.high), "x"(b.high));
+    __asm__ volatile("vfmadd231ps %2, %1, %0" : "+x"(sum.low) : "x"(a.low), "x"(b.low));
+    __asm__ volatile("vfmadd231ps %2, %1, %0" : "+x"(sum.high) : "x"(a.high), "x"(b.high));
     return sum;
 }

@@ -242,6 +242,6 @@ ALWAYS_INLINE void vec_transpose(vec row[LANES])
 
 ALWAYS_INLINE vec vec_accumulate(vec sum, vec a, vec b)
 {
-    __asm__("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+    __asm__ volatile("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
     return sum;
 }
