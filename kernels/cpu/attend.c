@@ -1,7 +1,8 @@
 /* Paged grouped-query attention.
  *
  * Keys are taken in stretches of 256, fixed by absolute position. A query's softmax over one stretch depends on nothing
- * else, and its stretches merge in ascending order. So its bits are the same in any bundle and at any row of a tile. */
+ * else, and its stretches merge in ascending order. So its bits are the same in any bundle, at any row of a tile, and
+ * whether one thread takes all of its stretches or several share them. */
 #include <assert.h>
 
 #include "kernels/cpu/ops.h"
@@ -11,23 +12,16 @@ enum {
     STRETCH_BLOCKS = 16,
     STRETCH_KEYS = STRETCH_BLOCKS * KV_BLOCK_TOKENS,
     BUNDLE_TILES = BUNDLE_QUERIES / TILE_ROWS,
-    HEAD_CHUNKS = MAX_HEAD_DIM / CHUNK,
-};
-
-/* Attention over some of the keys, for a tile of queries. Weights are relative to the largest score. */
-struct partial {
-    float largest[LANES], weight[LANES];  /* for each query; `weight` is the sum */
-    float mixed[HEAD_CHUNKS][TILE_CHUNK]; /* the values, weighted and summed */
 };
 
 struct query_tile {
-    float queries[HEAD_CHUNKS][TILE_CHUNK]; /* already scaled */
-    int32_t n_keys[LANES];                  /* that each query sees; ascending */
+    float queries[MAX_HEAD_DIM / CHUNK][TILE_CHUNK]; /* already scaled */
+    int32_t n_keys[LANES];                           /* that each query sees; ascending */
     struct partial total;
 };
 
 struct scratch {
-    float scores[STRETCH_BLOCKS][TILE_CHUNK];
+    float scores[STRETCH_BLOCKS * TILE_CHUNK];
     struct partial latest;
     struct query_tile tile[BUNDLE_TILES];
 };
@@ -38,15 +32,16 @@ static_assert(sizeof(struct scratch) <= SCRATCH_BYTES, "a bundle fits the scratc
 struct job {
     const struct workspace *workspace;
     const struct attend_op *op;
-    int32_t n_items;
+    int32_t n_items;     /* each is a bundle on one KV head */
+    int32_t n_stretches; /* pieces for each item, when items are split */
 };
 
 /* One stretch of one KV head. */
 struct stretch {
     const struct kv_cache *cache;
     int32_t head_dim, first_key;
-    const char **page;      /* [STRETCH_BLOCKS] and two more to prefetch; the sequence's last page repeats */
-    const char **next_page; /* the same for the stretch that this thread will probably read next */
+    const char *page[STRETCH_BLOCKS + 2];  /* with two more to prefetch; the sequence's last page repeats */
+    const char *next_page[STRETCH_BLOCKS]; /* of the stretch that this thread will probably read next */
 };
 
 static void score_blocks(const struct stretch *stretch, int32_t block, const struct query_tile *tile, int32_t n_rows,
@@ -133,15 +128,15 @@ ALWAYS_INLINE void mix_rows(int n_rows, enum format format, const struct mixing 
     }
 }
 
-static void mix_values(const struct stretch *stretch, struct scratch *scratch, int32_t first_row, int32_t end_row,
-                       int32_t first_key, int32_t end_key)
+static void mix_values(const struct stretch *stretch, const float *weights, struct partial *latest, int32_t first_row,
+                       int32_t end_row, int32_t first_key, int32_t end_key)
 {
     const struct kv_cache *cache = stretch->cache;
     struct mixing mixing = {stretch, 0, first_key, end_key, NULL, NULL};
     for (int32_t chunk = 0; chunk * CHUNK < stretch->head_dim; chunk += 2, mixing.offset += unit_bytes(cache->format))
         for (int32_t row = first_row; row < end_row; row += REGISTER_ROWS) {
-            mixing.weights = (const float *)scratch->scores + row * CHUNK;
-            mixing.sums = (float *)scratch->latest.mixed + chunk * TILE_CHUNK + row * CHUNK;
+            mixing.weights = weights + row * CHUNK;
+            mixing.sums = (float *)latest->mixed + chunk * TILE_CHUNK + row * CHUNK;
             if (cache->format == FORMAT_FLOAT32) {
                 WITH_CONSTANT_ROWS(MIN(end_row - row, REGISTER_ROWS), mix_rows, FORMAT_FLOAT32, &mixing)
             } else {
@@ -150,23 +145,22 @@ static void mix_values(const struct stretch *stretch, struct scratch *scratch, i
         }
 }
 
-/* Fills `scratch->latest` for the rows from `first_row`, each of which sees at least one key of the stretch. */
+/* Fills `latest` for the rows from `first_row`, each of which sees at least one key of the stretch. */
 static void attend_stretch(const struct stretch *stretch, const struct query_tile *tile, int32_t first_row,
-                           int32_t n_rows, struct scratch *scratch)
+                           int32_t n_rows, float *scores, struct partial *latest)
 {
-    float *scores = (float *)scratch->scores;
     int32_t most_keys = MIN(tile->n_keys[n_rows - 1] - stretch->first_key, STRETCH_KEYS);
     for (int32_t block = 0; block < chunks_in(most_keys); block += 2)
         score_blocks(stretch, block, tile, n_rows, scores + block * TILE_CHUNK);
     for (int32_t row = first_row; row < n_rows; row++)
         weigh_scores(scores + row * CHUNK, MIN(tile->n_keys[row] - stretch->first_key, STRETCH_KEYS),
-                     &scratch->latest.largest[row], &scratch->latest.weight[row]);
+                     &latest->largest[row], &latest->weight[row]);
 
     /* Rows drop out as their keys end. A weight of 0 would not do instead: the value might be infinite. */
     for (int32_t row = first_row, key = 0; key < most_keys; row++) {
         int32_t end_key = MIN(tile->n_keys[row] - stretch->first_key, STRETCH_KEYS);
         if (end_key > key)
-            mix_values(stretch, scratch, row, n_rows, key, end_key);
+            mix_values(stretch, scores, latest, row, n_rows, key, end_key);
         key = end_key;
     }
 }
@@ -229,53 +223,121 @@ static void store_results(const struct workspace *workspace, const struct bundle
 }
 
 /* Items run through the bundles for each KV head in turn. */
-static void find_pages(const struct job *job, int32_t item, int32_t first_key, const char *page[STRETCH_BLOCKS + 2])
+static const struct bundle *bundle_of(const struct job *job, int32_t item)
 {
-    const struct workspace *workspace = job->workspace;
-    const struct bundle *bundle = &workspace->bundle[item % workspace->n_bundles];
-    const int32_t *table = workspace->step->block_table + bundle->first_block;
-    const char *in_first_block = kv_page(&workspace->kv, 0, job->op->layer, item / workspace->n_bundles);
-    int32_t last = (bundle->n_keys - 1) / KV_BLOCK_TOKENS;
-    for (int32_t i = 0; i < STRETCH_BLOCKS + 2; i++)
-        page[i] = in_first_block + table[MIN(first_key / KV_BLOCK_TOKENS + i, last)] * workspace->kv.block_bytes;
+    return &job->workspace->bundle[item % job->workspace->n_bundles];
 }
 
-static void attend_tiles(const struct stretch *stretch, int32_t n_queries, struct scratch *scratch)
+static int32_t kv_head_of(const struct job *job, int32_t item)
 {
-    for (struct query_tile *tile = scratch->tile; n_queries > 0; tile++, n_queries -= TILE_ROWS) {
-        int32_t first_row = 0, n_rows = MIN(n_queries, TILE_ROWS);
-        while (first_row < n_rows && tile->n_keys[first_row] <= stretch->first_key)
-            first_row++;
-        if (first_row == n_rows)
-            continue;
-        attend_stretch(stretch, tile, first_row, n_rows, scratch);
-        merge(&tile->total, &scratch->latest, first_row, n_rows, stretch->head_dim);
-    }
+    return item / job->workspace->n_bundles;
 }
 
-static void attend_bundle(void *context, int32_t item, int32_t thread)
+static void find_pages(const struct job *job, int32_t item, int32_t first_key, const char **page, int32_t count)
+{
+    const struct kv_cache *cache = &job->workspace->kv;
+    const struct bundle *bundle = bundle_of(job, item);
+    const int32_t *table = job->workspace->step->block_table + bundle->first_block;
+    const char *in_block_zero = kv_page(cache, 0, job->op->layer, kv_head_of(job, item));
+    int32_t first = first_key / KV_BLOCK_TOKENS, last = (bundle->n_keys - 1) / KV_BLOCK_TOKENS;
+    for (int32_t i = 0; i < count; i++)
+        page[i] = in_block_zero + table[MIN(first + i, last)] * cache->block_bytes;
+}
+
+static void find_stretch(const struct job *job, int32_t item, int32_t first_key, struct stretch *stretch)
+{
+    stretch->cache = &job->workspace->kv;
+    stretch->head_dim = job->workspace->shape.head_dim;
+    stretch->first_key = first_key;
+    find_pages(job, item, first_key, stretch->page, COUNT_OF(stretch->page));
+    if (first_key + STRETCH_KEYS < bundle_of(job, item)->n_keys)
+        find_pages(job, item, first_key + STRETCH_KEYS, stretch->next_page, STRETCH_BLOCKS);
+    else
+        find_pages(job, MIN(item + 1, job->n_items - 1), 0, stretch->next_page, STRETCH_BLOCKS);
+}
+
+/* The first row that sees `key`, or `n_rows`. */
+static int32_t first_row_seeing(const struct query_tile *tile, int32_t n_rows, int32_t key)
+{
+    int32_t row = 0;
+    while (row < n_rows && tile->n_keys[row] <= key)
+        row++;
+    return row;
+}
+
+static void attend_item(void *context, int32_t item, int32_t thread)
 {
     const struct job *job = context;
-    const struct workspace *workspace = job->workspace;
-    const struct bundle *bundle = &workspace->bundle[item % workspace->n_bundles];
-    struct scratch *scratch = thread_scratch(workspace, thread);
-    const char *pages[2][STRETCH_BLOCKS + 2];
-
-    load_queries(job, bundle, item / workspace->n_bundles, scratch);
-    find_pages(job, item, 0, pages[0]);
-    for (int32_t first_key = 0, turn = 0; first_key < bundle->n_keys; first_key += STRETCH_KEYS, turn = !turn) {
-        if (first_key + STRETCH_KEYS < bundle->n_keys)
-            find_pages(job, item, first_key + STRETCH_KEYS, pages[!turn]);
-        else
-            find_pages(job, MIN(item + 1, job->n_items - 1), 0, pages[!turn]);
-        struct stretch stretch = {&workspace->kv, workspace->shape.head_dim, first_key, pages[turn], pages[!turn]};
-        attend_tiles(&stretch, bundle->n_queries, scratch);
+    const struct bundle *bundle = bundle_of(job, item);
+    struct scratch *scratch = thread_scratch(job->workspace, thread);
+    load_queries(job, bundle, kv_head_of(job, item), scratch);
+    for (int32_t first_key = 0; first_key < bundle->n_keys; first_key += STRETCH_KEYS) {
+        struct stretch stretch;
+        find_stretch(job, item, first_key, &stretch);
+        for (int32_t i = 0; i * TILE_ROWS < bundle->n_queries; i++) {
+            struct query_tile *tile = &scratch->tile[i];
+            int32_t n_rows = MIN(bundle->n_queries - i * TILE_ROWS, TILE_ROWS);
+            int32_t first_row = first_row_seeing(tile, n_rows, first_key);
+            if (first_row == n_rows)
+                continue;
+            attend_stretch(&stretch, tile, first_row, n_rows, scratch->scores, &scratch->latest);
+            merge(&tile->total, &scratch->latest, first_row, n_rows, stretch.head_dim);
+        }
     }
-    store_results(workspace, bundle, item / workspace->n_bundles, scratch);
+    store_results(job->workspace, bundle, kv_head_of(job, item), scratch);
+}
+
+/* One stretch of an item that has a single tile. */
+static void attend_piece(void *context, int32_t piece, int32_t thread)
+{
+    const struct job *job = context;
+    int32_t item = piece / job->n_stretches, first_key = piece % job->n_stretches * STRETCH_KEYS;
+    const struct bundle *bundle = bundle_of(job, item);
+    if (first_key >= bundle->n_keys)
+        return;
+    struct scratch *scratch = thread_scratch(job->workspace, thread);
+    struct stretch stretch;
+    load_queries(job, bundle, kv_head_of(job, item), scratch);
+    find_stretch(job, item, first_key, &stretch);
+    attend_stretch(&stretch, scratch->tile, first_row_seeing(scratch->tile, bundle->n_queries, first_key),
+                   bundle->n_queries, scratch->scores, &job->workspace->piece[piece]);
+}
+
+static void merge_pieces(void *context, int32_t item, int32_t thread)
+{
+    const struct job *job = context;
+    const struct bundle *bundle = bundle_of(job, item);
+    struct scratch *scratch = thread_scratch(job->workspace, thread);
+    load_queries(job, bundle, kv_head_of(job, item), scratch);
+    const struct partial *piece = &job->workspace->piece[item * job->n_stretches];
+    for (int32_t first_key = 0; first_key < bundle->n_keys; first_key += STRETCH_KEYS)
+        merge(&scratch->tile->total, piece++, first_row_seeing(scratch->tile, bundle->n_queries, first_key),
+              bundle->n_queries, job->workspace->shape.head_dim);
+    store_results(job->workspace, bundle, kv_head_of(job, item), scratch);
+}
+
+/* Decoding a few long sequences makes too few items to keep the threads evenly busy. Returns 1 if items stay whole. */
+static int32_t pieces_for_each_item(const struct workspace *workspace, int32_t n_items)
+{
+    int32_t n_threads = pool_size(workspace->pool), n_stretches = 1;
+    if (n_threads == 1 || n_items >= 4 * n_threads)
+        return 1;
+    for (int32_t i = 0; i < workspace->n_bundles; i++) {
+        if (workspace->bundle[i].n_queries > TILE_ROWS)
+            return 1;
+        n_stretches = MAX(n_stretches, divide_up(workspace->bundle[i].n_keys, STRETCH_KEYS));
+    }
+    return n_items * n_stretches <= MAX_PIECES ? n_stretches : 1;
 }
 
 void VARIANT(attend)(struct workspace *workspace, const struct attend_op *op)
 {
-    struct job job = {workspace, op, workspace->n_bundles * workspace->shape.n_kv_heads};
-    pool_for(workspace->pool, job.n_items, attend_bundle, &job);
+    int32_t n_items = workspace->n_bundles * workspace->shape.n_kv_heads;
+    struct job job = {workspace, op, n_items, pieces_for_each_item(workspace, n_items)};
+    if (job.n_stretches == 1) {
+        pool_for(workspace->pool, n_items, attend_item, &job);
+    } else {
+        pool_for(workspace->pool, n_items * job.n_stretches, attend_piece, &job);
+        pool_for(workspace->pool, n_items, merge_pieces, &job);
+    }
 }

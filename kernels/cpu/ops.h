@@ -8,6 +8,7 @@
 enum {
     SCRATCH_BYTES = 128 * 1024,
     BUNDLE_QUERIES = 4 * TILE_ROWS,
+    MAX_PIECES = 1024,
 };
 
 /* Consecutive queries of one sequence that share a pass over a KV head. Query q is head q % group of the KV head's
@@ -16,6 +17,12 @@ struct bundle {
     int32_t first_token, first_row, first_block;
     int32_t first_query, n_queries;
     int32_t n_keys; /* that the last query sees */
+};
+
+/* Attention over some of the keys, for a tile of queries. Weights are relative to the largest score. */
+struct partial {
+    float largest[CHUNK], weight[CHUNK];           /* for each query; `weight` is the sum */
+    float mixed[MAX_HEAD_DIM / CHUNK][TILE_CHUNK]; /* the values, weighted and summed */
 };
 
 /* All that ops read and write, apart from weights. */
@@ -28,6 +35,7 @@ struct workspace {
     uint32_t *rounded_input; /* a matmul's tiled input in bfloat16, for dot-product instructions */
     float *rotations;        /* [max_tokens][head_dim]: RoPE's cosines, then its sines */
     struct bundle *bundle;   /* [n_bundles] */
+    struct partial *piece;   /* [MAX_PIECES]: where threads share one query's keys */
 
     /* Of the current step. */
     const struct step *step;

@@ -57,6 +57,7 @@ size_t workspace_place(struct workspace *workspace, const struct step_limits *li
             largest_input = MAX(largest_input, n_floats);
     }
     workspace->rounded_input = carve(&carver, largest_input, sizeof(uint16_t));
+    workspace->piece = carve(&carver, MAX_PIECES, sizeof(struct partial));
     return carver.used;
 }
 

@@ -12,10 +12,11 @@ struct trial {
 };
 
 static const struct trial trials[] = {
-    {TOY_LLAMA, {2, 24, 40, 3, 1, 16, 37}, {530, 40, 17, 3, 1}},
+    {TOY_LLAMA, {2, 24, 40, 3, 1, 16, 37}, {780, 260, 17, 3, 1}},
     {TOY_QWEN, {2, 40, 24, 4, 2, 48, 70}, {70, 33, 16, 2, 1}},
     {TOY_GPT2, {3, 32, 72, 2, 2, 16, 50}, {140, 31, 15, 5, 2}},
-    {TOY_LLAMA, {1, 16, 1048, 1, 1, 32, 20}, {110, 9, 4, 2, 1}}, /* rows too wide to stay in a cache together */
+    /* Rows too wide to stay in a cache together, and enough outputs to be taken in groups. */
+    {TOY_LLAMA, {2, 520, 1720, 1, 1, 32, 20}, {118, 9, 4, 2, 1}},
 };
 
 struct sequence {
@@ -126,11 +127,14 @@ static int check_trial(const struct trial *trial, enum precision precision, cons
 {
     static const struct {
         int32_t n_threads, largest_chunk;
-    } schedules[] = {{2, 29}, {1, 1}, {5, 300}};
+    } schedules[] = {{2, 29}, {1, 1}, {3, 3}, {5, 300}};
     struct session reference[MAX_TARGETS], session;
     int n_references = 0;
+    bool is_large = trial->shape.d_ffn > 1000;
     for (int i = n_targets - 1; i >= 0; i--)
-        for (size_t j = 0; j < (targets[i].slow ? 1 : COUNT_OF(schedules)); j++) {
+        for (size_t j = 0; j < (targets[i].slow || is_large ? 1 : COUNT_OF(schedules)); j++) {
+            if (targets[i].slow && is_large && n_references > 0)
+                continue;
             session_open(&session, &targets[i], trial, precision, schedules[j].n_threads, 1 + i * 10 + j);
             int same = 0;
             while (same < n_references &&

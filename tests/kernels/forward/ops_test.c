@@ -344,6 +344,7 @@ static void attention_matches_and_sees_nothing_later(void **state)
     check_attention(state, awkward, 1, 1);
     check_attention(state, awkward, 37, 37);
     check_attention(state, (struct model_shape){2, 8, 8, 3, 1, 64, 8}, 519, 10);
+    check_attention(state, (struct model_shape){2, 8, 8, 4, 2, 32, 8}, 514, 4);
     check_attention(state, (struct model_shape){2, 8, 8, 2, 2, 16, 8}, 290, 61);
     check_attention(state, (struct model_shape){2, 8, 8, 7, 1, 256, 8}, 31, 9);
     check_attention(state, (struct model_shape){2, 8, 8, 50, 1, 16, 8}, 18, 3);
