@@ -1,7 +1,10 @@
+is_tuned = get_option('b_sanitize') == 'none' and get_option('optimization') not in ['0', 'g', '1', 's']
+tuning_args = is_tuned ? [] : ['-DUNTUNED_BUILD']
+
 # Name to compiler arguments, for sources that include simd/vec.h and are compiled once for each instruction set.
-cpu_variants = {'c': ['-DVARIANT_NAME=c']}
+cpu_variants = {'c': tuning_args + ['-DVARIANT_NAME=c']}
 if host_machine.cpu_family() == 'x86_64'
-  avx2_args = ['-mavx2', '-mfma', '-mbmi', '-mbmi2']
+  avx2_args = tuning_args + ['-mavx2', '-mfma', '-mbmi', '-mbmi2']
   avx512_args = avx2_args + ['-mavx512f', '-mavx512bw', '-mavx512dq', '-mavx512vl', '-DSIMD_AVX512']
   cpu_variants += {
     'avx2': avx2_args + ['-DSIMD_AVX2', '-DVARIANT_NAME=avx2'],

@@ -16,6 +16,13 @@ enum { REGISTER_ROWS = 6, WIDE_ROWS = 2 };
 enum { REGISTER_ROWS = 1, WIDE_ROWS = 1 };
 #endif
 
+#ifdef UNTUNED_BUILD /* the sums stay in memory anyway */
+
+#define UNROLL
+#define WITH_CONSTANT_ROWS(count, function, ...) function(count, __VA_ARGS__);
+
+#else
+
 #define UNROLL _Pragma("GCC unroll 12")
 
 /* Calls `function(count, ...)` with the count as a constant, so that its loops unroll into registers. */
@@ -23,15 +30,24 @@ enum { REGISTER_ROWS = 1, WIDE_ROWS = 1 };
     case count:                                                                                                        \
         if ((count) <= REGISTER_ROWS)                                                                                  \
             function(count, __VA_ARGS__);                                                                              \
-        break;
+        break
 #define WITH_CONSTANT_ROWS(count, ...)                                                                                 \
     switch (count) {                                                                                                   \
-        ROWS_CASE(1, __VA_ARGS__)                                                                                      \
-        ROWS_CASE(2, __VA_ARGS__)                                                                                      \
-        ROWS_CASE(3, __VA_ARGS__) ROWS_CASE(4, __VA_ARGS__) ROWS_CASE(5, __VA_ARGS__) ROWS_CASE(6, __VA_ARGS__)        \
-            ROWS_CASE(7, __VA_ARGS__) ROWS_CASE(8, __VA_ARGS__) ROWS_CASE(9, __VA_ARGS__) ROWS_CASE(10, __VA_ARGS__)   \
-                ROWS_CASE(11, __VA_ARGS__) ROWS_CASE(12, __VA_ARGS__)                                                  \
+        ROWS_CASE(1, __VA_ARGS__);                                                                                     \
+        ROWS_CASE(2, __VA_ARGS__);                                                                                     \
+        ROWS_CASE(3, __VA_ARGS__);                                                                                     \
+        ROWS_CASE(4, __VA_ARGS__);                                                                                     \
+        ROWS_CASE(5, __VA_ARGS__);                                                                                     \
+        ROWS_CASE(6, __VA_ARGS__);                                                                                     \
+        ROWS_CASE(7, __VA_ARGS__);                                                                                     \
+        ROWS_CASE(8, __VA_ARGS__);                                                                                     \
+        ROWS_CASE(9, __VA_ARGS__);                                                                                     \
+        ROWS_CASE(10, __VA_ARGS__);                                                                                    \
+        ROWS_CASE(11, __VA_ARGS__);                                                                                    \
+        ROWS_CASE(12, __VA_ARGS__);                                                                                    \
     }
+
+#endif
 
 /* Rows from 0 to `n_rows` and halves from `first` to `end`, of sums that are [2][TILE_ROWS][CHUNK] in memory. */
 struct registers {
@@ -75,8 +91,13 @@ ALWAYS_INLINE vec unit_load(enum format format, const char *unit, int which)
 {
     if (format == FORMAT_FLOAT32)
         return vec_load((const float *)unit + which * CHUNK);
+#ifdef SIMD_AVX2
+    static const volatile uint32_t high_half = 0xffff0000; /* read each time, as no register is left to hold it */
+#else
+    const uint32_t high_half = 0xffff0000;
+#endif
     ivec words = ivec_load(unit);
-    return vec_from_bits(which ? ivec_and(words, ivec_set(0xffff0000)) : ivec_shift_left(words, 16));
+    return vec_from_bits(which ? ivec_and(words, ivec_set(high_half)) : ivec_shift_left(words, 16));
 }
 
 ALWAYS_INLINE void unit_store(enum format format, char *unit, vec first, vec second)

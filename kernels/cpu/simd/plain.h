@@ -11,7 +11,7 @@ typedef struct {
 
 typedef uint32_t vmask;
 
-static inline vec vec_set(float value)
+ALWAYS_INLINE vec vec_set(float value)
 {
     vec out;
     for (int i = 0; i < LANES; i++)
@@ -20,19 +20,19 @@ static inline vec vec_set(float value)
 }
 
 /* No load or store needs alignment. */
-static inline vec vec_load(const float *from)
+ALWAYS_INLINE vec vec_load(const float *from)
 {
     vec out;
     memcpy(&out, from, sizeof out);
     return out;
 }
 
-static inline void vec_store(float *to, vec a)
+ALWAYS_INLINE void vec_store(float *to, vec a)
 {
     memcpy(to, &a, sizeof a);
 }
 
-static inline vec vec_add(vec a, vec b)
+ALWAYS_INLINE vec vec_add(vec a, vec b)
 {
     vec out;
     for (int i = 0; i < LANES; i++)
@@ -40,7 +40,7 @@ static inline vec vec_add(vec a, vec b)
     return out;
 }
 
-static inline vec vec_sub(vec a, vec b)
+ALWAYS_INLINE vec vec_sub(vec a, vec b)
 {
     vec out;
     for (int i = 0; i < LANES; i++)
@@ -48,7 +48,7 @@ static inline vec vec_sub(vec a, vec b)
     return out;
 }
 
-static inline vec vec_mul(vec a, vec b)
+ALWAYS_INLINE vec vec_mul(vec a, vec b)
 {
     vec out;
     for (int i = 0; i < LANES; i++)
@@ -56,7 +56,7 @@ static inline vec vec_mul(vec a, vec b)
     return out;
 }
 
-static inline vec vec_div(vec a, vec b)
+ALWAYS_INLINE vec vec_div(vec a, vec b)
 {
     vec out;
     for (int i = 0; i < LANES; i++)
@@ -65,7 +65,7 @@ static inline vec vec_div(vec a, vec b)
 }
 
 /* a * b + c, rounded once. */
-static inline vec vec_fma(vec a, vec b, vec c)
+ALWAYS_INLINE vec vec_fma(vec a, vec b, vec c)
 {
     vec out;
     for (int i = 0; i < LANES; i++)
@@ -74,7 +74,7 @@ static inline vec vec_fma(vec a, vec b, vec c)
 }
 
 /* `b` where they are equal or either is NaN. */
-static inline vec vec_max(vec a, vec b)
+ALWAYS_INLINE vec vec_max(vec a, vec b)
 {
     vec out;
     for (int i = 0; i < LANES; i++)
@@ -83,7 +83,7 @@ static inline vec vec_max(vec a, vec b)
 }
 
 /* `b` where they are equal or either is NaN. */
-static inline vec vec_min(vec a, vec b)
+ALWAYS_INLINE vec vec_min(vec a, vec b)
 {
     vec out;
     for (int i = 0; i < LANES; i++)
@@ -92,7 +92,7 @@ static inline vec vec_min(vec a, vec b)
 }
 
 /* Comparisons with NaN are false. */
-static inline vmask vec_less(vec a, vec b)
+ALWAYS_INLINE vmask vec_less(vec a, vec b)
 {
     vmask out = 0;
     for (int i = 0; i < LANES; i++)
@@ -100,7 +100,7 @@ static inline vmask vec_less(vec a, vec b)
     return out;
 }
 
-static inline vmask vec_less_equal(vec a, vec b)
+ALWAYS_INLINE vmask vec_less_equal(vec a, vec b)
 {
     vmask out = 0;
     for (int i = 0; i < LANES; i++)
@@ -108,7 +108,7 @@ static inline vmask vec_less_equal(vec a, vec b)
     return out;
 }
 
-static inline vmask vec_equal(vec a, vec b)
+ALWAYS_INLINE vmask vec_equal(vec a, vec b)
 {
     vmask out = 0;
     for (int i = 0; i < LANES; i++)
@@ -116,7 +116,7 @@ static inline vmask vec_equal(vec a, vec b)
     return out;
 }
 
-static inline vmask vec_is_nan(vec a)
+ALWAYS_INLINE vmask vec_is_nan(vec a)
 {
     vmask out = 0;
     for (int i = 0; i < LANES; i++)
@@ -124,7 +124,7 @@ static inline vmask vec_is_nan(vec a)
     return out;
 }
 
-static inline vec vec_select(vmask mask, vec yes, vec no)
+ALWAYS_INLINE vec vec_select(vmask mask, vec yes, vec no)
 {
     vec out;
     for (int i = 0; i < LANES; i++)
@@ -133,29 +133,29 @@ static inline vec vec_select(vmask mask, vec yes, vec no)
 }
 
 /* Bit i is lane i. */
-static inline uint32_t vmask_to_bits(vmask mask)
+ALWAYS_INLINE uint32_t vmask_to_bits(vmask mask)
 {
     return mask;
 }
 
 /* Bits from 16 up are ignored. */
-static inline vmask vmask_from_bits(uint32_t bits)
+ALWAYS_INLINE vmask vmask_from_bits(uint32_t bits)
 {
     return bits & 0xffff;
 }
 
-static inline vmask vmask_and(vmask a, vmask b)
+ALWAYS_INLINE vmask vmask_and(vmask a, vmask b)
 {
     return a & b;
 }
 
-static inline vmask vmask_or(vmask a, vmask b)
+ALWAYS_INLINE vmask vmask_or(vmask a, vmask b)
 {
     return a | b;
 }
 
 /* The other lanes are 0, and their memory is not touched. */
-static inline vec vec_load_masked(const float *from, vmask mask)
+ALWAYS_INLINE vec vec_load_masked(const float *from, vmask mask)
 {
     vec out;
     for (int i = 0; i < LANES; i++)
@@ -163,7 +163,7 @@ static inline vec vec_load_masked(const float *from, vmask mask)
     return out;
 }
 
-static inline void vec_store_masked(float *to, vmask mask, vec a)
+ALWAYS_INLINE void vec_store_masked(float *to, vmask mask, vec a)
 {
     for (int i = 0; i < LANES; i++)
         if (mask >> i & 1)
@@ -171,7 +171,7 @@ static inline void vec_store_masked(float *to, vmask mask, vec a)
 }
 
 /* Reductions use one tree: lane i meets lane i + 8, then i + 4, i + 2 and i + 1. */
-static inline float vec_sum(vec a)
+ALWAYS_INLINE float vec_sum(vec a)
 {
     for (int half = LANES / 2; half > 0; half /= 2)
         for (int i = 0; i < half; i++)
@@ -179,7 +179,7 @@ static inline float vec_sum(vec a)
     return a.lane[0];
 }
 
-static inline float vec_largest(vec a)
+ALWAYS_INLINE float vec_largest(vec a)
 {
     for (int half = LANES / 2; half > 0; half /= 2)
         for (int i = 0; i < half; i++)
@@ -187,7 +187,7 @@ static inline float vec_largest(vec a)
     return a.lane[0];
 }
 
-static inline ivec vec_to_bits(vec a)
+ALWAYS_INLINE ivec vec_to_bits(vec a)
 {
     ivec out;
     for (int i = 0; i < LANES; i++)
@@ -195,7 +195,7 @@ static inline ivec vec_to_bits(vec a)
     return out;
 }
 
-static inline vec vec_from_bits(ivec a)
+ALWAYS_INLINE vec vec_from_bits(ivec a)
 {
     vec out;
     for (int i = 0; i < LANES; i++)
@@ -204,7 +204,7 @@ static inline vec vec_from_bits(ivec a)
 }
 
 /* Toward zero. Every lane must fit int32_t. */
-static inline ivec vec_truncate(vec a)
+ALWAYS_INLINE ivec vec_truncate(vec a)
 {
     ivec out;
     for (int i = 0; i < LANES; i++)
@@ -212,7 +212,7 @@ static inline ivec vec_truncate(vec a)
     return out;
 }
 
-static inline vec vec_from_signed(ivec a)
+ALWAYS_INLINE vec vec_from_signed(ivec a)
 {
     vec out;
     for (int i = 0; i < LANES; i++)
@@ -220,7 +220,7 @@ static inline vec vec_from_signed(ivec a)
     return out;
 }
 
-static inline ivec ivec_set(uint32_t value)
+ALWAYS_INLINE ivec ivec_set(uint32_t value)
 {
     ivec out;
     for (int i = 0; i < LANES; i++)
@@ -228,19 +228,19 @@ static inline ivec ivec_set(uint32_t value)
     return out;
 }
 
-static inline ivec ivec_load(const void *from)
+ALWAYS_INLINE ivec ivec_load(const void *from)
 {
     ivec out;
     memcpy(&out, from, sizeof out);
     return out;
 }
 
-static inline void ivec_store(void *to, ivec a)
+ALWAYS_INLINE void ivec_store(void *to, ivec a)
 {
     memcpy(to, &a, sizeof a);
 }
 
-static inline ivec ivec_add(ivec a, ivec b)
+ALWAYS_INLINE ivec ivec_add(ivec a, ivec b)
 {
     ivec out;
     for (int i = 0; i < LANES; i++)
@@ -248,7 +248,7 @@ static inline ivec ivec_add(ivec a, ivec b)
     return out;
 }
 
-static inline ivec ivec_sub(ivec a, ivec b)
+ALWAYS_INLINE ivec ivec_sub(ivec a, ivec b)
 {
     ivec out;
     for (int i = 0; i < LANES; i++)
@@ -256,7 +256,7 @@ static inline ivec ivec_sub(ivec a, ivec b)
     return out;
 }
 
-static inline ivec ivec_and(ivec a, ivec b)
+ALWAYS_INLINE ivec ivec_and(ivec a, ivec b)
 {
     ivec out;
     for (int i = 0; i < LANES; i++)
@@ -264,7 +264,7 @@ static inline ivec ivec_and(ivec a, ivec b)
     return out;
 }
 
-static inline ivec ivec_or(ivec a, ivec b)
+ALWAYS_INLINE ivec ivec_or(ivec a, ivec b)
 {
     ivec out;
     for (int i = 0; i < LANES; i++)
@@ -272,7 +272,7 @@ static inline ivec ivec_or(ivec a, ivec b)
     return out;
 }
 
-static inline ivec ivec_xor(ivec a, ivec b)
+ALWAYS_INLINE ivec ivec_xor(ivec a, ivec b)
 {
     ivec out;
     for (int i = 0; i < LANES; i++)
@@ -280,7 +280,7 @@ static inline ivec ivec_xor(ivec a, ivec b)
     return out;
 }
 
-static inline ivec ivec_shift_left(ivec a, int count)
+ALWAYS_INLINE ivec ivec_shift_left(ivec a, int count)
 {
     ivec out;
     for (int i = 0; i < LANES; i++)
@@ -288,7 +288,7 @@ static inline ivec ivec_shift_left(ivec a, int count)
     return out;
 }
 
-static inline ivec ivec_shift_right(ivec a, int count)
+ALWAYS_INLINE ivec ivec_shift_right(ivec a, int count)
 {
     ivec out;
     for (int i = 0; i < LANES; i++)
@@ -296,7 +296,7 @@ static inline ivec ivec_shift_right(ivec a, int count)
     return out;
 }
 
-static inline ivec ivec_shift_right_signed(ivec a, int count)
+ALWAYS_INLINE ivec ivec_shift_right_signed(ivec a, int count)
 {
     ivec out;
     for (int i = 0; i < LANES; i++)
@@ -304,7 +304,7 @@ static inline ivec ivec_shift_right_signed(ivec a, int count)
     return out;
 }
 
-static inline vmask ivec_equal(ivec a, ivec b)
+ALWAYS_INLINE vmask ivec_equal(ivec a, ivec b)
 {
     vmask out = 0;
     for (int i = 0; i < LANES; i++)
@@ -312,7 +312,7 @@ static inline vmask ivec_equal(ivec a, ivec b)
     return out;
 }
 
-static inline vmask ivec_less_signed(ivec a, ivec b)
+ALWAYS_INLINE vmask ivec_less_signed(ivec a, ivec b)
 {
     vmask out = 0;
     for (int i = 0; i < LANES; i++)
@@ -321,7 +321,7 @@ static inline vmask ivec_less_signed(ivec a, ivec b)
 }
 
 /* Sixteen 16-bit values, each in the low half of its lane. */
-static inline ivec ivec_load_halves(const void *from)
+ALWAYS_INLINE ivec ivec_load_halves(const void *from)
 {
     uint16_t half[LANES];
     memcpy(half, from, sizeof half);
@@ -332,7 +332,7 @@ static inline ivec ivec_load_halves(const void *from)
 }
 
 /* Every lane must fit 16 bits. */
-static inline void ivec_store_halves(void *to, ivec a)
+ALWAYS_INLINE void ivec_store_halves(void *to, ivec a)
 {
     uint16_t half[LANES];
     for (int i = 0; i < LANES; i++)
@@ -340,7 +340,7 @@ static inline void ivec_store_halves(void *to, ivec a)
     memcpy(to, half, sizeof half);
 }
 
-static inline void vec_transpose(vec row[LANES])
+ALWAYS_INLINE void vec_transpose(vec row[LANES])
 {
     for (int i = 0; i < LANES; i++)
         for (int j = 0; j < i; j++) {
@@ -351,7 +351,7 @@ static inline void vec_transpose(vec row[LANES])
 }
 
 /* vec_fma(a, b, sum), in the register that holds `sum`. Left to choose, compilers shuffle a large tile's registers. */
-static inline vec vec_accumulate(vec sum, vec a, vec b)
+ALWAYS_INLINE vec vec_accumulate(vec sum, vec a, vec b)
 {
     return vec_fma(a, b, sum);
 }

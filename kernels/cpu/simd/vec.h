@@ -8,7 +8,12 @@
 
 enum { LANES = 16 };
 
+/* Sanitizers guard every temporary struct, so with inlining and unrolling a kernel would take minutes to compile. */
+#if defined(UNTUNED_BUILD) && !defined(SIMD_AVX512)
+#define ALWAYS_INLINE static __attribute__((noinline, unused))
+#else
 #define ALWAYS_INLINE static inline __attribute__((always_inline))
+#endif
 
 /* VARIANT(name) is name_c, name_avx2 and so on: how a file that is compiled several times names what it exports. */
 #define VARIANT(name) VARIANT_EXPAND(name, VARIANT_NAME)
