@@ -57,7 +57,8 @@ static void report(const struct backend_config *config, struct workload workload
            bytes / best / 1e9, flops / best / 1e9);
 }
 
-static void time_workload(struct rig *rig, const struct toy_model *model, struct workload workload, int32_t n_rounds, clockid_t timer)
+static void time_workload(struct rig *rig, const struct toy_model *model, struct workload workload, int32_t n_rounds,
+                          clockid_t timer)
 {
     const int32_t *blocks = rig_shuffled(rig, rig->n_blocks);
     int32_t *tokens = rig_alloc(rig, rig->limits.max_context, sizeof *tokens);
@@ -117,12 +118,13 @@ static bool parse_options(int argc, char **argv, struct options *options)
 
 int main(int argc, char **argv)
 {
-    struct options options = {.config = {{30, 576, 1536, 9, 3, 64, 49152}, PRECISION_BFLOAT16}, .n_rounds = 5, .timer = CLOCK_MONOTONIC};
+    struct options options = {
+        .config = {{30, 576, 1536, 9, 3, 64, 49152}, PRECISION_BFLOAT16}, .n_rounds = 5, .timer = CLOCK_MONOTONIC};
     if (!parse_options(argc, argv, &options)) {
         fputs("usage: step_time [-s LAYERS,WIDTH,FFN,HEADS,KV_HEADS,HEAD_SIZE,VOCABULARY] [-i INSTRUCTION_SET]\n"
               "                 [-t THREADS] [-r ROUNDS] [-f] [-c] SEQUENCESxTOKENS@DEPTH...\n"
               "The default shape is SmolLM2-135M's, in bfloat16; -f asks for float32.\n"
-"-c counts CPU time, which with -t 1 is usable on a busy machine.\n",
+              "-c counts CPU time, which with -t 1 is usable on a busy machine.\n",
               stderr);
         return 2;
     }

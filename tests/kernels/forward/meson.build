@@ -20,5 +20,16 @@ foreach name, source : forward_tests
     suite: name == 'invariance' ? 'threaded' : [], timeout: 300)
 endforeach
 
+vec_probes = []
+foreach name, args : cpu_variants
+  vec_probes += static_library('vec_probe_' + name, 'vec_probe.c', c_args: args, dependencies: base)
+endforeach
+test('cpu_vec', executable('cpu_vec_test', 'vec_test.c', link_with: vec_probes, dependencies: [test_support, cpu_runtime]))
+
+foreach name : ['math', 'host', 'open', 'pool']
+  test('cpu_' + name, executable('cpu_' + name + '_test', name + '_test.c', dependencies: [test_support, cpu_backend]),
+    suite: name == 'pool' ? 'threaded' : [], timeout: 120)
+endforeach
+
 executable('step_time', meson.project_source_root() / 'bench/step_time.c',
   dependencies: [forward_support, cpu_backend], build_by_default: false)
