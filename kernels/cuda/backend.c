@@ -13,7 +13,7 @@
 static const float default_utilization = 0.9f;
 enum { MOST_HEADROOM = 768 << 20 };
 
-/* A graph holds the addresses of weights, and a new weight may come to lie where a freed one did. */
+/* Graphs hold the addresses of weights, so any change to the weights drops them. */
 static struct matrix *load_matrix(struct backend *backend, const struct matrix_source *source, struct error *error)
 {
     struct cuda_backend *cuda = cuda_backend_of(backend);

@@ -6,9 +6,11 @@ enum { PINNED_WORKSPACE = 4 << 20, UNPINNED_WORKSPACE = 32 << 20 };
 
 static bool cublas_ok(cublasStatus_t status, const char *action, struct error *error)
 {
+    bool declined = status == CUBLAS_STATUS_NOT_SUPPORTED || status == CUBLAS_STATUS_INVALID_VALUE ||
+                    status == CUBLAS_STATUS_ARCH_MISMATCH;
     return status == CUBLAS_STATUS_SUCCESS ||
-           fail_as(error, status == CUBLAS_STATUS_NOT_SUPPORTED ? ERROR_INVALID : ERROR_SYSTEM,
-                   "cuBLAS failed while %s: %s", action, cublasLtGetStatusName(status));
+           fail_as(error, declined ? ERROR_INVALID : ERROR_SYSTEM, "cuBLAS failed while %s: %s", action,
+                   cublasLtGetStatusName(status));
 }
 
 bool matmul_library_open(struct matmul_library *library, const struct gpu *gpu, bool unpinned, struct error *error)

@@ -21,7 +21,7 @@ if nvcc.found()
   endforeach
   cudart = cc.find_library('cudart_static', dirs: cuda_library_dirs, required: get_option('cuda'))
   cublas = cc.find_library('cublasLt', dirs: cuda_library_dirs, required: get_option('cuda'))
-  have_cuda = cudart.found() and cublas.found() and fs.exists('sampler/meson.build')
+  have_cuda = cudart.found() and cublas.found()
 endif
 
 # Sanitizers do not mix with NVIDIA's driver. Their builds run the same sources on the CPU instead, in tests/cuda.

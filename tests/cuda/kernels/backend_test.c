@@ -1,0 +1,238 @@
+/* The host side of the back end, on a device that misbehaves on demand. */
+#include "cuda/doubles.h"
+#include "kernels/cuda/buckets.h"
+#include "kernels/cuda_module.h"
+#include "tests/kernels/forward/toy_model.h"
+
+enum { LENGTH = 40, N_BLOCKS = 3 };
+
+static const struct backend_config config = {.shape = {1, 40, 24, 2, 1, 16, 20}, .precision = PRECISION_BFLOAT16};
+static const struct step_limits limits = {LENGTH, 1, LENGTH, 0, LENGTH};
+static const int32_t blocks[N_BLOCKS] = {2, 0, 1};
+
+static int start_healthy(void **state)
+{
+    (void)state;
+    doubles_reset(NULL);
+    return 0;
+}
+
+static int left_nothing_behind(void **state)
+{
+    (void)state;
+    return doubles_count().live_objects != 0 || doubles_count().complaints != 0;
+}
+
+struct session {
+    struct rig rig;
+    const struct toy_model *model;
+    int32_t tokens[LENGTH];
+};
+
+static void session_open(struct session *session, backend_open_fn *open)
+{
+    rig_open(&session->rig, &(struct target){.open = open}, config, limits, N_BLOCKS);
+    session->model = toy_model_load(&session->rig, TOY_LLAMA);
+    for (int32_t i = 0; i < LENGTH; i++)
+        session->tokens[i] = random_below(&session->rig.random, config.shape.n_vocab);
+}
+
+static void compute(struct session *session, int32_t first, int32_t count)
+{
+    rig_add_span(&session->rig, session->tokens, blocks, first, count, 1);
+    rig_run(&session->rig, toy_forward, session->model);
+}
+
+static void buckets_waste_little(void **state)
+{
+    (void)state;
+    for (int32_t n_rows = 1; n_rows <= 65536; n_rows++) {
+        int32_t padding = bucket_for(n_rows).n_rows - n_rows;
+        assert_in_range(padding, 0, MAX(7, n_rows / (n_rows > 1024 ? 8 : 4)));
+    }
+    assert_true(bucket_for(4096).index < 50);
+}
+
+static void a_step_is_one_replayed_graph_and_one_wait(void **state)
+{
+    (void)state;
+    struct session session;
+    session_open(&session, cuda_backend_open);
+    compute(&session, 0, 5);
+    struct doubles_counts before = doubles_count();
+    for (int32_t position = 5; position < 15; position++)
+        compute(&session, position, 1);
+    struct doubles_counts after = doubles_count();
+    assert_int_equal(after.captures, before.captures);
+    assert_int_equal(after.allocations, before.allocations);
+    assert_int_equal(after.graph_launches, before.graph_launches + 10);
+    assert_int_equal(after.syncs, before.syncs + 10);
+
+    compute(&session, 15, 9);
+    assert_int_equal(doubles_count().captures, before.captures + 1);
+    rig_close(&session.rig);
+}
+
+static void freeing_a_weight_drops_the_graphs(void **state)
+{
+    (void)state;
+    struct session session;
+    session_open(&session, cuda_backend_open);
+    struct rig *rig = &session.rig;
+    rig_vector(rig, (const float[]){1}, 1);
+    compute(&session, 0, 1);
+    int64_t captures = doubles_count().captures;
+    rig->backend->ops->free_vector(rig->backend, rig->vector[--rig->n_vectors]);
+    compute(&session, 1, 1);
+    assert_int_equal(doubles_count().captures, captures + 1);
+    rig_close(rig);
+}
+
+/* Whether a sequence's logits have the same bits in one step as in steps of growing size. `first_row` gets position
+ * 0's. */
+static bool keeps_its_bits(backend_open_fn *open, enum matmul_behaviour behaviour, float *first_row)
+{
+    doubles_reset(&(struct doubles_setup){.matmul = behaviour});
+    struct session session;
+    session_open(&session, open);
+    size_t row_bytes = config.shape.n_vocab * sizeof(float);
+    compute(&session, 0, LENGTH);
+    const char *whole = (const char *)rig_read(&session.rig, ACTIVATION_LOGITS, LENGTH);
+    memcpy(first_row, whole, row_bytes);
+    bool same = true;
+    for (int32_t first = 0, count = 1; first < LENGTH; first += count, count *= 3) {
+        compute(&session, first, count);
+        same &= memcmp(whole + first * row_bytes, (const char *)rig_read(&session.rig, ACTIVATION_LOGITS, count),
+                       count * row_bytes) == 0;
+    }
+    rig_close(&session.rig);
+    assert_int_equal(doubles_count().complaints, 0);
+    return same;
+}
+
+static void matmuls_keep_their_bits_whatever_cublas_does(void **state)
+{
+    (void)state;
+    float healthy[20], logits[20];
+    assert_true(keeps_its_bits(cuda_backend_open, MATMUL_STABLE, healthy));
+    for (enum matmul_behaviour behaviour = MATMUL_VARIES_BY_COUNT; behaviour <= MATMUL_WRONG; behaviour++) {
+        assert_true(keeps_its_bits(cuda_backend_open, behaviour, logits));
+        for (size_t i = 0; i < COUNT_OF(logits); i++)
+            assert_float_equal(logits[i], healthy[i], 0.02);
+    }
+    assert_false(keeps_its_bits(cuda_backend_open_unpinned, MATMUL_STABLE, logits));
+}
+
+/* Opens, loads one weight of each kind, reserves and closes. */
+static bool start(const struct backend_config *asked, const struct doubles_setup *setup, struct error *error)
+{
+    static const float values[8] = {0};
+    doubles_reset(setup);
+    struct backend *backend = cuda_backend_open(asked, error);
+    if (!backend)
+        return false;
+    struct matrix_source source = {{{values, DTYPE_FLOAT32, 1, 8, 8, 1}}, 1, false};
+    struct matrix *matrix = backend->ops->load_matrix(backend, &source, error);
+    struct vector *vector = matrix ? backend->ops->load_vector(backend, values, 3, error) : NULL;
+    bool ok = vector && backend->ops->reserve(backend, &limits, N_BLOCKS, error);
+    backend->ops->free_vector(backend, vector);
+    backend->ops->free_matrix(backend, matrix);
+    backend->ops->close(backend);
+    return ok;
+}
+
+static void assert_refused(const struct backend_config *asked, struct doubles_setup setup, const char *words)
+{
+    struct error error = {0};
+    assert_false(start(asked, &setup, &error));
+    if (!strstr(error.message, words))
+        fail_msg("\"%s\" is not in: %s", words, error.message);
+    assert_int_equal(doubles_count().live_objects, 0);
+    assert_int_equal(doubles_count().complaints, 0);
+}
+
+static void the_self_check_notices_each_broken_kernel(void **state)
+{
+    (void)state;
+    static const char *const kernels[] = {"convert_kernel",  "embed_kernel",     "norm_kernel",
+                                          "epilogue_kernel", "rope_kernel",      "store_kv_kernel",
+                                          "merge_kernel",    "attention_kernel", "fill_kernel"};
+    for (size_t i = 0; i < COUNT_OF(kernels); i++)
+        assert_refused(&config, (struct doubles_setup){.skipped_kernel = kernels[i]}, "self-check");
+    assert_refused(&config, (struct doubles_setup){.wrong_mma = 1}, "self-check: attention");
+    assert_refused(&config, (struct doubles_setup){.matmul = MATMUL_WRONG, .skipped_kernel = "plain_matmul"},
+                   "matmul is wrong");
+}
+
+static void a_model_too_wide_is_refused_by_name(void **state)
+{
+    (void)state;
+    struct backend_config wide = config;
+    wide.shape.d_model = 16392;
+    assert_refused(&wide, (struct doubles_setup){0}, "hidden size of 16392");
+}
+
+static void the_capacity_fills_the_share_and_no_more(void **state)
+{
+    (void)state;
+    enum { MEMORY_MIB = 64, BLOCK_BYTES = 2 * KV_BLOCK_TOKENS * 16 * 2 };
+    struct error error;
+    int64_t n_blocks[2];
+    for (int i = 0; i < 2; i++) {
+        doubles_reset(&(struct doubles_setup){.memory_mib = MEMORY_MIB});
+        struct backend_config shared = config;
+        shared.memory_utilization = i ? 1.0f : 0.75f;
+        struct backend *backend = cuda_backend_open(&shared, &error);
+        assert_non_null(backend);
+        n_blocks[i] = backend->ops->kv_capacity(backend, &limits);
+        assert_true(backend->ops->reserve(backend, &limits, (int32_t)n_blocks[i], &error));
+        backend->ops->close(backend);
+    }
+    assert_int_equal((n_blocks[1] - n_blocks[0]) * BLOCK_BYTES, (MEMORY_MIB << 20) / 4);
+    assert_true(n_blocks[1] * BLOCK_BYTES > (MEMORY_MIB << 20) / 2);
+}
+
+static void a_fault_fails_the_step(void **state)
+{
+    (void)state;
+    struct session session;
+    struct error error;
+    session_open(&session, cuda_backend_open);
+    compute(&session, 0, 1);
+    doubles_reset(&(struct doubles_setup){.failing_graph_launch = 1});
+    struct rig *rig = &session.rig;
+    rig_add_span(rig, session.tokens, blocks, 1, 1, 1);
+    assert_false(rig->backend->ops->run(rig->backend, &rig->step, toy_forward, session.model, &error));
+    assert_int_equal(error.kind, ERROR_SYSTEM);
+    rig_close(rig);
+}
+
+/* `*state` is the stride through the start-up's allocations. */
+static void a_failed_allocation_is_an_error_and_no_leak(void **state)
+{
+    struct error error;
+    assert_true(start(&config, NULL, &error));
+    int64_t n_allocations = doubles_count().allocations;
+    assert_true(n_allocations > 40);
+    for (int64_t failing = 1; failing <= n_allocations; failing += *(int *)*state)
+        assert_refused(&config, (struct doubles_setup){.failing_allocation = failing}, "");
+}
+
+#define TEST(function) cmocka_unit_test_prestate_setup_teardown(function, start_healthy, left_nothing_behind, &stride)
+
+int main(int argc, char **argv)
+{
+    int stride = argc > 1 && strcmp(argv[1], "slow") == 0 ? 1 : 11;
+    const struct CMUnitTest tests[] = {
+        TEST(buckets_waste_little),
+        TEST(a_step_is_one_replayed_graph_and_one_wait),
+        TEST(freeing_a_weight_drops_the_graphs),
+        TEST(matmuls_keep_their_bits_whatever_cublas_does),
+        TEST(the_self_check_notices_each_broken_kernel),
+        TEST(a_model_too_wide_is_refused_by_name),
+        TEST(the_capacity_fills_the_share_and_no_more),
+        TEST(a_fault_fails_the_step),
+        TEST(a_failed_allocation_is_an_error_and_no_leak),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

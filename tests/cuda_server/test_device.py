@@ -1,0 +1,129 @@
+"""Choosing the device, and a GPU that is missing, small or failing."""
+
+import ctypes
+import json
+import re
+import shutil
+import socket
+from pathlib import Path
+
+import pytest
+from support import server as harness
+from support.api import error_of, open_request, read_reply, wait_until
+from support.checkpoints import tiny_checkpoint
+from support.server import Server, refusal
+
+
+def gpu(**settings):
+    return {"TOMBOLA_DOUBLES": ",".join(f"{name}={value}" for name, value in settings.items())}
+
+
+@pytest.fixture
+def no_driver():
+    try:
+        ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return
+    pytest.skip("this machine has an NVIDIA driver")
+
+
+def test_auto_takes_the_cpu_without_loading_cuda(no_driver):
+    with Server(tiny_checkpoint("llama"), "--device", "auto") as server:
+        assert "using the CPU: no NVIDIA driver" in server.log
+        assert not re.search("tombola-cuda|cublas", Path(f"/proc/{server.process.pid}/maps").read_text())
+
+
+def test_the_real_module_loads_and_misses_the_driver(no_driver):
+    if not (harness.BUILD / "tombola-cuda.so").exists():
+        pytest.skip("the real CUDA module is NOT tested: this build has none")
+    assert refusal(tiny_checkpoint("llama"), "--device", "cuda").endswith(
+        "--device cuda: no NVIDIA driver is installed"
+    )
+
+
+def test_a_module_that_is_damaged_is_named(tmp_path, monkeypatch):
+    monkeypatch.setattr(harness, "PROGRAM", shutil.copy(harness.PROGRAM, tmp_path))
+    (tmp_path / "tombola-cuda.so").write_bytes(b"not a library")
+    assert f"did not load: {tmp_path}/tombola-cuda.so" in refusal(tiny_checkpoint("llama"), "--device", "cuda")
+
+
+@pytest.mark.parametrize(
+    ("settings", "choice"),
+    [({}, "using CUDA: GPU 0"), ({"no_device": 1}, "using the CPU: the NVIDIA driver sees no GPU")],
+)
+def test_auto_says_what_it_took_and_why(emulated, tmp_path, settings, choice):
+    (tmp_path / "libcuda.so.1").symlink_to(emulated / "tombola-cuda.so")  # any library will do as the driver's
+    env = {**gpu(**settings), "LD_LIBRARY_PATH": str(tmp_path)}
+    with Server(tiny_checkpoint("llama"), "--device", "auto", env=env) as server:
+        assert choice in server.log
+
+
+@pytest.mark.sanitize
+@pytest.mark.parametrize(
+    ("settings", "flags", "words"),
+    [
+        ({"no_driver": 1}, [], "no NVIDIA driver is installed"),
+        ({"no_device": 1}, [], "sees no GPU"),
+        ({}, ["--device", "cuda:3"], "there is no GPU 3"),
+        ({"compute_capability": 75}, [], "too old: it has compute capability 7.5"),
+        ({"memory_mib": 2}, [], "too little memory"),
+        ({}, ["--gpu-memory-utilization", 0.05], "too little memory: the weights leave none for the KV cache"),
+        ({}, ["--kv-cache-tokens", 1 << 20], "too little memory for the KV cache (see --kv-cache-tokens)"),
+        ({}, ["--gpu-memory-utilization", 90], "must be above 0 and at most 1"),
+        ({}, ["--gpu-memory-utilization", "nan"], "must be above 0 and at most 1"),
+        ({"skipped_kernel": "norm_kernel"}, [], "failed its self-check: a norm"),
+    ],
+)
+def test_a_refusal_says_why(emulated, settings, flags, words):
+    assert words in refusal(tiny_checkpoint("llama"), *flags, env=gpu(**settings))
+
+
+def test_the_cache_follows_the_share_of_memory(emulated):
+    def cache_tokens(share):
+        with Server(tiny_checkpoint("llama"), "--gpu-memory-utilization", share, env=gpu(memory_mib=64)) as server:
+            return int(re.search(r"KV cache of (\d+)", server.log)[1])
+
+    token_bytes = 2 * 2 * 2 * 16 * 4  # layers, keys and values, heads, their size, float32
+    assert (cache_tokens(1) - cache_tokens(0.75)) * token_bytes == 16 << 20
+
+
+@pytest.mark.parametrize(("behaviour", "warning"), [(0, None), (1, "run in slabs"), (2, "plain kernel")])
+def test_a_matmul_fallback_is_logged(emulated, behaviour, warning):
+    with Server(tiny_checkpoint("llama"), env=gpu(matmul=behaviour)) as server:
+        assert set(re.findall("run in slabs|plain kernel", server.log)) == {warning} - {None}
+
+
+@pytest.mark.sanitize
+def test_steps_replay_graphs(emulated):
+    def counts(max_tokens):
+        with Server(tiny_checkpoint("qwen3"), "--dtype", "bfloat16", env=gpu(report=1)) as server:
+            server.complete(prompt=[1], max_tokens=max_tokens, ignore_eos=True, seed=1)
+            n_steps = server.metric("num_steps_total")
+        return n_steps, {name: int(count) for name, count in re.findall(r"(\w+)=(\d+)", server.log)}
+
+    (few_steps, few), (many_steps, many) = counts(1), counts(9)
+    assert many["graph_launches"] - few["graph_launches"] == many["syncs"] - few["syncs"] == many_steps - few_steps > 0
+    assert many["captures"] == few["captures"]
+    assert many["complaints"] == many["live_objects"] == 0
+
+
+@pytest.mark.sanitize
+def test_a_device_error_fails_open_requests_and_the_process(emulated, tmp_path):
+    endless = {"prompt": [1], "n": 64, "max_tokens": 1000, "ignore_eos": True}
+    server = Server(tiny_checkpoint("llama"), "--max-num-seqs", 2, env=gpu(fault_file=tmp_path / "fault"))
+    try:
+        streaming = open_request(server, {**endless, "stream": True})
+        streaming.recv(1, socket.MSG_PEEK)
+        queued = open_request(server, endless)
+        wait_until(lambda: server.metric("num_requests_waiting") > 64)
+        (tmp_path / "fault").touch()
+
+        assert "CUDA failed" in error_of(read_reply(queued), 500)["message"]
+        *_, failure, done, _ = read_reply(streaming)[2].split(b"\n\n")
+        assert "CUDA failed" in json.loads(failure.removeprefix(b"data: "))["error"]["message"]
+        assert done == b"data: [DONE]"
+        assert server.process.wait(60) == 1
+    finally:
+        server.stop()
+    assert "stopped because the device failed" in server.log
+    assert "Sanitizer" not in server.log

@@ -1,0 +1,42 @@
+"""Runs the API, parity and reproducibility suites against the CUDA back end, on the CPU."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+from support.server import ROOT
+
+REPRODUCIBLE = "tests/api/test_reproducible.py"
+PARITY = "tests/model/test_tiny_parity.py"
+# The emulator is too slow for real models, and the rest are about the CPU back end.
+NOT_FOR_CUDA = "not real_model and not plain_c and not test_memory"
+
+
+def run_suite(build, *selection):
+    flags = "--device cuda --max-num-batched-tokens 512"
+    env = {**os.environ, "TOMBOLA_TEST_BUILD": str(build), "TOMBOLA_TEST_FLAGS": flags}
+    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *selection]
+    run = subprocess.run(command, cwd=ROOT, env=env, capture_output=True, text=True)
+    assert run.returncode == 0, run.stdout + run.stderr
+
+
+def test_a_selection_on_every_family(emulated):
+    run_suite(
+        emulated,
+        *(
+            f"{PARITY}::test_float32_scores_match[{family}]"
+            for family in ("gpt2", "llama", "qwen2", "qwen3", "mistral")
+        ),
+        f"{PARITY}::test_bfloat16_is_no_worse_than_in_transformers",
+        f"{PARITY}::test_greedy_tokens_match_with_and_without_guidance[qwen3]",
+        f"{REPRODUCIBLE}::test_scoring_a_reply_gives_the_logprobs_that_drew_it",
+        f"{REPRODUCIBLE}::test_nothing_else_changes_a_bit[llama-bfloat16]",
+        "tests/api/test_fields.py",
+    )
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("suite", ["tests/api", PARITY])
+def test_a_whole_suite(emulated, suite):
+    run_suite(emulated, suite, "-k", NOT_FOR_CUDA)
