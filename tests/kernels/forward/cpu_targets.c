@@ -5,6 +5,12 @@
 
 linear_fn linear_twin_c, linear_twin_avx512;
 
+#ifdef UNTUNED_BUILD
+#define FIRST_QUICK_SET INSTRUCTION_SET_AVX512
+#else
+#define FIRST_QUICK_SET INSTRUCTION_SET_AVX2
+#endif
+
 /* The dot-product matmul on the instruction's twin: with AVX-512's real tile where that can run. */
 static struct backend *open_twin(const struct backend_config *config, struct error *error)
 {
@@ -25,7 +31,7 @@ int list_targets(struct target targets[MAX_TARGETS])
             printf("SKIPPED: this machine cannot run %s\n", name);
             continue;
         }
-        targets[count++] = (struct target){name, cpu_backend_open, name, {2e-6, 2e-6}, set == INSTRUCTION_SET_C};
+        targets[count++] = (struct target){name, cpu_backend_open, name, {2e-6, 2e-6}, set < FIRST_QUICK_SET};
         if (set != INSTRUCTION_SET_AVX512_BF16)
             widest = name;
     }

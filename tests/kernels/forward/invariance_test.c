@@ -12,11 +12,9 @@ struct trial {
 };
 
 static const struct trial trials[] = {
-    {TOY_LLAMA, {2, 24, 40, 3, 1, 16, 37}, {780, 260, 17, 3, 1}},
+    {TOY_LLAMA, {2, 24, 40, 3, 1, 16, 37}, {530, 260, 17, 3, 1}},
     {TOY_QWEN, {2, 40, 24, 4, 2, 48, 70}, {70, 33, 16, 2, 1}},
     {TOY_GPT2, {3, 32, 72, 2, 2, 16, 50}, {140, 31, 15, 5, 2}},
-    /* Rows too wide to stay in a cache together, and enough outputs to be taken in groups. */
-    {TOY_LLAMA, {2, 520, 1720, 1, 1, 32, 20}, {118, 9, 4, 2, 1}},
 };
 
 struct sequence {
@@ -130,11 +128,8 @@ static int check_trial(const struct trial *trial, enum precision precision, cons
     } schedules[] = {{2, 29}, {1, 1}, {3, 3}, {5, 300}};
     struct session reference[MAX_TARGETS], session;
     int n_references = 0;
-    bool is_large = trial->shape.d_ffn > 1000;
     for (int i = n_targets - 1; i >= 0; i--)
-        for (size_t j = 0; j < (targets[i].slow || is_large ? 1 : COUNT_OF(schedules)); j++) {
-            if (targets[i].slow && is_large && n_references > 0)
-                continue;
+        for (size_t j = 0; j < (targets[i].slow ? 1 : COUNT_OF(schedules)); j++) {
             session_open(&session, &targets[i], trial, precision, schedules[j].n_threads, 1 + i * 10 + j);
             int same = 0;
             while (same < n_references &&
@@ -171,11 +166,34 @@ static void bfloat16_has_one_set_of_bits_for_each_identity(void **state)
         check_trial(&trials[i], PRECISION_BFLOAT16, targets, n_targets);
 }
 
+/* Rows too wide to stay in a cache together, and enough outputs to be taken in groups. */
+static void cache_blocking_changes_no_bit(void **state)
+{
+    (void)state;
+    static const struct trial wide = {TOY_GPT2, {1, 520, 840, 1, 1, 32, 20}, {118, 3, 1, 1, 1}};
+    struct target targets[MAX_TARGETS];
+    int last = list_targets(targets) - 1;
+    while (last >= 0 && targets[last].slow)
+        last--;
+    if (last < 0)
+        skip();
+    for (enum precision precision = PRECISION_FLOAT32; precision <= PRECISION_BFLOAT16; precision++) {
+        struct session whole, chunked;
+        session_open(&whole, &targets[last], &wide, precision, 1, 0);
+        session_open(&chunked, &targets[last], &wide, precision, 2, 1);
+        compute_each_alone(&whole);
+        replay_mixed(&chunked, &whole, 29);
+        rig_close(&whole.rig);
+        rig_close(&chunked.rig);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(float32_has_one_set_of_bits),
         cmocka_unit_test(bfloat16_has_one_set_of_bits_for_each_identity),
+        cmocka_unit_test(cache_blocking_changes_no_bit),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -16,7 +16,7 @@ endforeach
 foreach name, source : forward_tests
   test('cpu_' + name,
     executable('cpu_' + name + '_test', source, 'cpu_targets.c',
-      link_with: dot_twins, dependencies: [forward_support, cpu_backend]),
+      c_args: tuning_args, link_with: dot_twins, dependencies: [forward_support, cpu_backend]),
     suite: name == 'invariance' ? 'threaded' : [], timeout: 300)
 endforeach
 

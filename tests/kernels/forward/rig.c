@@ -1,12 +1,15 @@
 #include "tests/kernels/forward/rig.h"
 
 #include <math.h>
+#include <stdlib.h>
 
 #define CHECK(call)                                                                                                    \
     do {                                                                                                               \
         struct error error = {0};                                                                                      \
-        if (!(call))                                                                                                   \
+        if (!(call)) {                                                                                                 \
             fail_msg("%s", error.message);                                                                             \
+            abort(); /* not reached, which cmocka does not declare */                                                  \
+        }                                                                                                              \
     } while (0)
 
 void only_store_kv(const void *op, struct backend *backend)
