@@ -53,10 +53,8 @@ if is_variable('cuda_kernels')
   # The program looks for its module beside itself. The doubles' state lives as long as the process.
   emulated_module = shared_module('tombola-cuda', name_prefix: '', link_whole: emulated_library,
     dependencies: [cuda_doubles, base, xxhash], link_args: '-Wl,-z,nodelete')
-  if is_variable('tombola')
-    custom_target('emulated-tombola', input: tombola, output: 'tombola', command: ['cp', '-f', '@INPUT@', '@OUTPUT@'],
-      depends: emulated_module, build_by_default: true)
-  endif
+  emulated_program = custom_target('emulated-tombola', input: tombola, output: 'tombola',
+    command: ['cp', '-f', '@INPUT@', '@OUTPUT@'], depends: emulated_module, build_by_default: true)
 
   foreach folder : ['kernels', 'sampler']
     if import('fs').exists(folder / 'meson.build')
@@ -65,12 +63,45 @@ if is_variable('cuda_kernels')
   endforeach
 endif
 
-foreach entry : harness_tests + cuda_tests
-  name = 'cuda_' + entry['name']
+# scripts/gpu-check builds the tests marked on_gpu and its benchmarks once more, against NVIDIA's libraries.
+gpu_programs = []
+rehearsed_programs = []
+gpu_test_lines = []
+benchmarks = not is_variable('cuda_emulated') ? [] : [
+  {'name': 'sampler_time', 'sources': files('../../bench/gpu/sampler_time.c')},
+  {'name': 'forward_time', 'sources': files('../../bench/gpu/forward_time.c'), 'dependencies': [forward_support, model]},
+]
+
+foreach entry : harness_tests + cuda_tests + benchmarks
+  is_test = entry not in benchmarks
+  name = (is_test ? 'test_cuda_' : '') + entry['name']
   needs = [test_support, entry.get('dependencies', [])]
   kernels = entry.has_key('cu_sources') ? as_cpp.process(entry['cu_sources']) : []
-  test(name,
-    executable('test_' + name, entry.get('sources', []), kernels, cpp_args: kernel_flags, override_options: cpp_options,
-      dependencies: [needs, entry in harness_tests ? cuda_doubles : cuda_emulated], pie: true),
-    args: entry.get('args', []), suite: ['cuda', entry.get('suite', 'threaded')], timeout: entry.get('timeout', 120))
+  emulated = executable(name, entry.get('sources', []), kernels, cpp_args: kernel_flags, override_options: cpp_options,
+    dependencies: [needs, entry in harness_tests ? cuda_doubles : cuda_emulated], pie: true)
+  if is_test
+    test('cuda_' + entry['name'], emulated,
+      args: entry.get('args', []), suite: ['cuda', entry.get('suite', 'threaded')], timeout: entry.get('timeout', 120))
+  endif
+
+  if entry.get('on_gpu', not is_test) and is_variable('cuda_backend')
+    objects = []
+    foreach source : entry.get('cu_sources', [])
+      stem = name + '_' + import('fs').stem(source)
+      objects += custom_target(stem, input: source, output: stem + '.o', depfile: stem + '.d',
+        command: [nvcc_command, '-I', meson.project_source_root() / 'tests'], build_by_default: false)
+    endforeach
+    gpu_programs += executable('gpu_' + name, entry.get('sources', []), objects, 'real_gpu.c',
+      dependencies: [needs, cuda_backend], build_by_default: false)
+    rehearsed_programs += emulated
+    if is_test
+      gpu_test_lines += name
+    endif
+  endif
 endforeach
+
+if gpu_programs.length() > 0
+  configure_file(output: 'gpu_tests.txt', command: ['echo', gpu_test_lines], capture: true)
+  alias_target('gpu-check', tombola, gpu_programs)
+  alias_target('gpu-check-rehearsal', emulated_program, rehearsed_programs)
+endif

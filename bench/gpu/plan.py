@@ -1,0 +1,80 @@
+"""What scripts/gpu-check runs: the real thing, or a rehearsal of it that is small enough for the emulator."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from support import checkpoints
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = ROOT / "build-gpu" / "build"
+STEP_MODEL, SERVED_MODEL = "Llama-3.1-8B", "Qwen3-0.6B"
+TESTED_MODELS = [SERVED_MODEL, "Qwen2.5-0.5B", STEP_MODEL, "GPT-2"]
+TESTED_LAYERS = 4
+
+
+@dataclass(frozen=True)
+class Step:
+    """One forward pass: so many sequences, each computing `n_tokens` after `depth` cached ones."""
+
+    n_sequences: int
+    n_tokens: int
+    depth: int
+
+    def __str__(self) -> str:
+        return f"{self.n_sequences}x{self.n_tokens}@{self.depth}"
+
+
+@dataclass(frozen=True)
+class Plan:
+    rehearsal: bool = False
+    n_rounds: int = 15
+    n_vocab: int = 151936
+    sampler_rows: tuple[int, ...] = (1, 32, 256)
+    # Each with the share of its limit that is its target.
+    steps: tuple[tuple[Step, float], ...] = (
+        (Step(1, 1, 128), 0.80),
+        (Step(64, 1, 1000), 0.70),
+        (Step(256, 1, 1000), 0.70),
+        (Step(1, 4096, 0), 0.65),
+    )
+    n_clients: int = 256
+    n_scored_tokens: int = 1000
+    matrix_side: int = 8192
+
+    @property
+    def torch_device(self) -> str:
+        return "cpu" if self.rehearsal else "cuda"
+
+    @property
+    def programs(self) -> Path:
+        """The folder of the `tombola` to run."""
+        return BUILD / "tests" / "cuda" if self.rehearsal else BUILD
+
+    def tool(self, name: str) -> Path:
+        return BUILD / "tests" / "cuda" / (name if self.rehearsal else f"gpu_{name}")
+
+    def checkpoint(self, name: str, n_layers: int | None = None) -> Path:
+        if name == "GPT-2":
+            sizes = {"n_layer": n_layers, "n_embd": 768, "n_inner": 3072, "n_head": 12, "vocab_size": 50257}
+            return Path(checkpoints.tiny_checkpoint("gpt2", dtype="bfloat16", **({} if self.rehearsal else sizes)))
+        changes: dict[str, Any] = {"num_hidden_layers": n_layers} if n_layers else {}
+        if self.rehearsal:
+            changes = {"num_hidden_layers": 1, "hidden_size": 64, "intermediate_size": 96, "head_dim": 32}
+            changes |= {"num_attention_heads": 2, "num_key_value_heads": 1, "max_position_embeddings": 1024}
+            # The served workload's ids go up to 30,000.
+            changes |= {"vocab_size": 30000 if name == SERVED_MODEL and not n_layers else 512}
+        return Path(checkpoints.real_shape_checkpoint(name, **changes))
+
+
+REHEARSAL = Plan(
+    rehearsal=True,
+    n_rounds=2,
+    n_vocab=3001,
+    sampler_rows=(1, 4, 8),
+    steps=((Step(1, 1, 16), 0.80), (Step(4, 1, 50), 0.70), (Step(8, 1, 50), 0.70), (Step(1, 64, 0), 0.65)),
+    n_clients=4,
+    n_scored_tokens=100,
+    matrix_side=128,
+)
+PLANS = {"gpu": Plan(), "rehearsal": REHEARSAL}
