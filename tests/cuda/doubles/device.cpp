@@ -233,15 +233,15 @@ cudaError_t cudaGetDeviceCount(int *count)
     return call.status;
 }
 
-cudaError_t cudaGetDevice(int *ordinal)
+cudaError_t cudaGetDevice(int *device)
 {
-    *ordinal = 0;
+    *device = 0;
     return Call().status;
 }
 
-cudaError_t cudaSetDevice(int ordinal)
+cudaError_t cudaSetDevice(int device)
 {
-    return check_ordinal(Call(), ordinal);
+    return check_ordinal(Call(), device);
 }
 
 cudaError_t cudaSetDeviceFlags(unsigned flags)
@@ -250,31 +250,32 @@ cudaError_t cudaSetDeviceFlags(unsigned flags)
     return flags & ~cudaDeviceMask ? complain(cudaErrorInvalidValue, "unknown device flags") : call.status;
 }
 
-cudaError_t cudaGetDeviceProperties(cudaDeviceProp *prop, int ordinal)
+cudaError_t cudaGetDeviceProperties(cudaDeviceProp *prop, int device)
 {
     Call call;
-    if (cudaError_t error = check_ordinal(call, ordinal))
+    if (cudaError_t error = check_ordinal(call, device))
         return error;
+    const Device &emulated = doubles::device();
     *prop = {};
     snprintf(prop->name, sizeof prop->name, "Emulated device");
-    prop->major = device().compute_capability() / 10;
-    prop->minor = device().compute_capability() % 10;
-    prop->totalGlobalMem = device().memory_bytes();
+    prop->major = emulated.compute_capability() / 10;
+    prop->minor = emulated.compute_capability() % 10;
+    prop->totalGlobalMem = emulated.memory_bytes();
     prop->multiProcessorCount = N_MULTIPROCESSORS;
     prop->warpSize = emulator::WARP_LANES;
     prop->maxThreadsPerBlock = emulator::MAX_THREADS;
     prop->maxThreadsPerMultiProcessor = 2 * emulator::MAX_THREADS;
     prop->sharedMemPerBlock = DEFAULT_SHARED_BYTES;
-    prop->sharedMemPerBlockOptin = device().opt_in_shared_bytes();
+    prop->sharedMemPerBlockOptin = emulated.opt_in_shared_bytes();
     prop->sharedMemPerMultiprocessor = prop->sharedMemPerBlockOptin + 1024;
     prop->unifiedAddressing = prop->canMapHostMemory = 1;
     return cudaSuccess;
 }
 
-cudaError_t cudaDeviceGetAttribute(int *value, cudaDeviceAttr attr, int ordinal)
+cudaError_t cudaDeviceGetAttribute(int *value, cudaDeviceAttr attr, int device)
 {
     cudaDeviceProp prop;
-    if (cudaError_t error = cudaGetDeviceProperties(&prop, ordinal))
+    if (cudaError_t error = cudaGetDeviceProperties(&prop, device))
         return error;
     const std::map<cudaDeviceAttr, size_t> known = {
         {cudaDevAttrComputeCapabilityMajor, prop.major},

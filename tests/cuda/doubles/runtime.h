@@ -88,11 +88,11 @@ template <typename Object> class Handles
 /* streams.cpp */
 
 using Work = std::function<void()>;
-cudaError_t enqueue(cudaStream_t stream, const Work &work);
-bool is_capturing(cudaStream_t stream);
+cudaError_t enqueue(cudaStream_t handle, const Work &work);
+bool is_capturing(cudaStream_t handle);
 /* For the calls that would not be recorded: fails, and spoils the capture, if one is under way. */
 cudaError_t forbid_during_capture(const char *call);
-cudaError_t finish_stream(cudaStream_t stream);
+cudaError_t finish_stream(cudaStream_t handle);
 cudaError_t finish_device();
 void discard_queued_work();
 

@@ -336,7 +336,7 @@ cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t *pGraph)
         if (member->capture == capture)
             member->capture = nullptr;
     cudaError_t error = capture->spoiled ? fail(cudaErrorStreamCaptureInvalidated) : create(call, pGraph);
-    if (!error)
+    if (*pGraph)
         (*pGraph)->nodes = std::move(capture->nodes);
     return error;
 }

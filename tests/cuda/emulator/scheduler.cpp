@@ -180,10 +180,10 @@ void run_block(int n_threads)
 {
     for (int w = 0; w < n_warps; w++) {
         int n_lanes = std::min(n_threads - w * WARP_LANES, WARP_LANES);
-        warps[w].present = warps[w].alive = warps[w].ready = ALL_LANES >> (WARP_LANES - n_lanes);
+        warps[w].present = warps[w].alive = warps[w].ready = ((uint64_t)1 << n_lanes) - 1;
         warps[w].in_collective = 0;
     }
-    ready_warps = ALL_LANES >> (32 - n_warps);
+    ready_warps = ((uint64_t)1 << n_warps) - 1;
     n_alive = n_threads;
     running = barrier.n_arrived = barrier.n_votes = 0;
 
