@@ -64,6 +64,7 @@ class Check:
             # Several servers share the device.
             "TOMBOLA_TEST_FLAGS": "--device cuda --kv-cache-tokens 8192",
             "PYTHONUNBUFFERED": "1",
+            "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
         }
 
     def record(self, outcome: Outcome) -> None:

@@ -104,7 +104,7 @@ static double time_once(struct bench *bench, enum kind kind, int32_t n_rows, int
     cudaStream_t stream = bench->config.stream;
     step->n_rows = step->n_logits = n_rows;
     for (int32_t i = 0; i < n_rows; i++) /* a mix of one row is its dearest kind */
-        step->row[i] = row_of(kind == MIXED ? (TOP_P + i) % MIXED : kind, i, round);
+        step->row[i] = row_of(kind == MIXED ? (enum kind)((TOP_P + i) % MIXED) : kind, i, round);
 
     /* This stands for the forward pass, during which the host gets ahead. It also empties the L2 cache. */
     check(cudaMemsetAsync(bench->ballast, 0, bench->ballast_bytes, stream));
