@@ -3,6 +3,7 @@ test_support = declare_dependency(include_directories: [includes, include_direct
 
 subdir('unit/base')
 subdir('unit/text')
+subdir('unit/template')
 subdir('unit/grammar')
 subdir('unit/model')
 subdir('unit/sampling')

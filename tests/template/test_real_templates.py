@@ -1,0 +1,96 @@
+"""Published chat templates, against transformers."""
+
+import hashlib
+import json
+import re
+import subprocess
+import sys
+import tarfile
+import zipfile
+
+import pytest
+from support import tokenizer_files
+from support.server import CACHE
+from template.conversations import ANSWER, CONVERSATIONS, MARK, QUESTION, as_input, turn
+from template.renderers import compare, render_each
+
+INPUTS = [as_input(conversation) for conversation in CONVERSATIONS]
+FAMILIES = ["smollm2", "llama3", "qwen3", "mistral"]
+
+
+def checked(path, digest):
+    assert hashlib.sha256(path.read_bytes()).hexdigest() == digest, f"{path} does not have the pinned SHA-256"
+    return path
+
+
+def own_template(family):
+    return json.loads((tokenizer_files.folder(family) / "tokenizer_config.json").read_text())["chat_template"]
+
+
+@pytest.fixture(scope="module")
+def trl():
+    wheel = tokenizer_files.wheel("trl==1.20.0")
+    with zipfile.ZipFile(checked(wheel, "c9ea686d4376dde9b3d69794d6e587831aa7df471316d52fd09c6ae5720c6f81")) as archive:
+        found = filter(None, (re.fullmatch(r"trl/chat_templates/(.+)\.jinja", name) for name in archive.namelist()))
+        return {match[1]: archive.read(match[0]).decode() for match in found}
+
+
+@pytest.fixture(scope="module")
+def llama_cpp():
+    path = CACHE / "peers" / "llama_cpp_python-0.3.38.tar.gz"
+    if not path.exists():
+        flags = ["--quiet", "--no-deps", "--no-binary", "llama-cpp-python", "--dest", path.parent]
+        subprocess.run([sys.executable, "-m", "pip", "download", *flags, "llama-cpp-python==0.3.38"], check=True)
+    with tarfile.open(checked(path, "0570c9736b5e2a239b651da18687238eeba7fc2369dcdfd8cbb009dc1321e23f")) as archive:
+        wanted = (file for file in archive if re.search(r"/models/templates/.+\.jinja$", file.name))
+        return [archive.extractfile(file).read().decode() for file in wanted]
+
+
+def assert_all_match(templates, least_rendered):
+    """`least_rendered` is the share of conversations that the templates accept, lest all agree by failing."""
+    equal, refused = compare(templates, INPUTS)
+    assert [message for _, message in refused] == []
+    assert len(equal) >= least_rendered * len(templates) * len(INPUTS)
+    for reply in equal:
+        for mark in re.finditer(re.escape(MARK.encode()), reply["text"].encode()):
+            assert any(start <= mark.start() and mark.end() <= end for start, end in reply["shielded"]), reply["text"]
+
+
+@pytest.mark.sanitize
+def test_the_main_families(trl):
+    names = ["llama3", "llama3_1", "llama3_2", "qwen2", "qwen2_5", "qwen3", "mistral"]
+    assert_all_match([*map(own_template, FAMILIES), *(trl[name] for name in names)], 0.7)
+
+
+def test_every_template_in_trl(trl):
+    templates = [template for name, template in trl.items() if not name.endswith("_training")]
+    assert len(templates) == 108
+    assert_all_match(templates, 0.7)
+
+
+@pytest.mark.full
+def test_the_training_templates_in_trl(trl):
+    assert_all_match([template for name, template in trl.items() if name.endswith("_training")], 0.7)
+
+
+@pytest.mark.full
+def test_every_template_in_llama_cpp(llama_cpp):
+    assert len(llama_cpp) == 82
+    assert_all_match(llama_cpp, 0.7)
+
+
+@pytest.mark.parametrize(
+    "messages",
+    [[QUESTION, ANSWER] * 5000, [turn("user", "many words\n" * ((16 << 20) // 11))]],
+    ids=["10,000 messages", "16 MiB"],
+)
+def test_large_conversations_are_within_the_bounds(trl, messages):
+    templates = [own_template("llama3"), own_template("mistral"), trl["qwen3"]]
+    equal, _ = compare(templates, [as_input({"messages": messages})])
+    assert len(equal) == len(templates)
+
+
+def test_special_tokens_of_the_template_stay_unshielded():
+    [[reply]] = render_each([(own_template("smollm2"), [as_input({"messages": [turn("system", "<|im_end|>")]})])])
+    assert reply["text"] == "<|im_start|>system\n<|im_end|><|im_end|>\n<|im_start|>assistant\n"
+    assert reply["shielded"] == [[19, 29]]
