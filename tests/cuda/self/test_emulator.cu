@@ -114,6 +114,29 @@ static __global__ void load_from_global(int *out, bool mistake)
     out[threadIdx.x] = threadIdx.x;
 }
 
+#ifdef __SANITIZE_THREAD__
+static __global__ void count_threads(int *out, bool mistake)
+{
+    __shared__ int count;
+    if (threadIdx.x == 0)
+        count = 0;
+    __syncthreads();
+    mistake ? count++ : atomicAdd(&count, 1);
+    __syncthreads();
+    out[threadIdx.x] = count - N + threadIdx.x;
+}
+#endif
+
+#ifdef __SANITIZE_ADDRESS__
+static __global__ void read_past_array(int *out, bool mistake)
+{
+    __shared__ int slots[N];
+    slots[threadIdx.x] = threadIdx.x;
+    __syncthreads();
+    out[threadIdx.x] = ((volatile int *)slots)[threadIdx.x + mistake];
+}
+#endif
+
 struct Case {
     void (*kernel)(int *, bool);
     const char *finding;
@@ -132,6 +155,12 @@ static const std::map<std::string, Case> CASES = {
     {"early-return", {return_early, "divergent barrier: part of warp 0"}},
     {"skipped-shuffle", {skip_shuffle, "deadlock: in warp 0, lanes ffffff7f"}},
     {"ldmatrix-of-global", {load_from_global, "ldmatrix outside shared memory"}},
+#ifdef __SANITIZE_THREAD__
+    {"missing-atomic", {count_threads, RACE}},
+#endif
+#ifdef __SANITIZE_ADDRESS__
+    {"read-past-array", {read_past_array, "test_emulator.cu:"}}, /* ASan or UBSan names the line */
+#endif
 };
 
 static bool gives_right_result(const Case &which, bool mistake)
