@@ -17,6 +17,8 @@ struct grammar_compiler;
 /* Borrows the tokenizer. NULL when memory runs out. Free it after every grammar has been released. */
 struct grammar_compiler *grammar_compiler_create(const struct tokenizer *tokenizer, int32_t n_vocab);
 void grammar_compiler_free(struct grammar_compiler *compiler);
+/* Before first use: roughly what the caches may hold, beyond what live grammars and matchers need. */
+void grammar_compiler_limit_cache(struct grammar_compiler *compiler, size_t n_bytes);
 
 struct grammar;
 

@@ -1,0 +1,160 @@
+#include "grammar/compiler.h"
+
+#include <stdlib.h>
+#include <xxhash.h>
+
+enum {
+    DEFAULT_CACHE_BYTES = 128 << 20,
+    MAX_CACHED_GRAMMARS = 1024,
+    MAX_SOURCE_BYTES = 1 << 20,
+    MAX_COMPILE_WORK = 24 << 20,
+};
+
+struct grammar_compiler *grammar_compiler_create(const struct tokenizer *tokenizer, int32_t n_vocab)
+{
+    struct grammar_compiler *compiler = calloc(1, sizeof *compiler);
+    if (!compiler)
+        return NULL;
+    compiler->tokenizer = tokenizer;
+    compiler->n_vocab = n_vocab;
+    grammar_compiler_limit_cache(compiler, DEFAULT_CACHE_BYTES);
+    pthread_mutex_init(&compiler->index_lock, NULL);
+    pthread_mutex_init(&compiler->lock, NULL);
+    machine_init(&compiler->machine);
+    return compiler;
+}
+
+void grammar_compiler_limit_cache(struct grammar_compiler *compiler, size_t n_bytes)
+{
+    compiler->max_grammar_bytes = compiler->max_machine_bytes = n_bytes / 2;
+}
+
+static void drop_reference(struct grammar *grammar)
+{
+    if (--grammar->n_references > 0)
+        return;
+    arena_free(&grammar->set.arena);
+    buffer_free(&grammar->key);
+    free(grammar);
+}
+
+static void evict_from(struct grammar **link)
+{
+    while (*link) {
+        struct grammar *grammar = *link;
+        *link = grammar->older;
+        drop_reference(grammar);
+    }
+}
+
+void grammar_compiler_free(struct grammar_compiler *compiler)
+{
+    if (!compiler)
+        return;
+    evict_from(&compiler->newest);
+    machine_free(&compiler->machine);
+    arena_free(&compiler->index.effort.arena);
+    pthread_mutex_destroy(&compiler->index_lock);
+    pthread_mutex_destroy(&compiler->lock);
+    free(compiler->roots);
+    free(compiler);
+}
+
+void grammar_release(struct grammar *grammar)
+{
+    if (!grammar)
+        return;
+    pthread_mutex_t *lock = &grammar->compiler->lock;
+    pthread_mutex_lock(lock);
+    drop_reference(grammar);
+    pthread_mutex_unlock(lock);
+}
+
+static bool prepare_index(struct grammar_compiler *compiler, struct error *error)
+{
+    pthread_mutex_lock(&compiler->index_lock);
+    if (!compiler->has_index) {
+        compiler->has_index = token_index_build(&compiler->index, compiler->tokenizer, compiler->n_vocab, error);
+        if (!compiler->has_index)
+            arena_free(&compiler->index.effort.arena);
+    }
+    bool has_index = compiler->has_index;
+    pthread_mutex_unlock(&compiler->index_lock);
+    return has_index;
+}
+
+static int append_to_key(const char *bytes, size_t length, void *key)
+{
+    buffer_append(key, bytes, length);
+    return ((struct buffer *)key)->length > MAX_SOURCE_BYTES ? -1 : 0;
+}
+
+static bool write_key(struct grammar *grammar, rule_writer *write, const json_t *source, struct error *error)
+{
+    struct buffer *key = &grammar->key;
+    buffer_append(key, &write, sizeof write);
+    bool is_whole = !source || json_dump_callback(source, append_to_key, key, JSON_COMPACT | JSON_ENCODE_ANY) == 0;
+    if (key->length > MAX_SOURCE_BYTES)
+        return fail_as(error, ERROR_INVALID, "it is larger than %d bytes", MAX_SOURCE_BYTES);
+    grammar->key_hash = XXH3_64bits(key->data, key->length);
+    return (is_whole && !key->failed) || fail_no_memory(error);
+}
+
+/* Takes a reference on the cached grammar with `fresh`'s key. If there is none and `fresh` is built, caches that. */
+static struct grammar *share(struct grammar_compiler *compiler, struct grammar *fresh, bool is_built)
+{
+    pthread_mutex_lock(&compiler->lock);
+    struct grammar **link = &compiler->newest;
+    while (*link &&
+           ((*link)->key_hash != fresh->key_hash || !str_equal(buffer_str(&(*link)->key), buffer_str(&fresh->key))))
+        link = &(*link)->older;
+    struct grammar *grammar = *link;
+    if (grammar) {
+        *link = grammar->older;
+    } else if (is_built) {
+        grammar = fresh;
+        grammar->serial = ++compiler->n_serials;
+        grammar->n_references++;
+    }
+    if (grammar) {
+        grammar->n_references++;
+        grammar->older = compiler->newest;
+        compiler->newest = grammar;
+        size_t n_bytes = 0, count = 0;
+        for (link = &compiler->newest; *link && count++ < MAX_CACHED_GRAMMARS; link = &(*link)->older)
+            if ((n_bytes += (*link)->set.n_bytes + (*link)->key.capacity) > compiler->max_grammar_bytes)
+                break;
+        evict_from(link);
+    }
+    pthread_mutex_unlock(&compiler->lock);
+    return grammar;
+}
+
+static bool build(struct grammar *grammar, rule_writer *write, const json_t *source, struct error *error)
+{
+    struct effort effort = {.left = MAX_COMPILE_WORK, .error = error};
+    struct rule_builder builder = rule_builder_start(&effort, &grammar->set);
+    const char *suspect = NULL;
+    int32_t root = write(&builder, &grammar->compiler->index, source, &suspect);
+    if (!rule_builder_finish(&builder, root))
+        effort_fail(&effort, "no text can satisfy it%s%s", suspect ? "; nothing fits the keywords at " : "",
+                    suspect ? suspect : "");
+    arena_free(&effort.arena);
+    return !effort.failed;
+}
+
+struct grammar *grammar_compile_with(struct grammar_compiler *compiler, rule_writer *write, const json_t *source,
+                                     struct error *error)
+{
+    struct grammar *fresh = calloc(1, sizeof *fresh), *grammar = NULL;
+    if (!fresh) {
+        fail_no_memory(error);
+        return NULL;
+    }
+    *fresh = (struct grammar){compiler, .n_references = 1};
+    if (write_key(fresh, write, source, error) && !(grammar = share(compiler, fresh, false)) &&
+        prepare_index(compiler, error) && build(fresh, write, source, error))
+        grammar = share(compiler, fresh, true);
+    grammar_release(fresh);
+    return grammar;
+}
