@@ -73,6 +73,7 @@ struct sampler_batch {
     struct device_row *row;
     int32_t n_rows, n_vocab, n_tiles;
     int32_t n_multiprocessors;
+    bool has_guidance;
 };
 
 /* Each launches one kernel. Counts are above zero. */

@@ -69,11 +69,12 @@ __device__ __forceinline__ bool apply_mask(tile_part &part, const uint32_t *mask
     return true;
 }
 
+template <bool GUIDES>
 __device__ __forceinline__ bool edit_tile(tile_part &part, const device_row &row, int32_t tile, int32_t n_vocab,
                                           scan_state &state)
 {
     bool changed = row.guided || row.dense_bias || row.stops_for_hook;
-    if (row.guided)
+    if (GUIDES && row.guided)
         guide(part, fetch_tile(row.view[VIEW_NEGATIVE].logits, tile, n_vocab), state, row.knobs.cfg_scale);
     if (row.dense_bias)
         add_bias(part, trim_tile(fetch_tile(row.dense_bias, tile, n_vocab), tile, n_vocab));
@@ -100,7 +101,9 @@ __device__ __forceinline__ void record_peak(const logit_view &view, int32_t tile
     best = larger(best, sample_standing(peak, tile));
 }
 
-__global__ void __launch_bounds__(STREAM_THREADS, 3)
+/* Guidance works in doubles. A batch without it has registers for a third more warps, and so more loads in flight. */
+template <bool GUIDES>
+__global__ void __launch_bounds__(STREAM_THREADS, GUIDES ? 3 : 4)
     sampler_scan(sampler_batch batch, const view_task *tasks, int32_t n_parts)
 {
     __shared__ __align__(16) scan_state state;
@@ -115,7 +118,7 @@ __global__ void __launch_bounds__(STREAM_THREADS, 3)
     if (row.tally && task.view == row.drawn_view)
         for (int32_t bin = turn.first * WARP_LANES + lane_index(); bin < TALLY_BINS; bin += turn.step * WARP_LANES)
             row.tally[bin] = 0;
-    if (edits && row.guided) {
+    if (GUIDES && edits && row.guided) {
         if (threadIdx.x == 0) {
             state.conditional = softmax_normaliser(raw);
             state.unconditional = softmax_normaliser(row.view[VIEW_NEGATIVE]);
@@ -131,7 +134,7 @@ __global__ void __launch_bounds__(STREAM_THREADS, 3)
         uint32_t peak = find_peak(part);
         if (task.with_raw)
             record_peak(raw, tile, peak, raw_best);
-        bool changed = edits && edit_tile(part, row, tile, batch.n_vocab, state);
+        bool changed = edits && edit_tile<GUIDES>(part, row, tile, batch.n_vocab, state);
         if (changed) {
             peak = find_peak(part);
             if (peak > 0 || row.stops_for_hook)
@@ -152,6 +155,7 @@ __global__ void __launch_bounds__(STREAM_THREADS, 3)
 
 cudaError_t launch_sampler_scan(sampler_batch batch, const view_task *tasks, int32_t n_tasks, cudaStream_t stream)
 {
-    stream_grid grid = plan_stream_grid(batch, n_tasks, 16);
-    return launch(sampler_scan, n_tasks * grid.n_parts, grid.n_threads, 0, stream, batch, tasks, grid.n_parts);
+    stream_grid grid = plan_stream_grid(batch, n_tasks, 12);
+    return launch(batch.has_guidance ? sampler_scan<true> : sampler_scan<false>, n_tasks * grid.n_parts, grid.n_threads,
+                  0, stream, batch, tasks, grid.n_parts);
 }

@@ -33,7 +33,7 @@ static __device__ __forceinline__ tile_part fetch_tile(const float *row, int32_t
 #pragma unroll
     for (int32_t i = 0; i < LANE_TOKENS; i += RUN_TOKENS) {
         int32_t token = tile * TILE_TOKENS + tile_offset(i);
-        set_run(part, i, __ldcg(reinterpret_cast<const float4 *>(row + (token < n_vocab ? token : 0))));
+        set_run(part, i, token < n_vocab ? __ldcg(reinterpret_cast<const float4 *>(row + token)) : float4{});
     }
     return part;
 }

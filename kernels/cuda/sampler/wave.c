@@ -260,8 +260,9 @@ bool wave_launch(struct wave *wave, struct error *error)
     if (wave->n_rows == 0)
         return true;
     const struct cuda_sampler_config *config = &wave->sampler->config;
-    struct sampler_batch batch = {on_device(wave, wave->row), wave->n_rows, config->n_vocab, wave->sampler->n_tiles,
-                                  config->n_multiprocessors};
+    struct sampler_batch batch = {
+        on_device(wave, wave->row), wave->n_rows, config->n_vocab, wave->sampler->n_tiles, config->n_multiprocessors,
+        wave->guidance.count > 0};
     wave->n_rows = 0;
     wave->staging_busy = true;
     const char *action = "launching the sampler";
