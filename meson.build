@@ -38,6 +38,7 @@ subdir('src/model')
 subdir('src/sampling')
 subdir('src/engine')
 subdir('src/server')
+subdir('api')
 
 module_dir = get_option('prefix') / get_option('libdir') / 'tombola'
 tombola = executable('tombola', 'src/main.c', 'src/options.c', 'src/device.c',

@@ -65,7 +65,7 @@ static enum precision choose_precision(const char *dtype, const struct model_con
     return strcmp(dtype, "float32") == 0 ? PRECISION_FLOAT32 : PRECISION_BFLOAT16;
 }
 
-static bool serve(struct options *options, struct error *error)
+static bool serve_model(struct options *options, const struct plugins *plugins, struct error *error)
 {
     char folder[PATH_MAX];
     struct model_config config;
@@ -93,6 +93,7 @@ static bool serve(struct options *options, struct error *error)
             .folder = folder,
             .config = &config,
             .tokenizer = tokenizer,
+            .plugins = plugins,
             .backend = backend,
             .precision = options->backend.precision,
             .limits = options->limits,
@@ -102,6 +103,17 @@ static bool serve(struct options *options, struct error *error)
         backend->ops->close(backend);
     }
     tokenizer_free(tokenizer);
+    return served;
+}
+
+static bool serve(struct options *options, struct error *error)
+{
+    struct plugins plugins = {0};
+    bool served = true;
+    for (int32_t i = 0; served && i < options->plugin_paths.count; i++)
+        served = plugins_load(&plugins, options->plugin_paths.text[i], error);
+    served = served && serve_model(options, &plugins, error);
+    plugins_unload(&plugins);
     return served;
 }
 

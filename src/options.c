@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum flag_type { FLAG_TEXT, FLAG_CHOICE, FLAG_INTEGER, FLAG_SHARE, FLAG_ON, FLAG_OFF };
+enum flag_type { FLAG_TEXT, FLAG_TEXTS, FLAG_CHOICE, FLAG_INTEGER, FLAG_SHARE, FLAG_ON, FLAG_OFF };
 
 struct flag {
     const char *name;
@@ -19,6 +19,10 @@ struct flag {
 #define TEXT(name, value, member, help)                                                                                \
     {                                                                                                                  \
         name, value, FLAG_TEXT, AT(member), help, 0, 0                                                                 \
+    }
+#define TEXTS(name, value, member, help)                                                                               \
+    {                                                                                                                  \
+        name, value, FLAG_TEXTS, AT(member), help, 0, 0                                                                \
     }
 #define CHOICE(name, choices, member, help)                                                                            \
     {                                                                                                                  \
@@ -66,6 +70,9 @@ static const struct flag flags[] = {
            "The default of a request's logprobs_mode. Default: raw."),
     INTEGER("--max-logprobs", 0, 1 << 20, limits.max_logprobs,
             "The most alternatives that a request may ask for. Default: 128."),
+    TEXTS("--logits-processor", "FILE.so", plugin_paths,
+          "Loads a plug-in that requests may select. Repeat it for more."),
+    SWITCH("--enable-weight-reload", FLAG_ON, server.reloads_weights, "Opens /pause, /resume and /update_weights."),
     TEXT("--metrics-prefix", "NAME", server.metrics_prefix,
          "What precedes the colon in metric names; vllm suits its dashboards. Default: tombola."),
 };
@@ -172,7 +179,14 @@ static bool set_value(const struct flag *flag, const char *value, void *member, 
                fail_as(error, ERROR_INVALID, "%s must be above 0 and at most 1, not \"%s\"", flag->name, value);
     if (flag->type == FLAG_CHOICE && !is_one_of(value, flag->value))
         return fail_as(error, ERROR_INVALID, "%s must be one of %s, not \"%s\"", flag->name, flag->value, value);
-    *(const char **)member = value;
+    if (flag->type != FLAG_TEXTS) {
+        *(const char **)member = value;
+        return true;
+    }
+    struct text_list *list = member;
+    if (list->count == COUNT_OF(list->text))
+        return fail_as(error, ERROR_INVALID, "%s may be given at most %d times", flag->name, list->count);
+    list->text[list->count++] = value;
     return true;
 }
 

@@ -6,6 +6,11 @@
 
 enum command { COMMAND_SERVE, COMMAND_HELP, COMMAND_VERSION };
 
+struct text_list {
+    const char *text[MAX_PLUGINS];
+    int32_t count;
+};
+
 /* Strings point into argv, or are constants. */
 struct options {
     enum command command;
@@ -13,6 +18,7 @@ struct options {
     const char *device; /* "auto", "cpu", "cuda" or "cuda:N" */
     const char *dtype;  /* "auto", "float32" or "bfloat16" */
     const char *logprobs_mode, *generation_config;
+    struct text_list plugin_paths;
     struct backend_config backend; /* all but the shape and the precision */
     struct engine_limits limits;
     struct server_options server; /* all but the generation config's folder */

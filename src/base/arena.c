@@ -11,6 +11,12 @@ struct arena_chunk {
     alignas(max_align_t) char bytes[];
 };
 
+struct arena_guest {
+    struct arena_guest *older;
+    void *object;
+    void (*release)(void *object);
+};
+
 void *arena_alloc(struct arena *arena, size_t count, size_t size)
 {
     size_t length;
@@ -41,8 +47,22 @@ void *arena_copy(struct arena *arena, const void *bytes, size_t length)
     return copy;
 }
 
+bool arena_adopt(struct arena *arena, void *object, void (*release)(void *object))
+{
+    struct arena_guest *guest = arena_alloc(arena, 1, sizeof *guest);
+    if (!guest) {
+        release(object);
+        return false;
+    }
+    *guest = (struct arena_guest){arena->guests, object, release};
+    arena->guests = guest;
+    return true;
+}
+
 void arena_free(struct arena *arena)
 {
+    for (; arena->guests; arena->guests = arena->guests->older)
+        arena->guests->release(arena->guests->object);
     while (arena->newest) {
         struct arena_chunk *chunk = arena->newest;
         arena->newest = chunk->older;

@@ -17,10 +17,9 @@ void batch_destroy(struct batch *batch)
 
 void batch_start_choice(struct batch *batch, struct submission *submission)
 {
-    struct choice *choice = choice_create(submission, submission->n_started++);
+    struct error error;
+    struct choice *choice = choice_create(submission, submission->n_started++, &error);
     if (!choice) {
-        struct error error;
-        fail_no_memory(&error);
         request_fail(submission->request, &error);
         return;
     }
@@ -67,7 +66,7 @@ static bool read_result(const struct batch *batch, int32_t row, struct token_sco
     case SAMPLE_NOTHING_LEFT:
         return fail_as(error, ERROR_INVALID, "these settings leave no token to draw");
     case SAMPLE_HOOK_FAILED:
-        return fail_as(error, ERROR_INVALID, "a logits processor failed");
+        return fail_param(error, "logits_processors", "a logits processor failed");
     default:
         return fail_as(error, ERROR_INVALID, "the logits for this request are not numbers");
     }

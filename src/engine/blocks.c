@@ -72,6 +72,15 @@ void block_pool_release(struct block_pool *pool, block_id id, bool keep)
     pool->n_cached++;
 }
 
+void block_pool_free_cached(struct block_pool *pool)
+{
+    while (pool->n_cached > 0) {
+        block_id oldest = pool->block[pool->n_blocks].newer;
+        block_pool_retain(pool, oldest);
+        block_pool_release(pool, oldest, false);
+    }
+}
+
 int32_t block_pool_references(const struct block_pool *pool, block_id id)
 {
     return pool->block[id].references;

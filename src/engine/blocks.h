@@ -23,6 +23,9 @@ void block_pool_retain(struct block_pool *pool, block_id id);
 /* The last release leaves the block cached if `keep`, and otherwise free. */
 void block_pool_release(struct block_pool *pool, block_id id, bool keep);
 
+/* Makes every cached block free. */
+void block_pool_free_cached(struct block_pool *pool);
+
 int32_t block_pool_references(const struct block_pool *pool, block_id id);
 
 static inline int32_t block_pool_available(const struct block_pool *pool)

@@ -10,7 +10,7 @@ struct prompt *choice_prompt(const struct choice *choice)
     return &request->prompts[choice->index / request->params.n];
 }
 
-static bool prepare(struct choice *choice)
+static bool prepare(struct choice *choice, struct error *error)
 {
     struct submission *submission = choice->submission;
     struct request *request = submission->request;
@@ -22,27 +22,35 @@ static bool prepare(struct choice *choice)
     struct score_sheet *sheet = submission->sheets ? &submission->sheets[prompt_index] : NULL;
     if (sheet && number == 0) {
         if (!score_sheet_init(sheet, prompt->tokens.count, params->prompt_logprobs, request_output_arena(request)))
-            return false;
+            return fail_no_memory(error);
         prompt->scores = sheet->score;
     }
     struct token_list negative = submission_negative_prompt(request, prompt_index);
     if (!job_add_track(&choice->job, prompt->tokens, choice->max_new_tokens, &submission->scope, sheet) ||
         (negative.count > 0 &&
          !job_add_track(&choice->job, negative, choice->max_new_tokens, &submission->scope, NULL)))
+        return fail_no_memory(error);
+    if (!(choice->text = text_stream_create(submission->stops, params->include_stop_str_in_output)))
+        return fail_no_memory(error);
+
+    struct token_list sequence = {choice->job.track[0].tokens, prompt->tokens.count};
+    if (!row_state_init(&choice->row, &submission->rules, number, sequence, choice->max_new_tokens, error))
         return false;
-    choice->text = text_stream_create(submission->stops, params->include_stop_str_in_output);
-    return choice->text &&
-           row_state_init(&choice->row, &submission->rules, number, prompt->tokens, choice->max_new_tokens);
+    if (row_state_is_finished(&choice->row)) /* only the empty text meets the constraint */
+        choice->max_new_tokens = 0;
+    return true;
 }
 
-struct choice *choice_create(struct submission *submission, int32_t index)
+struct choice *choice_create(struct submission *submission, int32_t index, struct error *error)
 {
     struct choice *choice = calloc(1, sizeof *choice);
-    if (!choice)
+    if (!choice) {
+        fail_no_memory(error);
         return NULL;
+    }
     choice->submission = submission;
     choice->index = index;
-    if (prepare(choice))
+    if (prepare(choice, error))
         return choice;
     choice_free(choice);
     return NULL;
@@ -67,7 +75,7 @@ static void read_token(struct choice *choice, struct output_event *event)
 
     bool ends = !params->ignore_eos && token_list_has(rules->vocabulary->end_tokens, event->token);
     event->stop_token = !ends && rules->stop_tokens && mask_has(rules->stop_tokens, event->token);
-    bool hidden = ends || (event->stop_token && !params->include_stop_str_in_output) ||
+    bool hidden = ends || (event->stop_token && (params->grammar || !params->include_stop_str_in_output)) ||
                   (params->skip_special_tokens && tokenizer_is_special(tokenizer, event->token));
     if (!hidden)
         event->stop_string = text_stream_push(choice->text, tokenizer_bytes(tokenizer, event->token),
@@ -90,10 +98,13 @@ bool choice_accept(struct choice *choice, int32_t token, const struct token_scor
     buffer_truncate(&choice->released, 0);
     if (token >= 0) {
         read_token(choice, &event);
-        row_state_advance(&choice->row, token);
         job_append(&choice->job, token);
         choice->n_generated++;
+        if (!row_state_advance(&choice->row, event.finish != FINISH_NONE, error))
+            return false;
     }
+    if (row_state_is_finished(&choice->row))
+        event.finish = FINISH_STOP;
     if (event.finish == FINISH_NONE && choice->n_generated == choice->max_new_tokens)
         event.finish = FINISH_LENGTH;
     *finished = event.finish != FINISH_NONE;

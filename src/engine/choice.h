@@ -2,6 +2,7 @@
 #pragma once
 
 #include "engine/submission.h"
+#include "sampling/row.h"
 
 struct choice {
     struct job job; /* first, so that the scheduler's job leads back here */
@@ -18,8 +19,7 @@ static inline struct choice *choice_of(struct job *job)
     return (struct choice *)job;
 }
 
-/* NULL when memory runs out. */
-struct choice *choice_create(struct submission *submission, int32_t index);
+struct choice *choice_create(struct submission *submission, int32_t index, struct error *error);
 void choice_free(struct choice *choice);
 
 struct prompt *choice_prompt(const struct choice *choice);

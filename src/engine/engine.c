@@ -1,16 +1,21 @@
 #include "engine/lifecycle.h"
 
-#include <inttypes.h>
 #include <pthread.h>
 #include <stdatomic.h>
-#include <stdio.h>
 #include <stdlib.h>
-#include <xxhash.h>
 
 #include "base/log.h"
 #include "engine/batch.h"
 #include "engine/request_log.h"
-#include "model/model.h"
+#include "engine/weights.h"
+
+enum { MAX_COMMANDS = 64 };
+
+struct command {
+    enum engine_command kind;
+    const char *folder;
+    struct request *request; /* one reference */
+};
 
 struct engine {
     /* Constant once the thread runs. */
@@ -21,8 +26,9 @@ struct engine {
     pthread_t thread;
 
     /* The engine thread's own. */
-    struct model *model;
-    char fingerprint[sizeof((struct request *)NULL)->fingerprint];
+    struct weights weights;
+    char fingerprint[FINGERPRINT_SIZE];
+    bool paused;
     struct batch batch;
     struct submission_list started; /* every choice is in the batch, or over */
 
@@ -33,7 +39,9 @@ struct engine {
     struct submission_list queue; /* oldest first; some choice of each has yet to start */
     int32_t n_queued;
     int64_t n_queued_choices;
-    int32_t n_free_places; /* in the batch */
+    int32_t n_free_places;                 /* in the batch */
+    struct command commands[MAX_COMMANDS]; /* oldest first */
+    int32_t n_commands;
     struct engine_stats stats;
     bool halting;
 };
@@ -52,10 +60,20 @@ struct engine_stats engine_stats(struct engine *engine)
     return stats;
 }
 
-static bool enqueue(struct engine *engine, struct submission *submission, struct error *error)
+static const struct error shutting_down = {.kind = ERROR_UNAVAILABLE, .message = "the server is shutting down"};
+
+/* Holds the lock. */
+static bool check_running(const struct engine *engine, struct error *error)
 {
     if (engine->halting)
-        return fail_as(error, ERROR_UNAVAILABLE, "the server is shutting down");
+        *error = shutting_down;
+    return !engine->halting;
+}
+
+static bool enqueue(struct engine *engine, struct submission *submission, struct error *error)
+{
+    if (!check_running(engine, error))
+        return false;
     /* Requests that only wait for the current step to end do not count against the limit. */
     if (engine->n_queued - engine->n_free_places >= engine->setup.limits.max_queue)
         return fail_as(error, ERROR_OVERLOADED, "the queue is full: %d requests are waiting (--max-queue)",
@@ -81,6 +99,29 @@ bool engine_submit(struct engine *engine, struct request *request, struct error 
     return queued;
 }
 
+bool engine_command(struct engine *engine, struct request *request, enum engine_command command, const char *folder,
+                    struct error *error)
+{
+    request->n_prompts = request->params.n = 1;
+    pthread_mutex_lock(&engine->lock);
+    bool queued = check_running(engine, error) &&
+                  (engine->n_commands < MAX_COMMANDS ||
+                   fail_as(error, ERROR_OVERLOADED, "%d commands are waiting already", MAX_COMMANDS));
+    if (queued) {
+        request_retain(request);
+        engine->commands[engine->n_commands++] = (struct command){command, folder, request};
+        pthread_cond_signal(&engine->has_work);
+    }
+    pthread_mutex_unlock(&engine->lock);
+    return queued;
+}
+
+/* Holds the lock. A request that has begun is never held, so no reply mixes two sets of weights. */
+static bool may_start(const struct engine *engine, const struct submission *submission)
+{
+    return submission->n_started > 0 || (!engine->paused && engine->n_commands == 0);
+}
+
 /* Starts choices while the batch has room, and clears failed requests out of the queue. Holds the lock. */
 static void take_from_queue(struct engine *engine)
 {
@@ -89,7 +130,7 @@ static void take_from_queue(struct engine *engine)
         next = TAILQ_NEXT(submission, link);
         struct request *request = submission->request;
         while (submission->n_started < submission->n_choices && !request_has_failed(request) &&
-               batch_size(batch) < batch->scheduler.limits.max_tracks) {
+               may_start(engine, submission) && batch_size(batch) < batch->scheduler.limits.max_tracks) {
             if (submission->n_started == 0)
                 memcpy(request->fingerprint, engine->fingerprint, sizeof request->fingerprint);
             batch_start_choice(batch, submission);
@@ -127,21 +168,75 @@ static void publish_stats(struct engine *engine)
     stats.n_preemptions = scheduler->n_preemptions;
     stats.failed = engine->stats.failed;
     engine->stats = stats;
-    engine->n_free_places = scheduler->limits.max_tracks - batch_size(&engine->batch);
+    engine->n_free_places = engine->paused ? 0 : scheduler->limits.max_tracks - batch_size(&engine->batch);
+}
+
+static bool update_weights(struct engine *engine, const char *folder, struct error *error)
+{
+    if (!weights_replace(&engine->weights, folder, engine->room.max_context, error))
+        return false;
+    kv_store_forget_all(&engine->batch.scheduler.store);
+    weights_fingerprint(&engine->weights, engine->fingerprint);
+    log_info("serving the weights of %s, with fingerprint %s", folder, engine->fingerprint);
+    return true;
+}
+
+static void run_command(struct engine *engine, struct command command)
+{
+    struct error error;
+    bool done = true;
+    if (command.kind == ENGINE_UPDATE_WEIGHTS)
+        done = update_weights(engine, command.folder, &error);
+    else
+        engine->paused = command.kind == ENGINE_PAUSE;
+    memcpy(command.request->fingerprint, engine->fingerprint, FINGERPRINT_SIZE);
+    struct output_event end = {.token = -1, .finish = FINISH_STOP};
+    if (!done || !(request_append(command.request, &end) || fail_no_memory(&error)))
+        request_fail(command.request, &error);
+    request_release(command.request);
+}
+
+/* Holds the lock, but lets go of it to run the command. */
+static bool run_next_command(struct engine *engine)
+{
+    struct command command = engine->commands[0];
+    if (engine->n_commands == 0 || (command.kind != ENGINE_RESUME && batch_size(&engine->batch) > 0))
+        return false;
+    memmove(engine->commands, engine->commands + 1, (size_t)--engine->n_commands * sizeof command);
+    pthread_mutex_unlock(&engine->lock);
+    run_command(engine, command);
+    pthread_mutex_lock(&engine->lock);
+    return true;
+}
+
+/* Holds the lock. Nothing signals a cancellation, so held requests are looked over now and then. */
+static void wait_for_work(struct engine *engine)
+{
+    if (TAILQ_EMPTY(&engine->queue)) {
+        pthread_cond_wait(&engine->has_work, &engine->lock);
+        return;
+    }
+    struct timespec deadline;
+    clock_gettime(CLOCK_REALTIME, &deadline);
+    deadline.tv_sec++;
+    pthread_cond_timedwait(&engine->has_work, &engine->lock, &deadline);
 }
 
 /* Everything between two steps. Sleeps while there is nothing to do; false once the engine is to halt. */
 static bool gather_work(struct engine *engine)
 {
     batch_drop_failed(&engine->batch);
-    free_spent_submissions(engine);
     pthread_mutex_lock(&engine->lock);
-    while (!engine->halting && TAILQ_EMPTY(&engine->queue) && TAILQ_EMPTY(&engine->started)) {
+    while (!engine->halting) {
+        take_from_queue(engine);
+        free_spent_submissions(engine);
         publish_stats(engine);
-        pthread_cond_wait(&engine->has_work, &engine->lock);
+        if (run_next_command(engine))
+            continue;
+        if (batch_size(&engine->batch) > 0)
+            break;
+        wait_for_work(engine);
     }
-    take_from_queue(engine);
-    publish_stats(engine);
     bool goes_on = !engine->halting;
     pthread_mutex_unlock(&engine->lock);
     return goes_on;
@@ -162,6 +257,10 @@ static void wind_up(struct engine *engine, const struct error *error, bool devic
     TAILQ_CONCAT(&engine->started, &engine->queue, link);
     pthread_mutex_unlock(&engine->lock);
 
+    for (int32_t i = 0; i < engine->n_commands; i++) {
+        request_fail(engine->commands[i].request, error);
+        request_release(engine->commands[i].request);
+    }
     fail_all(&engine->started, error);
     batch_drop_failed(&engine->batch);
     free_spent_submissions(engine);
@@ -170,26 +269,16 @@ static void wind_up(struct engine *engine, const struct error *error, bool devic
 static void *engine_main(void *argument)
 {
     struct engine *engine = argument;
-    struct error error = {.kind = ERROR_UNAVAILABLE, .message = "the server is shutting down"};
+    struct error error = shutting_down;
     bool device_lost = false;
     while (!device_lost && gather_work(engine))
-        device_lost = !batch_step(&engine->batch, engine->setup.backend, model_forward, engine->model, &error);
+        device_lost = !batch_step(&engine->batch, engine->setup.backend, model_forward, engine->weights.model, &error);
     if (device_lost)
         log_error("%s", error.message);
     wind_up(engine, &error, device_lost);
     if (device_lost)
         engine->setup.on_device_lost();
     return NULL;
-}
-
-/* Covers whatever decides the bits of a reply. */
-static void take_fingerprint(struct engine *engine)
-{
-    char facts[256];
-    int length = snprintf(facts, sizeof facts, "%s %d %s", TOMBOLA_VERSION, (int)engine->setup.precision,
-                          engine->setup.backend->identity);
-    snprintf(engine->fingerprint, sizeof engine->fingerprint, "fp_%016" PRIx64,
-             (uint64_t)XXH3_64bits_withSeed(facts, (size_t)length, model_digest(engine->model)));
 }
 
 static int32_t choose_start_token(const struct model_config *config, const struct tokenizer *tokenizer)
@@ -210,9 +299,10 @@ static bool prepare(struct engine *engine, struct error *error)
     struct backend *backend = setup->backend;
     struct scheduler_limits limits;
     struct step_limits step_limits;
+    engine->weights = (struct weights){.backend = backend, .precision = setup->precision, .config = *config};
     if (!vocabulary_init(&engine->vocabulary, setup->tokenizer, config->shape.n_vocab, config->end_tokens,
                          config->n_end_tokens, error) ||
-        !(engine->model = model_load(setup->folder, config, backend, error)) ||
+        !(engine->weights.model = model_load(setup->folder, config, backend, error)) ||
         !sizing_choose(&setup->limits, config, backend, &limits, &step_limits, error) ||
         !backend->ops->reserve(backend, &step_limits, limits.n_blocks, error))
         return false;
@@ -222,12 +312,16 @@ static bool prepare(struct engine *engine, struct error *error)
     engine->room = (struct room){step_limits.max_context, limits.n_blocks};
     engine->info = (struct engine_info){
         .tokenizer = setup->tokenizer,
+        .grammars = grammar_compiler_create(setup->tokenizer, config->shape.n_vocab),
+        .plugins = setup->plugins,
         .n_vocab = config->shape.n_vocab,
         .max_model_len = step_limits.max_context,
         .max_logprobs = step_limits.max_top,
         .start_token = choose_start_token(config, setup->tokenizer),
     };
-    take_fingerprint(engine);
+    if (!engine->info.grammars)
+        return fail_no_memory(error);
+    weights_fingerprint(&engine->weights, engine->fingerprint);
     publish_stats(engine);
     log_info("context of %d tokens, KV cache of %d; a step takes up to %d sequences and %d tokens",
              step_limits.max_context, limits.n_blocks * KV_BLOCK_TOKENS, limits.max_tracks, limits.max_tokens);
@@ -266,8 +360,10 @@ void engine_halt(struct engine *engine)
 void engine_free(struct engine *engine)
 {
     batch_destroy(&engine->batch);
-    if (engine->model)
-        model_free(engine->model);
+    if (engine->weights.model)
+        model_free(engine->weights.model);
+    if (engine->info.grammars)
+        grammar_compiler_free(engine->info.grammars);
     vocabulary_destroy(&engine->vocabulary);
     pthread_cond_destroy(&engine->has_work);
     pthread_mutex_destroy(&engine->lock);

@@ -2,13 +2,16 @@
 #pragma once
 
 #include "engine/request.h"
-#include "text/tokenizer.h"
+#include "grammar/grammar.h"
+#include "sampling/plugins.h"
 
 struct engine;
 
 /* What the front end needs to validate requests. Constant while the engine lives. */
 struct engine_info {
     const struct tokenizer *tokenizer;
+    struct grammar_compiler *grammars;
+    const struct plugins *plugins;
     int32_t n_vocab;       /* logits in a row */
     int32_t max_model_len; /* prompt and output together */
     int32_t max_logprobs;
@@ -31,3 +34,14 @@ struct engine_stats engine_stats(struct engine *engine);
 /* The last refusal: a prompt that leaves no room in the context or could not fit the KV pool alone, or a full queue.
  * The engine takes its own reference; the caller closes the request either way. */
 bool engine_submit(struct engine *engine, struct request *request, struct error *error);
+
+enum engine_command {
+    ENGINE_PAUSE, /* holds requests that have not started, and is done when the others have finished */
+    ENGINE_RESUME,
+    ENGINE_UPDATE_WEIGHTS, /* holds them too, for as long as it takes */
+};
+
+/* Commands run in the order given, even if their request is closed meanwhile. `request` is a fresh one, which ends or
+ * fails when the command has run, and then has the fingerprint. `folder` is for new weights, and lives in its arena. */
+bool engine_command(struct engine *engine, struct request *request, enum engine_command command, const char *folder,
+                    struct error *error);

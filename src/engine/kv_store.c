@@ -14,6 +14,12 @@ void kv_store_destroy(struct kv_store *store)
     block_pool_destroy(&store->pool);
 }
 
+void kv_store_forget_all(struct kv_store *store)
+{
+    prefix_cache_clear(&store->prefixes);
+    block_pool_free_cached(&store->pool);
+}
+
 /* Throughout, a track's "next" block is its first unshared one. */
 static int32_t next_start(const struct track *track)
 {

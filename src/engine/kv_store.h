@@ -13,6 +13,9 @@ struct kv_store {
 bool kv_store_init(struct kv_store *store, int32_t n_blocks, bool caches_prefixes);
 void kv_store_destroy(struct kv_store *store);
 
+/* Empties the prefix cache. No track may hold a block. */
+void kv_store_forget_all(struct kv_store *store);
+
 /* Skips the track ahead over cached blocks. It stops short of any position whose logits are needed, which is then
  * computed again without writing KV. */
 void kv_store_catch_up(struct kv_store *store, struct track *track);

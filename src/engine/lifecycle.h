@@ -9,6 +9,7 @@ struct engine_setup {
     const char *folder;
     const struct model_config *config;
     const struct tokenizer *tokenizer;
+    const struct plugins *plugins;
     struct backend *backend;
     enum precision precision;
     struct engine_limits limits;

@@ -27,7 +27,7 @@ enum finish_reason { FINISH_NONE, FINISH_STOP, FINISH_LENGTH };
 /* One token of one choice. Immutable, and alive as long as the request. */
 struct output_event {
     int32_t choice;           /* prompt index * n + choice number */
-    int32_t token;            /* -1 only in the single event of a choice with `max_tokens` 0 */
+    int32_t token;            /* -1 only in the single event of a choice that draws nothing */
     struct token_score score; /* if `logprobs` >= 0 */
     struct str text;          /* what this token released: valid UTF-8, perhaps empty */
     int64_t text_offset;      /* where the token starts in the choice's output, in code points */
@@ -37,13 +37,15 @@ struct output_event {
     bool stop_token;           /* `token` is one of `stop_tokens` and ended it */
 };
 
+enum { FINGERPRINT_SIZE = 32 };
+
 struct request {
     struct arena arena; /* for the input; freed with the request */
     struct sampling_params params;
     struct prompt *prompts; /* [n_prompts] */
     int32_t n_prompts;
 
-    char fingerprint[32]; /* written by the engine before the first event */
+    char fingerprint[FINGERPRINT_SIZE]; /* written by the engine before the first event */
 };
 
 /* Zeroed, with one reference. NULL when memory runs out. */

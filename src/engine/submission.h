@@ -4,7 +4,7 @@
 
 #include "engine/engine.h"
 #include "engine/job.h"
-#include "sampling/row.h"
+#include "sampling/rules.h"
 #include "text/stream.h"
 
 /* What any request must fit. */

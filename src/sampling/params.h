@@ -10,6 +10,13 @@ struct token_bias {
     float bias;
 };
 
+enum { MAX_PROCESSOR_CALLS = 8 };
+
+struct processor_call {
+    const struct tombola_logits_processor *processor;
+    const char *args; /* a JSON object */
+};
+
 /* Arrays live in the request's arena, and every token id is below the model's n_vocab. */
 struct sampling_params {
     struct sample_knobs knobs;
@@ -29,6 +36,13 @@ struct sampling_params {
 
     struct token_list allowed_tokens;  /* none: all are allowed */
     struct token_list negative_prompt; /* counts when cfg_scale > 1; none: the prompt's last token */
+
+    struct token_list
+        *bad_words; /* [n_bad_words], none empty: the last token may not follow the others in the output */
+    int32_t n_bad_words;
+    struct grammar *grammar;           /* or NULL; the request's arena holds the reference */
+    struct processor_call *processors; /* [n_processors] */
+    int32_t n_processors;
 
     struct str *stops; /* [n_stops], valid UTF-8 and not empty */
     int32_t n_stops;

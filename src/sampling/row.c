@@ -1,98 +1,136 @@
 #include "sampling/row.h"
 
-static uint32_t *mask_of(struct token_list tokens, const struct vocabulary *vocabulary, struct arena *arena)
+#include <stdlib.h>
+
+#include "grammar/grammar.h"
+
+static int32_t n_output_tokens(const struct row_state *state)
 {
-    uint32_t *mask = arena_alloc(arena, (size_t)mask_words(vocabulary->n_vocab), sizeof *mask);
-    for (int32_t i = 0; mask && i < tokens.count; i++)
-        if (tokenizer_has(vocabulary->tokenizer, tokens.ids[i]))
-            mask_set(mask, tokens.ids[i]);
-    return mask;
+    return state->sequence.count - state->n_prompt_tokens;
 }
 
-static bool mask_is_empty(const uint32_t *mask, int32_t n_vocab)
+static bool is_early(const struct row_state *state)
 {
-    for (int32_t i = 0; i < mask_words(n_vocab); i++)
-        if (mask[i])
-            return false;
+    return n_output_tokens(state) < state->rules->params->min_tokens;
+}
+
+static const uint32_t *shared_mask(const struct row_state *state)
+{
+    return is_early(state) ? state->rules->continuing : state->rules->allowed;
+}
+
+static void allow_endings(struct row_state *state, struct token_list endings)
+{
+    for (int32_t i = 0; i < endings.count; i++)
+        if (!state->rules->allowed || mask_has(state->rules->allowed, endings.ids[i]))
+            mask_set(state->mask, endings.ids[i]);
+}
+
+/* An end token is legal only where it would end the choice, and the text is complete. */
+static bool mask_by_grammar(struct row_state *state, struct error *error)
+{
+    const struct row_rules *rules = state->rules;
+    if (!grammar_matcher_mask(state->matcher, state->mask, error))
+        return false;
+    for (int32_t i = 0, n_words = mask_words(rules->vocabulary->n_vocab); i < n_words; i++)
+        state->mask[i] &= rules->continuing[i];
+    if (grammar_matcher_progress(state->matcher) == GRAMMAR_COMPLETE && !is_early(state)) {
+        allow_endings(state, rules->params->stop_tokens);
+        if (!rules->params->ignore_eos)
+            allow_endings(state, rules->vocabulary->end_tokens);
+    }
     return true;
 }
 
-/* `allowed` without the tokens that would end the choice. */
-static uint32_t *mask_without_endings(const struct row_rules *rules, struct arena *arena)
+static void mask_bad_phrases(struct row_state *state)
 {
-    const struct vocabulary *vocabulary = rules->vocabulary;
-    int32_t n_words = mask_words(vocabulary->n_vocab);
-    uint32_t *mask = arena_alloc(arena, (size_t)n_words, sizeof *mask);
-    if (!mask)
-        return NULL;
-    for (int32_t i = 0; i < n_words; i++)
-        mask[i] = (rules->allowed ? rules->allowed[i] : UINT32_MAX) & ~(rules->stop_tokens ? rules->stop_tokens[i] : 0);
-    for (int32_t token = vocabulary->n_vocab; token < n_words * 32; token++)
-        mask_clear(mask, token);
-    for (int32_t i = 0; i < vocabulary->end_tokens.count; i++)
-        mask_clear(mask, vocabulary->end_tokens.ids[i]);
-    return mask;
+    const struct sampling_params *params = state->rules->params;
+    const int32_t *end = state->sequence.ids + state->sequence.count;
+    for (const struct token_list *word = params->bad_words; word < params->bad_words + params->n_bad_words; word++) {
+        int32_t n_before = word->count - 1;
+        if (n_before <= n_output_tokens(state) &&
+            memcmp(end - n_before, word->ids, (size_t)n_before * sizeof *end) == 0)
+            mask_clear(state->mask, word->ids[n_before]);
+    }
 }
 
-bool row_rules_init(struct row_rules *rules, const struct sampling_params *params, const struct vocabulary *vocabulary,
-                    uint64_t serial, struct arena *arena, struct error *error)
+/* Done as soon as a token is known, since it can fail, and filling a row cannot. */
+static bool prepare_mask(struct row_state *state, struct error *error)
 {
-    *rules = (struct row_rules){
-        .params = params,
-        .vocabulary = vocabulary,
-        .serial = serial,
-        .allowed = vocabulary->drawable,
-    };
-    if (params->stop_tokens.count > 0 && !(rules->stop_tokens = mask_of(params->stop_tokens, vocabulary, arena)))
-        return fail_no_memory(error);
-    if (params->allowed_tokens.count > 0) {
-        if (!(rules->allowed = mask_of(params->allowed_tokens, vocabulary, arena)))
-            return fail_no_memory(error);
-        if (mask_is_empty(rules->allowed, vocabulary->n_vocab))
-            return fail_param(error, "allowed_token_ids",
-                              "allowed_token_ids leaves no token to draw: the tokenizer has none of these ids");
-    }
-    if (params->min_tokens > 0) {
-        if (!(rules->allowed_early = mask_without_endings(rules, arena)))
-            return fail_no_memory(error);
-        if (mask_is_empty(rules->allowed_early, vocabulary->n_vocab))
-            return fail_param(error, "min_tokens",
-                              "min_tokens leaves no token to draw: every allowed token would end the choice");
-    }
+    if (!state->mask || row_state_is_finished(state))
+        return true;
+    if (!state->matcher)
+        mask_copy(state->mask, shared_mask(state), state->rules->vocabulary->n_vocab);
+    else if (!mask_by_grammar(state, error))
+        return false;
+    if (state->rules->has_bad_phrases)
+        mask_bad_phrases(state);
     return true;
 }
 
 bool row_state_init(struct row_state *state, const struct row_rules *rules, int32_t choice, struct token_list prompt,
-                    int32_t max_new_tokens)
+                    int32_t max_new_tokens, struct error *error)
 {
-    *state = (struct row_state){.rules = rules, .choice = (uint32_t)choice};
-    return history_init(&state->history, rules->params, prompt, max_new_tokens);
+    const struct sampling_params *params = rules->params;
+    *state = (struct row_state){
+        .rules = rules,
+        .choice = (uint32_t)choice,
+        .n_prompt_tokens = prompt.count,
+        .sequence = prompt,
+    };
+    if (!history_init(&state->history, params, prompt, max_new_tokens))
+        return fail_no_memory(error);
+    if ((params->grammar || rules->has_bad_phrases) &&
+        !(state->mask = calloc((size_t)mask_words(rules->vocabulary->n_vocab), sizeof *state->mask)))
+        return fail_no_memory(error);
+    if (params->grammar && !(state->matcher = grammar_matcher_create(params->grammar, error)))
+        return false;
+    return processor_chain_init(&state->processors, params, rules->vocabulary, choice, prompt.count, error) &&
+           prepare_mask(state, error);
 }
 
 void row_state_destroy(struct row_state *state)
 {
+    processor_chain_destroy(&state->processors);
+    grammar_matcher_free(state->matcher);
+    free(state->mask);
     history_destroy(&state->history);
 }
 
-void row_state_fill(const struct row_state *state, struct sample_row *row)
+static bool run_processors(void *context, float *logits)
 {
-    const struct row_rules *rules = state->rules;
-    const struct sampling_params *params = rules->params;
+    const struct row_state *state = context;
+    return processor_chain_process(&state->processors, state->sequence, logits, state->rules->vocabulary->n_vocab);
+}
+
+void row_state_fill(struct row_state *state, struct sample_row *row)
+{
+    const struct sampling_params *params = state->rules->params;
     row->n_top = params->logprobs;
     row->processed = params->processed_logprobs;
     row->knobs = params->knobs;
     row->seed = (uint64_t)params->seed;
     row->choice = state->choice;
-    row->position = state->position;
+    row->position = (uint32_t)n_output_tokens(state);
     row->edits = state->history.edits;
     row->n_edits = state->history.n_edits;
     row->dense_bias = params->dense_bias;
-    row->dense_bias_id = rules->serial;
-    row->mask = state->position < (uint32_t)params->min_tokens ? rules->allowed_early : rules->allowed;
+    row->dense_bias_id = state->rules->serial;
+    row->mask = state->mask ? state->mask : shared_mask(state);
+    row->hook = state->processors.count > 0 ? run_processors : NULL;
+    row->hook_context = state;
 }
 
-void row_state_advance(struct row_state *state, int32_t token)
+bool row_state_advance(struct row_state *state, bool is_ending, struct error *error)
 {
+    int32_t token = state->sequence.ids[state->sequence.count++];
     history_record(&state->history, token);
-    state->position++;
+    processor_chain_update(&state->processors, token);
+    return is_ending ||
+           ((!state->matcher || grammar_matcher_accept(state->matcher, token, error)) && prepare_mask(state, error));
+}
+
+bool row_state_is_finished(const struct row_state *state)
+{
+    return state->matcher && grammar_matcher_progress(state->matcher) == GRAMMAR_FINISHED;
 }

@@ -1,37 +1,35 @@
-/* From a request's parameters and a choice's past to the sampler's row. */
+/* From a request's rules and a choice's past to the sampler's row. Engine thread only. */
 #pragma once
 
-#include "base/arena.h"
 #include "sampling/history.h"
-#include "sampling/vocabulary.h"
+#include "sampling/processors.h"
+#include "sampling/rules.h"
 
-/* What the choices of one request share. Read-only once made. */
-struct row_rules {
-    const struct sampling_params *params;
-    const struct vocabulary *vocabulary;
-    uint64_t serial;
-    /* Masks. NULL allows every token, and names no stop token. */
-    const uint32_t *allowed;
-    const uint32_t *allowed_early; /* until `min_tokens` */
-    const uint32_t *stop_tokens;
-};
-
-/* `serial` is never the same for two requests. Fails if the settings leave no token to draw. */
-bool row_rules_init(struct row_rules *rules, const struct sampling_params *params, const struct vocabulary *vocabulary,
-                    uint64_t serial, struct arena *arena, struct error *error);
-
-/* One choice's own. Engine thread only. */
+/* One choice's own. */
 struct row_state {
     const struct row_rules *rules;
-    uint32_t choice, position;
+    uint32_t choice;
+    int32_t n_prompt_tokens;
+    struct token_list sequence; /* borrowed: the prompt and the output so far */
+
     struct history history;
+    struct processor_chain processors;
+    struct grammar_matcher *matcher; /* or NULL */
+    uint32_t *mask;                  /* for the next draw; NULL where the rules' masks will do */
 };
 
-/* `choice` counts within its prompt. A zeroed state, or one that failed here, may be destroyed. */
+/* `choice` counts within its prompt. The caller appends each drawn token to the array of `prompt`. A zeroed state, or
+ * one that failed here, may be destroyed. */
 bool row_state_init(struct row_state *state, const struct row_rules *rules, int32_t choice, struct token_list prompt,
-                    int32_t max_new_tokens);
+                    int32_t max_new_tokens, struct error *error);
 void row_state_destroy(struct row_state *state);
 
-/* Fills all of a drawing row but its logits. The row points into the state until the next advance. */
-void row_state_fill(const struct row_state *state, struct sample_row *row);
-void row_state_advance(struct row_state *state, int32_t token);
+/* Fills all of a drawing row but its logits. The row points into the state. */
+void row_state_fill(struct row_state *state, struct sample_row *row);
+
+/* Takes in the token that has been appended to the sequence. `is_ending` says that it ends the choice, and so is no
+ * part of a constraint's text. */
+bool row_state_advance(struct row_state *state, bool is_ending, struct error *error);
+
+/* Whether a constraint has been met and allows nothing more. */
+bool row_state_is_finished(const struct row_state *state);

@@ -2,6 +2,13 @@
 
 #include <stdlib.h>
 
+static const char *token_bytes(const struct tombola_vocabulary *vocabulary, int32_t token, size_t *length)
+{
+    struct str bytes = tokenizer_bytes(((const struct vocabulary *)vocabulary)->tokenizer, token);
+    *length = bytes.length;
+    return bytes.data;
+}
+
 bool vocabulary_init(struct vocabulary *vocabulary, const struct tokenizer *tokenizer, int32_t n_vocab,
                      const int32_t *end_tokens, int32_t n_end_tokens, struct error *error)
 {
@@ -17,6 +24,8 @@ bool vocabulary_init(struct vocabulary *vocabulary, const struct tokenizer *toke
         return fail_as(error, ERROR_INVALID, "tokenizer.json has ids up to %d, but the model's vocab_size is only %d",
                        tokenizer_size(tokenizer) - 1, n_vocab);
     memcpy(vocabulary->end_tokens.ids, end_tokens, (size_t)n_end_tokens * sizeof *end_tokens);
+    vocabulary->for_plugins =
+        (struct tombola_vocabulary){n_vocab, n_end_tokens, vocabulary->end_tokens.ids, token_bytes};
 
     int32_t n_drawable = 0;
     for (int32_t token = 0; token < n_vocab; token++)

@@ -9,6 +9,7 @@ struct server_options {
     int32_t port; /* 0 takes a free one */
     const char *model_name;
     const char *metrics_prefix;
+    bool reloads_weights;
     bool processed_logprobs; /* the default of `logprobs_mode` */
     /* The folder whose generation_config.json supplies sampling defaults, or NULL for neutral ones. */
     const char *generation_config_folder;

@@ -1,0 +1,22 @@
+/* What the choices of one request share when they draw. Read-only once made. */
+#pragma once
+
+#include "base/arena.h"
+#include "sampling/params.h"
+#include "sampling/vocabulary.h"
+
+struct row_rules {
+    const struct sampling_params *params;
+    const struct vocabulary *vocabulary;
+    uint64_t serial;
+    /* Masks. */
+    const uint32_t *allowed; /* NULL allows every token */
+    const uint32_t
+        *continuing; /* the allowed tokens but for end and stop tokens; only with `min_tokens` or a grammar */
+    const uint32_t *stop_tokens; /* or NULL */
+    bool has_bad_phrases;        /* bad words of several tokens, which `allowed` cannot express */
+};
+
+/* `serial` is never the same for two requests. Fails if the settings leave no token to draw. */
+bool row_rules_init(struct row_rules *rules, const struct sampling_params *params, const struct vocabulary *vocabulary,
+                    uint64_t serial, struct arena *arena, struct error *error);
