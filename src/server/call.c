@@ -16,6 +16,22 @@ static const struct {
     [ERROR_SYSTEM] = {500, "server_error", NULL},
 };
 
+static void do_nothing(void *exchange)
+{
+    (void)exchange;
+}
+
+static void wake(void *exchange)
+{
+    http_wake(exchange);
+}
+
+bool call_must_wait(struct call *call, const struct output_event *cursor, bool until_end)
+{
+    /* http_wake keeps a wake-up that comes early, so there is nothing to do beforehand. */
+    return request_wait(call->request, cursor, &(struct request_waiter){do_nothing, wake, call->http, until_end});
+}
+
 struct buffer *call_begin_json(struct call *call)
 {
     http_add_header(call->http, "Content-Type", "application/json");

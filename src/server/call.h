@@ -9,6 +9,7 @@ struct service {
     struct engine *engine;
     struct field_context fields;
     const char *metrics_prefix;
+    bool reloads_weights;
     int64_t started; /* Unix time */
 };
 
@@ -29,6 +30,9 @@ struct call {
     struct fields fields;
     struct generation *generation;
 };
+
+/* True if the call must sleep until the engine has more past `cursor` or, with `until_end`, has ended the request. */
+bool call_must_wait(struct call *call, const struct output_event *cursor, bool until_end);
 
 /* The output, to write a JSON reply into. */
 struct buffer *call_begin_json(struct call *call);

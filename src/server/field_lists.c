@@ -144,11 +144,11 @@ bool read_logit_bias(const struct field_reading *reading)
     return !reading->value || fail_field(reading, "must be an object of token id to number, or a list of numbers");
 }
 
-static bool tokenize(const struct field_reading *reading, const json_t *text, struct token_list *tokens)
+static bool tokenize(const struct field_reading *reading, struct str text, bool add_special_tokens,
+                     struct token_list *tokens)
 {
     struct token_list encoded;
-    if (!tokenizer_encode(reading->context->engine->tokenizer, json_to_str(text), reading->fields->add_special_tokens,
-                          &encoded, reading->error)) {
+    if (!tokenizer_encode(reading->context->engine->tokenizer, text, add_special_tokens, &encoded, reading->error)) {
         error_fill(reading->error, reading->error->kind, reading->name, "%s", reading->error->message);
         return false;
     }
@@ -160,13 +160,52 @@ static bool tokenize(const struct field_reading *reading, const json_t *text, st
     return tokens->ids || fail_no_memory(reading->error);
 }
 
+/* A word is spelt in other tokens at the start of a text and after a space, so both spellings are forbidden. */
+static bool add_bad_word(const struct field_reading *reading, struct str word)
+{
+    char spaced[MAX_BAD_WORD_BYTES + 1] = " ";
+    memcpy(spaced + 1, word.data, word.length);
+    struct sampling_params *sampling = &reading->fields->sampling;
+    const struct str spellings[] = {word, {spaced, word.length + 1}};
+    for (size_t i = 0; i < COUNT_OF(spellings); i++) {
+        struct token_list *tokens = &sampling->bad_words[sampling->n_bad_words];
+        if (!tokenize(reading, spellings[i], false, tokens))
+            return false;
+        if (tokens->count == 0)
+            return fail_field(reading, "holds a word that has no tokens");
+        sampling->n_bad_words++;
+    }
+    return true;
+}
+
+bool read_bad_words(const struct field_reading *reading)
+{
+    if (!reading->value)
+        return true;
+    size_t count = json_array_size(reading->value);
+    if (!json_is_array(reading->value) || count > MAX_BAD_WORDS)
+        return fail_field(reading, "must be a list of at most %d strings", MAX_BAD_WORDS);
+    if (!(reading->fields->sampling.bad_words = arena_alloc(reading->arena, 2 * count, sizeof(struct token_list))))
+        return fail_no_memory(reading->error);
+    for (size_t i = 0; i < count; i++) {
+        struct str word = json_to_str(json_array_get(reading->value, i));
+        if (word.length == 0 || word.length > MAX_BAD_WORD_BYTES)
+            return fail_field(reading, "must hold strings of 1 to %d bytes", MAX_BAD_WORD_BYTES);
+        while (word.length > 1 && word.data[0] == ' ')
+            word = (struct str){word.data + 1, word.length - 1};
+        if (!add_bad_word(reading, word))
+            return false;
+    }
+    return true;
+}
+
 static bool read_model_input(const struct field_reading *reading, const json_t *input, struct token_list *tokens)
 {
     if (json_is_array(input))
         return copy_ids(reading, input, tokens);
     if (!json_is_string(input))
         return fail_field(reading, "must be text or a list of token ids");
-    if (!tokenize(reading, input, tokens))
+    if (!tokenize(reading, json_to_str(input), reading->fields->add_special_tokens, tokens))
         return false;
     /* A tokenizer may have added tokens that the model has no embedding for. */
     for (int32_t i = 0; i < tokens->count; i++)
@@ -239,7 +278,7 @@ bool read_text_to_tokenize(const struct field_reading *reading)
 {
     if (!json_is_string(reading->value))
         return fail_field(reading, "must be a string");
-    return tokenize(reading, reading->value, reading->target);
+    return tokenize(reading, json_to_str(reading->value), reading->fields->add_special_tokens, reading->target);
 }
 
 bool read_tokens_to_detokenize(const struct field_reading *reading)

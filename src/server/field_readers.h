@@ -38,8 +38,13 @@ field_reader read_logprob_count, read_logprobs_mode;
 /* field_lists.c */
 /* The target is a `struct token_list`, of `min` to `max` ids. */
 field_reader read_token_ids;
-field_reader read_stops, read_logit_bias;
+field_reader read_stops, read_bad_words, read_logit_bias;
 field_reader read_prompts, read_negative_prompt, read_text_to_tokenize, read_tokens_to_detokenize;
+
+/* field_constraints.c and field_processors.c */
+field_reader read_response_format, read_schema_constraint, read_object_constraint;
+field_reader read_regex_constraint, read_choice_constraint;
+field_reader read_processors;
 
 /* False. The message is the field's name and then `format`. */
 #define fail_field(reading, format, ...)                                                                               \

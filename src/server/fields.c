@@ -2,6 +2,7 @@
 
 #include <ctype.h>
 #include <float.h>
+#include <limits.h>
 #include <stdio.h>
 
 #include "base/log.h"
@@ -59,17 +60,17 @@ static const struct field table[] = {
     /* Fields of OpenAI, vLLM, SGLang, llama.cpp and transformers that would change the output. */
     {"best_of", SCOPE_COMPLETIONS, .read = read_best_of},
     {"suffix", SCOPE_COMPLETIONS, read_unimplemented, .neutral_json = "\"\""},
-    {"response_format", GENERATING, read_unimplemented, .neutral_json = "{\"type\": \"text\"}"},
-    {"structured_outputs", GENERATING, read_unimplemented, .neutral_json = "{}"},
-    {"guided_json", GENERATING, .read = read_unimplemented, .alias = "json_schema"},
-    {"guided_regex", GENERATING, .read = read_unimplemented, .alias = "regex"},
-    {"guided_choice", GENERATING, .read = read_unimplemented},
     {"guided_grammar", GENERATING, .read = read_unimplemented, .alias = "ebnf"},
+    {"guided_whitespace_pattern", GENERATING, .read = read_unimplemented},
+    {"structured_outputs", GENERATING, .read = read_object},
+    {"structured_outputs.grammar", GENERATING, .read = read_unimplemented},
+    {"structured_outputs.structural_tag", GENERATING, .read = read_unimplemented},
+    {"structured_outputs.whitespace_pattern", GENERATING, .read = read_unimplemented},
+    {"structured_outputs.disable_any_whitespace", GENERATING, read_unimplemented, .neutral_json = "false"},
+    {"structured_outputs.disable_additional_properties", GENERATING, read_unimplemented, .neutral_json = "false"},
     {"grammar", GENERATING, read_unimplemented, .neutral_json = "\"\""},
     {"structural_tag", GENERATING, .read = read_unimplemented},
-    {"bad_words", GENERATING, read_unimplemented, .neutral_json = "[]"},
     {"stop_regex", GENERATING, read_unimplemented, .neutral_json = "[]"},
-    {"logits_processors", GENERATING, read_unimplemented, .neutral_json = "[]"},
     {"use_beam_search", GENERATING, read_unimplemented, .neutral_json = "false"},
     {"num_beams", GENERATING, read_unimplemented, .neutral_json = "1"},
     {"length_penalty", GENERATING, read_unimplemented, .neutral_json = "1"},
@@ -93,6 +94,21 @@ static const struct field table[] = {
     {"logit_bias", GENERATING, read_logit_bias, .min = -100, .max = 100, .alias = "logits_bias"},
     {"prompt", SCOPE_COMPLETIONS, .read = read_prompts},
     {"negative_prompt", GENERATING, read_negative_prompt, AT(sampling.negative_prompt)},
+    {"bad_words", GENERATING, .read = read_bad_words},
+    {"logits_processors", GENERATING, .read = read_processors},
+    {"response_format", GENERATING, .read = read_response_format},
+    {"structured_outputs.json", GENERATING, .read = read_schema_constraint},
+    {"structured_outputs.json_object", GENERATING, .read = read_object_constraint},
+    {"structured_outputs.regex", GENERATING, .read = read_regex_constraint},
+    {"structured_outputs.choice", GENERATING, .read = read_choice_constraint},
+    {"guided_json", GENERATING, .read = read_schema_constraint, .alias = "json_schema"},
+    {"guided_regex", GENERATING, .read = read_regex_constraint, .alias = "regex"},
+    {"guided_choice", GENERATING, .read = read_choice_constraint},
+
+    {"mode", SCOPE_PAUSE, read_unimplemented, .neutral_json = "\"wait\""},
+    {"update_info", SCOPE_UPDATE_WEIGHTS, .read = read_unimplemented}, /* vLLM's transfers over NCCL */
+    {"weight_dir", SCOPE_UPDATE_WEIGHTS, read_string, AT(weight_dir), .max = PATH_MAX - 1},
+
     {"prompt", SCOPE_TOKENIZE, read_text_to_tokenize, AT(tokens)},
     {"tokens", SCOPE_DETOKENIZE, read_tokens_to_detokenize, AT(tokens), .max = MAX_BODY_VALUES},
 };

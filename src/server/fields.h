@@ -9,6 +9,9 @@ enum field_scope {
     SCOPE_COMPLETIONS = 1 << 0,
     SCOPE_TOKENIZE = 1 << 1,
     SCOPE_DETOKENIZE = 1 << 2,
+    SCOPE_PAUSE = 1 << 3,
+    SCOPE_RESUME = 1 << 4,
+    SCOPE_UPDATE_WEIGHTS = 1 << 5,
 };
 
 /* What the server lends to the table. Read-only, so threads share it. */
@@ -32,6 +35,7 @@ struct fields {
     struct echo *echoes;    /* [n_prompts] */
     int32_t n_prompts;
     struct token_list tokens; /* of /tokenize and /detokenize */
+    struct str weight_dir;    /* terminated */
 
     bool add_special_tokens;
     bool echo;

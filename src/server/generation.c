@@ -30,21 +30,9 @@ struct generation {
     struct choice_log choices[];
 };
 
-static void do_nothing(void *exchange)
-{
-    (void)exchange;
-}
-
-static void wake(void *exchange)
-{
-    http_wake(exchange);
-}
-
-/* True if the call must sleep. http_wake keeps a wake-up that comes early, so there is nothing to do beforehand. */
 static bool must_wait(struct call *call)
 {
-    struct request_waiter waiter = {do_nothing, wake, call->http, .until_end = !call->fields.stream};
-    return request_wait(call->request, call->generation->cursor, &waiter);
+    return call_must_wait(call, call->generation->cursor, !call->fields.stream);
 }
 
 static void count_event(struct call *call, const struct output_event *event)

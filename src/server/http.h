@@ -57,6 +57,8 @@ void http_stop(struct http *http);
 
 /* A request header, or NULL. On the I/O thread only. */
 const char *http_header(const struct http_exchange *exchange, const char *name);
+/* A parameter of the query, or NULL. On the I/O thread only. */
+const char *http_query(const struct http_exchange *exchange, const char *name);
 /* Copies both. The value is printable and not empty. */
 void http_add_header(struct http_exchange *exchange, const char *name, const char *value);
 /* From any thread. It may come before the turn that sleeps has returned. */

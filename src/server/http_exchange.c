@@ -29,6 +29,12 @@ const char *http_header(const struct http_exchange *exchange, const char *name)
     return MHD_lookup_connection_value(((const struct exchange *)exchange)->connection->handle, MHD_HEADER_KIND, name);
 }
 
+const char *http_query(const struct http_exchange *exchange, const char *name)
+{
+    struct MHD_Connection *handle = ((const struct exchange *)exchange)->connection->handle;
+    return MHD_lookup_connection_value(handle, MHD_GET_ARGUMENT_KIND, name);
+}
+
 void http_add_header(struct http_exchange *exchange, const char *name, const char *value)
 {
     buffer_append(&exchange->headers, name, strlen(name) + 1);

@@ -1,8 +1,10 @@
 server_needs = [engine, microhttpd]
 server = declare_dependency(
   link_with: static_library('server',
-    'call.c', 'completions.c', 'field_lists.c', 'field_scalars.c', 'fields.c', 'generation.c', 'http.c',
-    'http_exchange.c', 'json_writer.c', 'listener.c', 'logprobs.c', 'metrics.c', 'server.c', 'status_routes.c',
+    'call.c', 'completions.c', 'field_constraints.c', 'field_lists.c', 'field_processors.c',
+    'field_scalars.c', 'fields.c', 'generation.c', 'http.c',
+    'http_exchange.c', 'json_writer.c', 'listener.c', 'logprobs.c', 'metrics.c', 'reload_routes.c',
+    'server.c', 'status_routes.c',
     'tokenizer_routes.c', 'workers.c',
     dependencies: server_needs),
   dependencies: server_needs,

@@ -8,5 +8,9 @@ call_turn route_completions;
 call_turn route_tokenize, route_detokenize, route_tokenizer_info;
 call_turn route_models, route_model, route_health, route_version;
 call_turn route_metrics;
+call_turn route_pause, route_resume, route_update_weights;
+
+/* A check on the I/O thread, before the body is parsed. */
+bool admit_reload(struct call *call, struct error *error);
 
 #define MODEL_PATH_PREFIX "/v1/models/"

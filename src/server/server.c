@@ -22,19 +22,23 @@ struct server {
 struct route {
     const char *path; /* one that ends in a slash is a prefix */
     call_turn *start;
-    enum field_scope scope; /* of the body of a POST; 0 for a GET */
+    enum field_scope scope;                                /* of the body of a POST; 0 for a GET */
+    bool (*admit)(struct call *call, struct error *error); /* or NULL */
 };
 
 static const struct route routes[] = {
-    {"/v1/completions", route_completions, SCOPE_COMPLETIONS},
-    {"/v1/models", route_models, 0},
-    {MODEL_PATH_PREFIX, route_model, 0},
-    {"/tokenize", route_tokenize, SCOPE_TOKENIZE},
-    {"/detokenize", route_detokenize, SCOPE_DETOKENIZE},
-    {"/tokenizer_info", route_tokenizer_info, 0},
-    {"/health", route_health, 0},
-    {"/version", route_version, 0},
-    {"/metrics", route_metrics, 0},
+    {"/v1/completions", route_completions, SCOPE_COMPLETIONS, NULL},
+    {"/v1/models", route_models, 0, NULL},
+    {MODEL_PATH_PREFIX, route_model, 0, NULL},
+    {"/tokenize", route_tokenize, SCOPE_TOKENIZE, NULL},
+    {"/detokenize", route_detokenize, SCOPE_DETOKENIZE, NULL},
+    {"/tokenizer_info", route_tokenizer_info, 0, NULL},
+    {"/health", route_health, 0, NULL},
+    {"/version", route_version, 0, NULL},
+    {"/metrics", route_metrics, 0, NULL},
+    {"/pause", route_pause, SCOPE_PAUSE, admit_reload},
+    {"/resume", route_resume, SCOPE_RESUME, admit_reload},
+    {"/update_weights", route_update_weights, SCOPE_UPDATE_WEIGHTS, admit_reload},
 };
 
 /* A trailing slash on the request's path makes no difference. */
@@ -87,7 +91,8 @@ static bool read_body(struct call *call, struct error *error)
     call->request = request_create();
     if (!call->request || call->http->body.failed)
         return fail_no_memory(error);
-    json_t *body = json_input_parse(buffer_str(&call->http->body), MAX_BODY_VALUES, error);
+    bool left_out = call->http->body.length == 0 && (call->route->scope & (SCOPE_PAUSE | SCOPE_RESUME));
+    json_t *body = json_input_parse(left_out ? str_from("{}") : buffer_str(&call->http->body), MAX_BODY_VALUES, error);
     buffer_free(&call->http->body);
     if (!body)
         return false;
@@ -125,6 +130,8 @@ static enum http_next dispatch(struct call *call)
         fail_as(&error, ERROR_INVALID, "the request body is larger than the limit of %d MiB", MAX_BODY_BYTES >> 20);
         return call_refuse(call, 413, &error);
     }
+    if (call->route->admit && !call->route->admit(call, &error))
+        return call_fail(call, &error);
     if (!call->route->scope)
         return call->route->start(call);
     call->turn = start_with_body;
@@ -159,6 +166,7 @@ struct server *server_start(const struct server_options *options, struct engine 
         .engine = engine,
         .fields = {engine_info(engine), options->model_name, options->processed_logprobs, NULL},
         .metrics_prefix = options->metrics_prefix,
+        .reloads_weights = options->reloads_weights,
         .started = time(NULL),
     };
     struct http_options http = {
