@@ -3,14 +3,19 @@
 
 #include "server/json_writer.h"
 
-bool admit_reload(struct call *call, struct error *error)
+int32_t admit_reload(struct call *call, struct error *error)
 {
-    if (!call->service->reloads_weights)
-        return fail_as(error, ERROR_NOT_FOUND, "%s needs a server started with --enable-weight-reload",
-                       call->http->path);
+    if (!call->service->reloads_weights) {
+        fail_as(error, ERROR_INVALID, "%s needs a server started with --enable-weight-reload", call->http->path);
+        return 404;
+    }
     /* vLLM's clients put the mode in the query. */
     const char *mode = http_query(call->http, "mode");
-    return !mode || strcmp(mode, "wait") == 0 || fail_param(error, "mode", "'mode' is not supported, except as wait");
+    if (mode && strcmp(mode, "wait") != 0) {
+        fail_param(error, "mode", "'mode' is not supported, except as wait");
+        return 400;
+    }
+    return 0;
 }
 
 static enum http_next await_command(struct call *call, const char *status)

@@ -10,7 +10,7 @@ call_turn route_models, route_model, route_health, route_version;
 call_turn route_metrics;
 call_turn route_pause, route_resume, route_update_weights;
 
-/* A check on the I/O thread, before the body is parsed. */
-bool admit_reload(struct call *call, struct error *error);
+/* A check on the I/O thread, before the body is parsed. Returns the status to refuse with, or 0. */
+int32_t admit_reload(struct call *call, struct error *error);
 
 #define MODEL_PATH_PREFIX "/v1/models/"

@@ -22,8 +22,8 @@ struct server {
 struct route {
     const char *path; /* one that ends in a slash is a prefix */
     call_turn *start;
-    enum field_scope scope;                                /* of the body of a POST; 0 for a GET */
-    bool (*admit)(struct call *call, struct error *error); /* or NULL */
+    enum field_scope scope;                                   /* of the body of a POST; 0 for a GET */
+    int32_t (*admit)(struct call *call, struct error *error); /* or NULL */
 };
 
 static const struct route routes[] = {
@@ -130,8 +130,9 @@ static enum http_next dispatch(struct call *call)
         fail_as(&error, ERROR_INVALID, "the request body is larger than the limit of %d MiB", MAX_BODY_BYTES >> 20);
         return call_refuse(call, 413, &error);
     }
-    if (call->route->admit && !call->route->admit(call, &error))
-        return call_fail(call, &error);
+    int32_t refusal = call->route->admit ? call->route->admit(call, &error) : 0;
+    if (refusal)
+        return call_refuse(call, refusal, &error);
     if (!call->route->scope)
         return call->route->start(call);
     call->turn = start_with_body;

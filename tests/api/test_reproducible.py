@@ -2,13 +2,15 @@
 
 Logprobs are printed with enough digits to read back the same float, so equal JSON means equal bits."""
 
+import itertools
 import random
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+from support.api import joined_choices
 from support.checkpoints import FAMILIES, tiny_checkpoint
-from support.mixed_requests import bits, feature_mix, tokens
+from support.mixed_requests import FEATURES, bits, feature_mix, request_with, server_for_mix, tokens
 from support.server import Server
 
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -21,18 +23,18 @@ def together(server, bodies):
 
 def check_every_condition(model, dtype, n_alone):
     bodies = feature_mix(random.Random(1), 32)
-    with Server(model, "--dtype", dtype, "--no-enable-prefix-caching", "--threads", 1) as server:
+    with server_for_mix(model, "--dtype", dtype, "--no-enable-prefix-caching", "--threads", 1) as server:
         alone = [bits(server.complete(**body)) for body in bodies[:n_alone]]
         assert server.metric("num_preemptions_total") == 0
 
-    with Server(model, "--dtype", dtype, "--threads", 2) as server:
+    with server_for_mix(model, "--dtype", dtype, "--threads", 2) as server:
         crowded = together(server, bodies)
         assert crowded[:n_alone] == alone, "among others, on two threads and after a restart"
         replies = [server.complete(**body) for body in bodies[:n_alone]]
         assert [bits(reply) for reply in replies] == alone, "cached"
         assert any(reply["usage"]["prompt_tokens_details"]["cached_tokens"] > 0 for reply in replies)
 
-    with Server(model, "--dtype", dtype, "--max-num-batched-tokens", 13, "--kv-cache-tokens", 208) as server:
+    with server_for_mix(model, "--dtype", dtype, "--max-num-batched-tokens", 13, "--kv-cache-tokens", 208) as server:
         assert together(server, bodies) == crowded, "chunked and preempted"
         assert server.metric("num_preemptions_total") > 0
 
@@ -46,6 +48,24 @@ def test_nothing_else_changes_a_bit(family, dtype):
 @pytest.mark.parametrize("dtype", ["bfloat16", pytest.param("float32", marks=pytest.mark.full)])
 def test_nothing_else_changes_a_bit_of_a_real_model(dtype):
     check_every_condition(SMOLLM2, dtype, 4)
+
+
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.full) for seed in (1, 2, 3))])
+def test_every_pair_of_features_keeps_its_solo_bits(seed):
+    """Each pair meets within one request, and all of them meet in a batch whose pool is too small."""
+    generator = random.Random(seed)
+    stem = tokens(generator, 56)
+    bodies = [request_with(generator, stem, pair) for pair in itertools.combinations(FEATURES, 2)]
+    generator.shuffle(bodies)
+    with server_for_mix(tiny_checkpoint("qwen2"), "--no-enable-prefix-caching") as server:
+        alone = [server.complete(**body)["choices"] for body in bodies]
+    with (
+        server_for_mix(tiny_checkpoint("qwen2"), "--kv-cache-tokens", 480) as server,
+        ThreadPoolExecutor(48) as clients,
+    ):
+        assert list(clients.map(lambda body: server.complete(**body)["choices"], bodies)) == alone
+        assert list(clients.map(lambda body: joined_choices(server.stream(**body)), bodies)) == alone
+        assert server.metric("num_preemptions_total") > 0
 
 
 def check_echo(model, dtype):
@@ -75,7 +95,7 @@ def check_instruction_sets(model, instruction_set, cpu_flag, bodies):
         pytest.skip(f"this CPU cannot run {instruction_set}")
     replies = []
     for name in ("c", instruction_set):
-        with Server(model, "--dtype", "float32", "--device", "cpu", "--instruction-set", name) as server:
+        with server_for_mix(model, "--dtype", "float32", "--device", "cpu", "--instruction-set", name) as server:
             assert f"({name}," in server.log
             replies.append(together(server, bodies))
     assert replies[0] == replies[1]

@@ -1,15 +1,14 @@
 """What users see of the scheduler: a small pool, shared prefixes, neighbours that leave, and memory."""
 
-import json
 import random
 import re
-import socket
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+from support.api import open_request
 from support.checkpoints import tiny_checkpoint
-from support.mixed_requests import bits, feature_mix, tokens
+from support.mixed_requests import bits, feature_mix, server_for_mix, tokens
 from support.server import Server
 
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -17,13 +16,13 @@ SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 @pytest.fixture(scope="module")
 def small_pool():
-    with Server(tiny_checkpoint("llama"), "--kv-cache-tokens", 320) as server:
+    with server_for_mix(tiny_checkpoint("llama"), "--kv-cache-tokens", 320) as server:
         yield server
 
 
 @pytest.fixture(scope="module")
 def roomy():
-    with Server(tiny_checkpoint("llama")) as server:
+    with server_for_mix(tiny_checkpoint("llama")) as server:
         yield server
 
 
@@ -97,18 +96,14 @@ def test_scored_answers_pay_for_their_context_once(roomy, in_one_request):
 
 
 def leave_after_first_token(server, body):
-    data = json.dumps({**body, "stream": True, "max_tokens": 200, "ignore_eos": True, "stop": None}).encode()
-    with socket.create_connection(("127.0.0.1", server.port), timeout=600) as connection:
-        connection.sendall(
-            b"POST /v1/completions HTTP/1.1\r\nHost: x\r\nContent-Length: %d\r\n\r\n%b" % (len(data), data)
-        )
+    with open_request(server, {**body, "stream": True, "max_tokens": 200, "ignore_eos": True}) as connection:
         assert connection.recv(12) == b"HTTP/1.1 200"
 
 
 @pytest.mark.sanitize
 def test_overlapping_requests_equal_their_solo_runs_while_others_leave(small_pool, roomy):
     bodies = feature_mix(random.Random(5), 48)
-    leaves = [i % 5 == 2 and "prompt_logprobs" not in body for i, body in enumerate(bodies)]
+    leaves = [i % 5 == 2 for i in range(len(bodies))]
 
     def send(body, leave):
         return leave_after_first_token(small_pool, body) if leave else bits(small_pool.complete(**body))

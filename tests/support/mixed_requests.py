@@ -1,6 +1,14 @@
 """Seeded requests that differ in every feature, for tests that compare them alone and together."""
 
 from support.checkpoints import N_TOKENS
+from support.server import BUILD, Server
+
+NO_REPEAT_NGRAM = BUILD / "api" / "no_repeat_ngram.so"
+SCHEMA = {"type": "object", "properties": {"a": {"type": "integer"}, "b": {"type": "string"}}, "required": ["a", "b"]}
+
+
+def server_for_mix(model, *flags):
+    return Server(model, "--logits-processor", NO_REPEAT_NGRAM, *flags)
 
 
 def tokens(generator, count):
@@ -19,11 +27,18 @@ FEATURES = {
     "bias": lambda generator: {"logit_bias": {str(token): generator.uniform(-5, 5) for token in tokens(generator, 9)}},
     "repetition": lambda generator: {"repetition_penalty": generator.uniform(0.7, 2)},
     "counts": lambda generator: {"frequency_penalty": generator.uniform(-1, 2), "presence_penalty": 0.5},
-    "allowed": lambda generator: {"allowed_token_ids": [97, *tokens(generator, 30)]},
+    "allowed": lambda generator: {"allowed_token_ids": [*range(32, 127), *tokens(generator, 30)]},
     "siblings": lambda generator: {"n": 3},
     "stop": lambda generator: {"stop": ["e", "th"], "min_tokens": 5},
     "processed": lambda generator: {"logprobs_mode": "processed"},
     "prompt_logprobs": lambda generator: {"prompt_logprobs": generator.randrange(4)},
+    "bad_words": lambda generator: {"bad_words": ["the", "e", "in", "Hello world"]},
+    "constraint": lambda generator: {
+        "structured_outputs": generator.choice([{"json": SCHEMA}, {"regex": "([f-z]+ ){2,9}[0-9]+"}])
+    },
+    "plugin": lambda generator: {
+        "logits_processors": [{"name": "no_repeat_ngram", "args": {"size": generator.randrange(2, 4)}}]
+    },
     "salt": lambda generator: {"cache_salt": generator.choice("ab")},
 }
 
