@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <xxhash.h>
 
+#include "grammar/source.h"
+
 enum {
     DEFAULT_CACHE_BYTES = 128 << 20,
     MAX_CACHED_GRAMMARS = 1024,
@@ -89,10 +91,10 @@ static int append_to_key(const char *bytes, size_t length, void *key)
     return ((struct buffer *)key)->length > MAX_SOURCE_BYTES ? -1 : 0;
 }
 
-static bool write_key(struct grammar *grammar, rule_writer *write, const json_t *source, struct error *error)
+static bool write_key(struct grammar *grammar, enum grammar_kind kind, const json_t *source, struct error *error)
 {
     struct buffer *key = &grammar->key;
-    buffer_append(key, &write, sizeof write);
+    buffer_append(key, &kind, sizeof kind);
     bool is_whole = !source || json_dump_callback(source, append_to_key, key, JSON_COMPACT | JSON_ENCODE_ANY) == 0;
     if (key->length > MAX_SOURCE_BYTES)
         return fail_as(error, ERROR_INVALID, "it is larger than %d bytes", MAX_SOURCE_BYTES);
@@ -130,12 +132,13 @@ static struct grammar *share(struct grammar_compiler *compiler, struct grammar *
     return grammar;
 }
 
-static bool build(struct grammar *grammar, rule_writer *write, const json_t *source, struct error *error)
+static bool build(struct grammar *grammar, enum grammar_kind kind, const json_t *source, struct error *error)
 {
     struct effort effort = {.left = MAX_COMPILE_WORK, .error = error};
     struct rule_builder builder = rule_builder_start(&effort, &grammar->set);
-    const char *suspect = NULL;
-    int32_t root = write(&builder, &grammar->compiler->index, source, &suspect);
+    builder.spellable = grammar->compiler->index.spellable;
+    int32_t root = rule_of_source(&builder, kind, source);
+    const char *suspect = builder.suspect;
     if (!rule_builder_finish(&builder, root))
         effort_fail(&effort, "no text can satisfy it%s%s", suspect ? "; nothing fits the keywords at " : "",
                     suspect ? suspect : "");
@@ -143,8 +146,8 @@ static bool build(struct grammar *grammar, rule_writer *write, const json_t *sou
     return !effort.failed;
 }
 
-struct grammar *grammar_compile_with(struct grammar_compiler *compiler, rule_writer *write, const json_t *source,
-                                     struct error *error)
+struct grammar *grammar_compile(struct grammar_compiler *compiler, enum grammar_kind kind, const json_t *source,
+                                struct error *error)
 {
     struct grammar *fresh = calloc(1, sizeof *fresh), *grammar = NULL;
     if (!fresh) {
@@ -152,8 +155,8 @@ struct grammar *grammar_compile_with(struct grammar_compiler *compiler, rule_wri
         return NULL;
     }
     *fresh = (struct grammar){compiler, .n_references = 1};
-    if (write_key(fresh, write, source, error) && !(grammar = share(compiler, fresh, false)) &&
-        prepare_index(compiler, error) && build(fresh, write, source, error))
+    if (write_key(fresh, kind, source, error) && !(grammar = share(compiler, fresh, false)) &&
+        prepare_index(compiler, error) && build(fresh, kind, source, error))
         grammar = share(compiler, fresh, true);
     grammar_release(fresh);
     return grammar;

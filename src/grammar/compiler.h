@@ -1,4 +1,4 @@
-/* The insides of a compiler and a grammar, and the way to compile rules of one's own. */
+/* The insides of a compiler and a grammar. */
 #pragma once
 
 #include <pthread.h>
@@ -37,11 +37,3 @@ struct grammar_compiler {
     int32_t **roots;     /* each matcher's state */
     size_t n_roots;
 };
-
-/* Adds rules for a source, and gives the root. It may point `suspect` to the likely reason why nothing matches. */
-typedef int32_t rule_writer(struct rule_builder *builder, const struct token_index *index, const json_t *source,
-                            const char **suspect);
-
-/* What `grammar_compile` does, with any writer. The cache knows a grammar by its writer and its source. */
-struct grammar *grammar_compile_with(struct grammar_compiler *compiler, rule_writer *write, const json_t *source,
-                                     struct error *error);

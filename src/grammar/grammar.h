@@ -44,6 +44,9 @@ struct grammar_matcher *grammar_matcher_create(struct grammar *grammar, struct e
 /* Accepts NULL. */
 void grammar_matcher_free(struct grammar_matcher *matcher);
 
+/* Puts `to` where `from` is; they then advance apart. Both are matchers of one grammar. */
+bool grammar_matcher_copy(struct grammar_matcher *to, const struct grammar_matcher *from, struct error *error);
+
 enum grammar_progress grammar_matcher_progress(const struct grammar_matcher *matcher);
 
 /* Writes (n_vocab + 31) / 32 words, in which bit t % 32 of word t / 32 says that the text can still be completed after

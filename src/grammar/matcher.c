@@ -61,6 +61,14 @@ void grammar_matcher_free(struct grammar_matcher *matcher)
     free(matcher);
 }
 
+bool grammar_matcher_copy(struct grammar_matcher *to, const struct grammar_matcher *from, struct error *error)
+{
+    if (to->grammar != from->grammar)
+        return fail_as(error, ERROR_SYSTEM, "the matchers belong to different grammars");
+    to->state = from->state;
+    return true;
+}
+
 enum grammar_progress grammar_matcher_progress(const struct grammar_matcher *matcher)
 {
     struct stacks stacks = machine_stacks(&matcher->grammar->compiler->machine, matcher->state);

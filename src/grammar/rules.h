@@ -37,6 +37,8 @@ struct rule_builder {
     struct effort *effort;
     struct rule_set *set;
     VECTOR(struct rule) rules;
+    char_set spellable;  /* by the vocabulary */
+    const char *suspect; /* the path of a subschema that nothing satisfies, if one was noticed */
 };
 
 /* The caller frees the arena of `set`, which starts zeroed, whatever happens. */

@@ -106,7 +106,7 @@ static void make_shared_rules(struct translation *translation)
     translation->any_string = rule_text(translation->builder, translation->anything, ANY_LENGTH, SPELT_JSON);
 }
 
-int32_t rule_of_schema(struct rule_builder *builder, const json_t *schema, const char **suspect)
+int32_t rule_of_schema(struct rule_builder *builder, const json_t *schema)
 {
     struct translation translation = {.effort = builder->effort, .builder = builder};
     if (!schema_graph_check(&translation.graph, builder->effort, schema))
@@ -120,9 +120,9 @@ int32_t rule_of_schema(struct rule_builder *builder, const json_t *schema, const
         int_vector terms = {(int32_t *)key.at, key.count, key.count};
         int32_t rule = translate_now(&translation, terms);
         rule_define(builder, translation.rule_of_list.at[list], rule);
-        if (rule == RULE_NOTHING && suspect && !*suspect && terms.count > 0 &&
+        if (rule == RULE_NOTHING && !builder->suspect && terms.count > 0 &&
             json_is_object(term_part(&translation.graph, terms.at[0]).json))
-            *suspect = term_part(&translation.graph, terms.at[0]).path;
+            builder->suspect = term_part(&translation.graph, terms.at[0]).path;
     }
     return root;
 }

@@ -7,8 +7,8 @@
 enum { MAX_WHITESPACE = 16 };
 
 /* A value that satisfies `schema`, with no whitespace around it. References are resolved within `schema`, so one
- * builder may take many. `suspect`, unless NULL, gets the path of a part that nothing satisfies, if one was noticed. */
-int32_t rule_of_schema(struct rule_builder *builder, const json_t *schema, const char **suspect);
+ * builder may take many. */
+int32_t rule_of_schema(struct rule_builder *builder, const json_t *schema);
 
 /* What may stand between two JSON tokens. */
 int32_t rule_of_whitespace(struct rule_builder *builder);

@@ -1,0 +1,60 @@
+#include "grammar/source.h"
+
+#include "grammar/regex.h"
+#include "grammar/schema.h"
+
+static int32_t rule_of_document(struct rule_builder *builder, const json_t *schema)
+{
+    int32_t space = rule_of_whitespace(builder);
+    return rule_sequence(builder, space, rule_of_schema(builder, schema));
+}
+
+static int32_t rule_of_any_object(struct rule_builder *builder)
+{
+    json_t *schema = json_pack("{ss}", "type", "object");
+    if (!schema)
+        effort_fail_no_memory(builder->effort);
+    int32_t root = rule_of_document(builder, schema);
+    json_decref(schema);
+    return root;
+}
+
+/* Raw text has no escapes, so a character that no token can write would be a dead end. */
+static int32_t rule_of_raw(struct rule_builder *builder, const struct automaton *texts)
+{
+    const struct automaton *spellable = automaton_of_set(builder->effort, builder->spellable);
+    return rule_text(builder, automaton_combine(builder->effort, texts, AUTOMATON_BOTH, spellable), ANY_LENGTH,
+                     SPELT_RAW);
+}
+
+static int32_t rule_of_regex(struct rule_builder *builder, const json_t *source)
+{
+    if (!json_is_string(source))
+        effort_fail(builder->effort, "a regular expression must be a string");
+    return rule_of_raw(builder, regex_compile(builder->effort, json_to_str(source), REGEX_WHOLE));
+}
+
+static int32_t rule_of_choice(struct rule_builder *builder, const json_t *source)
+{
+    str_vector texts = {0};
+    for (size_t i = 0; json_is_string(json_array_get(source, i)); i++)
+        (void)vector_push(builder->effort, texts, json_to_str(json_array_get(source, i)));
+    if (texts.count == 0 || (size_t)texts.count != json_array_size(source))
+        effort_fail(builder->effort, "the choices must be a list of at least one string");
+    return rule_of_raw(builder, automaton_of_texts(builder->effort, texts.at, texts.count));
+}
+
+int32_t rule_of_source(struct rule_builder *builder, enum grammar_kind kind, const json_t *source)
+{
+    switch (kind) {
+    case GRAMMAR_JSON_SCHEMA:
+        return rule_of_document(builder, source);
+    case GRAMMAR_JSON_OBJECT:
+        return rule_of_any_object(builder);
+    case GRAMMAR_REGEX:
+        return rule_of_regex(builder, source);
+    case GRAMMAR_CHOICE:
+        return rule_of_choice(builder, source);
+    }
+    return RULE_NOTHING;
+}
