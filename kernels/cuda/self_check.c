@@ -186,7 +186,9 @@ static void check_norm(struct check *check, bool layer_norm)
     int32_t width = check->shape->d_model;
     float *input = random_values(check, N_ROWS * width, 1);
     const float *weight = random_values(check, width, 1), *bias = random_values(check, width, 1);
-    for (int32_t i = 0; input && i < N_ROWS * width; i++)
+    if (!input)
+        return;
+    for (int32_t i = 0; i < N_ROWS * width; i++)
         input[i] += 0.5f;
     struct norm_op op = {ACTIVATION_NORMED, layer_norm, epsilon, load_vector(check, weight, width),
                          layer_norm ? load_vector(check, bias, width) : NULL};

@@ -1,4 +1,5 @@
-/* The host side of the back end, on a device that misbehaves on demand. */
+/* The host side of the back end, on a device that misbehaves on demand. The argument "matmuls" runs the test of
+ * their fallbacks instead of the rest. */
 #include "cuda/doubles.h"
 #include "kernels/cuda/buckets.h"
 #include "kernels/cuda_module.h"
@@ -207,27 +208,28 @@ static void a_fault_fails_the_step(void **state)
     rig_close(rig);
 }
 
-/* `*state` is the stride through the start-up's allocations. */
 static void a_failed_allocation_is_an_error_and_no_leak(void **state)
 {
+    (void)state;
     struct error error;
     assert_true(start(&config, NULL, &error));
     int64_t n_allocations = doubles_count().allocations;
     assert_true(n_allocations > 40);
-    for (int64_t failing = 1; failing <= n_allocations; failing += *(int *)*state)
+    for (int64_t failing = 1; failing <= n_allocations; failing++)
         assert_refused(&config, (struct doubles_setup){.failing_allocation = failing}, "");
 }
 
-#define TEST(function) cmocka_unit_test_prestate_setup_teardown(function, start_healthy, left_nothing_behind, &stride)
+#define TEST(function) cmocka_unit_test_setup_teardown(function, start_healthy, left_nothing_behind)
 
 int main(int argc, char **argv)
 {
-    int stride = argc > 1 && strcmp(argv[1], "slow") == 0 ? 1 : 11;
+    const struct CMUnitTest matmuls[] = {TEST(matmuls_keep_their_bits_whatever_cublas_does)};
+    if (argc > 1 && strcmp(argv[1], "matmuls") == 0)
+        return cmocka_run_group_tests(matmuls, NULL, NULL);
     const struct CMUnitTest tests[] = {
         TEST(buckets_waste_little),
         TEST(a_step_is_one_replayed_graph_and_one_wait),
         TEST(freeing_a_weight_drops_the_graphs),
-        TEST(matmuls_keep_their_bits_whatever_cublas_does),
         TEST(the_self_check_notices_each_broken_kernel),
         TEST(a_model_too_wide_is_refused_by_name),
         TEST(the_capacity_fills_the_share_and_no_more),

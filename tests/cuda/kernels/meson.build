@@ -1,13 +1,19 @@
 on_the_seam = {'dependencies': forward_support, 'timeout': 300}
 targets = files('targets.c')
+shapes_test = [files('shapes_test.c'), targets]
+backend_test = files('backend_test.c')
+
+# Under sanitizers the emulator is slow. There, `shapes` and `matmuls` reach every kernel, and the rest can wait.
+only_in_full = ['threaded', 'full']
+unless_sanitized = get_option('b_sanitize') == 'none' ? 'threaded' : only_in_full
+unless_tsan = get_option('b_sanitize') == 'thread' ? only_in_full : 'threaded'
 
 cuda_tests += [
-  on_the_seam + {'name': 'ops', 'sources': [forward_tests['ops'], targets], 'on_gpu': true},
+  on_the_seam + {'name': 'ops', 'sources': [forward_tests['ops'], targets], 'on_gpu': true, 'suite': unless_tsan},
   on_the_seam + {'name': 'invariance', 'sources': [forward_tests['invariance'], targets], 'on_gpu': true,
-    'suite': get_option('b_sanitize') == 'none' ? 'threaded' : 'full'},
-  on_the_seam + {'name': 'shapes', 'sources': [files('shapes_test.c'), targets], 'on_gpu': true},
-  on_the_seam + {'name': 'backend', 'sources': files('backend_test.c')},
-  on_the_seam + {'name': 'shapes_slow', 'sources': [files('shapes_test.c'), targets], 'on_gpu': true,
-    'args': 'slow', 'suite': 'full'},
-  on_the_seam + {'name': 'backend_slow', 'sources': files('backend_test.c'), 'args': 'slow', 'suite': 'full'},
+    'suite': unless_sanitized},
+  on_the_seam + {'name': 'shapes', 'sources': shapes_test, 'on_gpu': true},
+  on_the_seam + {'name': 'shapes_slow', 'sources': shapes_test, 'args': 'slow', 'on_gpu': true, 'suite': 'full'},
+  on_the_seam + {'name': 'matmuls', 'sources': backend_test, 'args': 'matmuls'},
+  on_the_seam + {'name': 'backend', 'sources': backend_test, 'suite': 'host'},
 ]
