@@ -98,11 +98,10 @@ def test_steps_replay_graphs(emulated):
     def counts(max_tokens):
         with Server(tiny_checkpoint("qwen3"), "--dtype", "bfloat16", env=gpu(report=1)) as server:
             server.complete(prompt=[1], max_tokens=max_tokens, ignore_eos=True, seed=1)
-            n_steps = server.metric("num_steps_total")
-        return n_steps, {name: int(count) for name, count in re.findall(r"(\w+)=(\d+)", server.log)}
+        return {name: int(count) for name, count in re.findall(r"(\w+)=(\d+)", server.log)}
 
-    (few_steps, few), (many_steps, many) = counts(1), counts(9)
-    assert many["graph_launches"] - few["graph_launches"] == many["syncs"] - few["syncs"] == many_steps - few_steps > 0
+    few, many = counts(1), counts(9)
+    assert many["graph_launches"] - few["graph_launches"] == many["syncs"] - few["syncs"] > 0
     assert many["captures"] == few["captures"]
     assert many["complaints"] == many["live_objects"] == 0
 

@@ -12,8 +12,8 @@ cuda_tests += [
   on_the_seam + {'name': 'ops', 'sources': [forward_tests['ops'], targets], 'on_gpu': true, 'suite': unless_tsan},
   on_the_seam + {'name': 'invariance', 'sources': [forward_tests['invariance'], targets], 'on_gpu': true,
     'suite': unless_sanitized},
-  on_the_seam + {'name': 'shapes', 'sources': shapes_test, 'on_gpu': true},
-  on_the_seam + {'name': 'shapes_slow', 'sources': shapes_test, 'args': 'slow', 'on_gpu': true, 'suite': 'full'},
+  on_the_seam + {'name': 'shapes', 'sources': shapes_test, 'args': 'quick'},
+  on_the_seam + {'name': 'all_shapes', 'sources': shapes_test, 'on_gpu': true, 'suite': 'full'},
   on_the_seam + {'name': 'matmuls', 'sources': backend_test, 'args': 'matmuls'},
   on_the_seam + {'name': 'backend', 'sources': backend_test, 'suite': 'host'},
 ]

@@ -1,5 +1,5 @@
 /* Sizes that matter to these kernels and that the seam's own tests do not reach, against double precision. The
- * argument "slow" runs the slow cases instead. */
+ * argument "quick" leaves out the slow cases. */
 #include <math.h>
 
 #include "kernels/cuda/attention.h"
@@ -214,8 +214,9 @@ int main(int argc, char **argv)
             cmocka_unit_test_prestate(every_head_size, &precision),
             cmocka_unit_test_prestate(a_span_without_room_for_partials_keeps_its_bits, &precision),
         };
-        bool wants_slow = argc > 1 && strcmp(argv[1], "slow") == 0;
-        n_failed += wants_slow ? cmocka_run_group_tests(slow, NULL, NULL) : cmocka_run_group_tests(quick, NULL, NULL);
+        n_failed += cmocka_run_group_tests(quick, NULL, NULL);
+        if (argc < 2 || strcmp(argv[1], "quick") != 0)
+            n_failed += cmocka_run_group_tests(slow, NULL, NULL);
     }
     return n_failed != 0;
 }
