@@ -1,5 +1,6 @@
 """Our renderer, through tests/unit/template/probe.c, and transformers' as the reference."""
 
+import copy
 import json
 import subprocess
 import warnings
@@ -40,7 +41,7 @@ def reference(template, inputs):
             compiled = chat_template_utils._compile_jinja_template(template)
         except Exception as error:
             return [error] * len(inputs)
-        for variables in inputs:
+        for variables in copy.deepcopy(inputs):  # Jinja's `indent` appends to a list
             try:
                 results.append(compiled.render({**variables.get("untrusted", {}), **variables.get("trusted", {})}))
             except Exception as error:

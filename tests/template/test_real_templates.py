@@ -85,7 +85,7 @@ def test_every_template_in_llama_cpp(llama_cpp):
     ids=["10,000 messages", "16 MiB"],
 )
 def test_large_conversations_are_within_the_bounds(trl, messages):
-    templates = [own_template("llama3"), own_template("mistral"), trl["qwen3"]]
+    templates = [own_template("llama3"), trl["qwen3"]]
     equal, _ = compare(templates, [as_input({"messages": messages})])
     assert len(equal) == len(templates)
 

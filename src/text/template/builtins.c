@@ -60,8 +60,8 @@ struct value tpl_call_function(struct run *run, struct value function, const str
                                   : self.kind == VALUE_STRING ? tpl_string_methods
                                                               : tpl_container_methods;
     const struct builtin *builtin = tpl_find_builtin(table, name);
-    /* Markup has methods of its own, which escape their arguments. */
-    if (!builtin || (self.markup && !tpl_among(name, "startswith endswith strip lstrip rstrip lower upper")))
+    /* Markup has its own versions of these, which escape their arguments. */
+    if (!builtin || (self.markup && tpl_among(name, "format join replace partition rpartition")))
         tpl_fail(run, "the method '%.*s' of %s is not supported", QUOTED(name), tpl_type_name(self));
     return tpl_invoke(run, builtin, self, arguments);
 }

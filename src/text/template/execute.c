@@ -15,7 +15,7 @@ struct frame *tpl_enter_scope(struct interpreter *interpreter, const struct scop
     for (size_t slot = 0; slot < scope->n_symbols; slot++) {
         const struct symbol *symbol = &scope->symbols[slot];
         const struct frame *source = frame;
-        for (size_t hop = 0; hop < symbol->hops; hop++)
+        for (size_t hop = 0; hop < symbol->hops && source->outer; hop++)
             source = source->outer;
         if (symbol->hops > 0)
             frame->slots[slot] = source->slots[symbol->outer_slot];

@@ -25,12 +25,9 @@ static bool has_item(struct loop *loop, size_t index)
         struct frame *frame = tpl_enter_scope(loop->frame->interpreter, loop->filter->scope, loop->frame);
         const struct node *target = loop->filter->parts[0];
         tpl_assign(frame, target, item);
-        if (target->kind == NODE_TUPLE) { /* Jinja packs the names up again */
-            item = tpl_iterate(loop->run, item);
-            item.kind = VALUE_TUPLE;
-        }
+        /* Jinja passes on the target, so several names make a tuple. */
         if (tpl_truth(tpl_evaluate(frame, loop->filter->parts[1])))
-            tpl_push(loop->run, &loop->passed, item);
+            tpl_push(loop->run, &loop->passed, tpl_evaluate(frame, target));
         tpl_leave_scope(frame);
     }
     loop->testing = false;

@@ -44,13 +44,14 @@ static bool has_more(struct parser *parser, const char *close, bool is_first)
 static struct node *parse_collection(struct parser *parser, enum node_kind kind, const char *close)
 {
     struct node *node = tpl_node(parser, kind, NULL);
-    for (struct node **tail = &node->parts[0]; has_more(parser, close, !node->parts[0]); tail = &(*tail)->next) {
-        *tail = tpl_parse_expression(parser);
+    struct node **tail = &node->parts[0];
+    for (bool is_first = true; has_more(parser, close, is_first); is_first = false) {
+        struct node *last = *tail = tpl_parse_expression(parser);
         if (kind == NODE_DICT) {
             tpl_expect(parser, ":");
-            tail = &(*tail)->next;
-            *tail = tpl_parse_expression(parser);
+            last = last->next = tpl_parse_expression(parser);
         }
+        tail = &last->next;
     }
     return node;
 }

@@ -4,11 +4,13 @@
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <utf8proc.h>
 
 #include "text/template/builtins.h"
 #include "text/template/operators.h"
 #include "text/template/print.h"
 #include "text/template/strings.h"
+#include "text/utf8.h"
 
 BUILTIN(default_value)
 {
@@ -111,9 +113,9 @@ static const char *numeral(struct run *run, struct value string)
     tpl_spend(run, text.length);
     for (size_t i = 0; i < text.length; i++) {
         unsigned char byte = (unsigned char)text.data[i];
-        if (byte >= 0x80)
-            tpl_fail(run, "reading a number from text beyond ASCII is not supported");
-        if (byte == '\0' || byte == 'x' || byte == 'X' || byte == '(') /* which only C would accept */
+        if (byte >= 0x80 && utf8proc_category(utf8_read(text, i).code_point) == UTF8PROC_CATEGORY_ND)
+            tpl_fail(run, "digits beyond ASCII are not supported");
+        if (byte >= 0x80 || byte == '\0' || strchr("xX(", byte)) /* of which C would accept some */
             return "";
         if (byte != '_' || i == 0 || i + 1 == text.length || !isdigit((unsigned char)text.data[i - 1]) ||
             !isdigit((unsigned char)text.data[i + 1]))
@@ -147,7 +149,7 @@ BUILTIN(to_int)
     struct value number = read_number(run, call->self, true);
     if (tpl_is_integer(number))
         return tpl_int(number.integer);
-    if (number.kind == VALUE_ABSENT || isnan(number.real))
+    if (number.kind == VALUE_ABSENT || isnan(number.real) || (isinf(number.real) && call->self.kind == VALUE_STRING))
         return tpl_or_else(call->parameters[0], tpl_int(0));
     if (fabs(number.real) >= 0x1p63)
         tpl_fail(run, "numbers this large are not supported");
