@@ -6,7 +6,6 @@ import struct
 import unicodedata
 
 import pytest
-
 from template import programs
 from template.renderers import compare, reference, render, render_each
 

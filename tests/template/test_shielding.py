@@ -4,7 +4,6 @@ import random
 import re
 
 import pytest
-
 from template import programs
 from template.renderers import render, render_each
 
