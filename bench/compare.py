@@ -34,7 +34,9 @@ def parse_arguments() -> argparse.Namespace:
 
 def commands(model: str, alone: bool) -> dict[str, list[str]]:
     folder = Path(snapshot_download(model, allow_patterns=["*.json", "*.txt", "model*.safetensors"]))
-    servers = {"Tombola": [str(ROOT / "build" / "tombola"), "serve", str(folder), "--device", "cpu"]}
+    servers = {
+        "Tombola": [str(ROOT / "build" / "tombola"), "serve", str(folder), "--device", "cpu", "--no-speculation"]
+    }
     if not alone:
         PEERS.mkdir(parents=True, exist_ok=True)
         servers |= {f"llama.cpp {kind}": llama_cpp.command(PEERS, folder, model, kind) for kind in ("f16", "bf16")}

@@ -64,6 +64,7 @@ static const struct flag flags[] = {
     SWITCH("--enable-prefix-caching", FLAG_ON, limits.caches_prefixes,
            "Compute a prefix that prompts share only once. This is the default."),
     SWITCH("--no-enable-prefix-caching", FLAG_OFF, limits.caches_prefixes, "Compute every prompt in full."),
+    SWITCH("--no-speculation", FLAG_OFF, limits.speculates, "Do not guess tokens ahead. The output is the same."),
     CHOICE("--generation-config", "neutral|model", generation_config,
            "model takes sampling defaults from generation_config.json. Default: neutral."),
     CHOICE("--logprobs-mode", "raw|processed|raw_logprobs|processed_logprobs", logprobs_mode,
@@ -82,7 +83,7 @@ static const struct options defaults = {
     .dtype = "auto",
     .logprobs_mode = "raw",
     .generation_config = "neutral",
-    .limits = {.max_queue = 2048, .max_logprobs = 128, .caches_prefixes = true},
+    .limits = {.max_queue = 2048, .max_logprobs = 128, .caches_prefixes = true, .speculates = true},
     .server = {.host = "127.0.0.1", .port = 8000, .metrics_prefix = "tombola"},
 };
 

@@ -18,7 +18,8 @@ void batch_destroy(struct batch *batch)
 void batch_start_choice(struct batch *batch, struct submission *submission)
 {
     struct error error;
-    struct choice *choice = choice_create(submission, submission->n_started++, &error);
+    bool speculates = batch->scheduler.limits.n_free_tokens > 0;
+    struct choice *choice = choice_create(submission, submission->n_started++, speculates, &error);
     if (!choice) {
         request_fail(submission->request, &error);
         return;
@@ -72,7 +73,30 @@ static bool read_result(const struct batch *batch, int32_t row, struct token_sco
     }
 }
 
-/* The work's results start at `row`. After a failure nothing is committed, and the choice is dropped with its request.
+/* Takes the draw at `row`, and those after it for as long as the guesses that they rest on come true. */
+static bool accept_draws(struct batch *batch, const struct work *work, int32_t row, struct error *error)
+{
+    struct choice *choice = choice_of(work->job);
+    const struct track *track = &work->job->track[0];
+    for (int32_t n_guesses = work->n_guesses;; n_guesses--, row++) {
+        struct token_score score = {0};
+        if (draws(work) && !read_result(batch, row, &score, error))
+            return false;
+        int32_t token = draws(work) ? batch->step.result[row].token : -1;
+        bool was_guessed = n_guesses > 0 && track->tokens[track->n_known] == token, finished;
+        batch->totals.n_generated_tokens += draws(work);
+        if (!choice_accept(choice, token, &score, &finished, error))
+            return false;
+        if (finished)
+            drop(batch, choice);
+        if (finished || !was_guessed)
+            return true;
+        scheduler_commit_guess(&batch->scheduler, work->job);
+        batch->totals.n_right_guesses++;
+    }
+}
+
+/* The work's results start at `row`. After a failure the choice is dropped with its request.
  */
 static bool finish_work(struct batch *batch, const struct work *work, int32_t row, struct error *error)
 {
@@ -83,9 +107,6 @@ static bool finish_work(struct batch *batch, const struct work *work, int32_t ro
             return false;
         score_sheet_record(work->job->track[0].sheet, work->first_scored + i, &score);
     }
-    score = (struct token_score){0};
-    if (draws(work) && !read_result(batch, row, &score, error))
-        return false;
     scheduler_commit(&batch->scheduler, work);
     if (!work->completes)
         return true;
@@ -96,13 +117,19 @@ static bool finish_work(struct batch *batch, const struct work *work, int32_t ro
         batch->totals.n_prompt_tokens += prompt->tokens.count;
         batch->totals.n_cached_tokens += prompt->n_cached;
     }
-    batch->totals.n_generated_tokens += draws(work);
-    bool finished;
-    if (!choice_accept(choice, draws(work) ? batch->step.result[row].token : -1, &score, &finished, error))
-        return false;
-    if (finished)
-        drop(batch, choice);
-    return true;
+    return accept_draws(batch, work, row, error);
+}
+
+/* Shares the step's spare rows among the choices that draw. What one leaves goes to those after it. */
+static void add_guesses(struct batch *batch, const struct plan *plan)
+{
+    for (int32_t i = 0; i < plan->n_work && plan->n_spare > 0; i++) {
+        if (!draws(&plan->work[i]))
+            continue;
+        int32_t count = choice_guess(choice_of(plan->work[i].job), (int32_t)divide_up(plan->n_spare, plan->n_work - i));
+        if (count > 0)
+            batch->totals.n_guesses += scheduler_add_guesses(&batch->scheduler, i, count);
+    }
 }
 
 bool batch_step(struct batch *batch, struct backend *backend, forward_fn *forward, const void *model,
@@ -111,12 +138,13 @@ bool batch_step(struct batch *batch, struct backend *backend, forward_fn *forwar
     const struct plan *plan = scheduler_plan(&batch->scheduler);
     if (plan->n_work == 0)
         return true;
+    add_guesses(batch, plan);
     struct step *step = &batch->step;
     pack_begin(step);
     for (const struct work *work = plan->work; work < plan->work + plan->n_work; work++) {
         struct sample_row *row = pack_work(step, work, draws(work));
-        if (row)
-            row_state_fill(&choice_of(work->job)->row, row);
+        for (int32_t i = 0; row && i <= work->n_guesses; i++)
+            row_state_fill(&choice_of(work->job)->row[i], row + i);
     }
     if (!backend->ops->run(backend, step, forward, model, error))
         return false;
@@ -127,7 +155,7 @@ bool batch_step(struct batch *batch, struct backend *backend, forward_fn *forwar
     for (const struct work *work = plan->work; work < plan->work + plan->n_work; work++) {
         struct request *request = choice_of(work->job)->submission->request;
         int32_t row = next_row;
-        next_row += work->n_scored + draws(work);
+        next_row += work->n_scored + draws(work) + work->n_guesses;
         struct error failure;
         if (!finish_work(batch, work, row, &failure))
             request_fail(request, &failure);

@@ -10,7 +10,7 @@ struct prompt *choice_prompt(const struct choice *choice)
     return &request->prompts[choice->index / request->params.n];
 }
 
-static bool prepare(struct choice *choice, struct error *error)
+static bool prepare(struct choice *choice, bool speculates, struct error *error)
 {
     struct submission *submission = choice->submission;
     struct request *request = submission->request;
@@ -34,14 +34,16 @@ static bool prepare(struct choice *choice, struct error *error)
         return fail_no_memory(error);
 
     struct token_list sequence = {choice->job.track[0].tokens, prompt->tokens.count};
-    if (!row_state_init(&choice->row, &submission->rules, number, sequence, choice->max_new_tokens, error))
+    if (!row_state_init(choice->row, &submission->rules, number, sequence, choice->max_new_tokens, error))
         return false;
-    if (row_state_is_finished(&choice->row)) /* only the empty text meets the constraint */
+    if (row_state_is_finished(choice->row)) /* only the empty text meets the constraint */
         choice->max_new_tokens = 0;
-    return true;
+    /* A plug-in cannot take a token back, and a guided guess would cost two rows. */
+    speculates = speculates && choice->max_new_tokens > 2 && params->n_processors == 0 && choice->job.n_tracks == 1;
+    return !speculates || guesser_init(&choice->guesser, sequence, choice->max_new_tokens) || fail_no_memory(error);
 }
 
-struct choice *choice_create(struct submission *submission, int32_t index, struct error *error)
+struct choice *choice_create(struct submission *submission, int32_t index, bool speculates, struct error *error)
 {
     struct choice *choice = calloc(1, sizeof *choice);
     if (!choice) {
@@ -50,7 +52,7 @@ struct choice *choice_create(struct submission *submission, int32_t index, struc
     }
     choice->submission = submission;
     choice->index = index;
-    if (prepare(choice, error))
+    if (prepare(choice, speculates, error))
         return choice;
     choice_free(choice);
     return NULL;
@@ -61,9 +63,20 @@ void choice_free(struct choice *choice)
     buffer_free(&choice->released);
     if (choice->text)
         text_stream_free(choice->text);
-    row_state_destroy(&choice->row);
+    guesser_destroy(&choice->guesser);
+    for (size_t i = 0; i < COUNT_OF(choice->row); i++)
+        row_state_destroy(&choice->row[i]);
     job_destroy(&choice->job);
     free(choice);
+}
+
+int32_t choice_guess(struct choice *choice, int32_t most)
+{
+    int32_t n_after_next = MAX(choice->max_new_tokens - choice->n_generated - 1, 0);
+    int32_t n_offered = guesser_guess(&choice->guesser, choice->row->sequence, MIN(most, n_after_next)), count = 0;
+    while (count < n_offered && row_state_suppose(&choice->row[count + 1], &choice->row[count]))
+        count++;
+    return count;
 }
 
 /* Sets the event's reason to finish, if the token gives one, and releases the token's text. */
@@ -100,10 +113,11 @@ bool choice_accept(struct choice *choice, int32_t token, const struct token_scor
         read_token(choice, &event);
         job_append(&choice->job, token);
         choice->n_generated++;
-        if (!row_state_advance(&choice->row, event.finish != FINISH_NONE, error))
+        if (!row_state_advance(choice->row, event.finish != FINISH_NONE, error))
             return false;
+        guesser_observe(&choice->guesser, choice->row->sequence);
     }
-    if (row_state_is_finished(&choice->row))
+    if (row_state_is_finished(choice->row))
         event.finish = FINISH_STOP;
     if (event.finish == FINISH_NONE && choice->n_generated == choice->max_new_tokens)
         event.finish = FINISH_LENGTH;

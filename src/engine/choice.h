@@ -1,6 +1,7 @@
 /* One choice in flight: turns drawn tokens into the request's events, and decides when it ends. Engine thread only. */
 #pragma once
 
+#include "engine/guesser.h"
 #include "engine/submission.h"
 #include "sampling/row.h"
 
@@ -9,7 +10,8 @@ struct choice {
     struct submission *submission;
     int32_t index; /* in the request */
     int32_t n_generated, max_new_tokens;
-    struct row_state row;
+    struct row_state row[1 + MAX_GUESSES]; /* for the next draw, and for the one after each guess */
+    struct guesser guesser;
     struct text_stream *text;
     struct buffer released;
 };
@@ -19,10 +21,13 @@ static inline struct choice *choice_of(struct job *job)
     return (struct choice *)job;
 }
 
-struct choice *choice_create(struct submission *submission, int32_t index, struct error *error);
+struct choice *choice_create(struct submission *submission, int32_t index, bool speculates, struct error *error);
 void choice_free(struct choice *choice);
 
 struct prompt *choice_prompt(const struct choice *choice);
+
+/* Writes at most `most` guesses after the known tokens, readies a row for the draw after each, and returns how many. */
+int32_t choice_guess(struct choice *choice, int32_t most);
 
 /* `token` was drawn with `score`; it is -1 for a choice that draws nothing. Logs the event and sets `finished`. */
 bool choice_accept(struct choice *choice, int32_t token, const struct token_score *score, bool *finished,

@@ -25,7 +25,8 @@ struct engine_stats {
     int64_t n_steps, n_preemptions;
     int64_t n_prompt_tokens, n_cached_tokens, n_generated_tokens;
     int64_t n_computed_tokens; /* positions that went through the model */
-    bool failed;               /* the device is lost */
+    int64_t n_guesses, n_right_guesses;
+    bool failed; /* the device is lost */
 };
 
 const struct engine_info *engine_info(const struct engine *engine);

@@ -46,29 +46,32 @@ static int32_t want_logits(struct step *step, int32_t token_row)
     return step->n_logits++;
 }
 
+static struct sample_row *add_row(struct step *step, int32_t token_row, int32_t scored_token)
+{
+    struct sample_row *row = &step->row[step->n_rows++];
+    *row = (struct sample_row){
+        .logits = want_logits(step, token_row), .negative_logits = -1, .scored_token = scored_token};
+    return row;
+}
+
 struct sample_row *pack_work(struct step *step, const struct work *work, bool draws)
 {
-    int32_t last_logits[JOB_MAX_TRACKS] = {-1, -1};
+    struct sample_row *first_draw = NULL;
     draws = draws && work->completes;
-    for (int32_t t = 0; t < work->job->n_tracks; t++) {
-        const struct track *track = &work->job->track[t];
-        if (work->n_tokens[t] == 0)
-            continue;
+    if (work->n_tokens[0] > 0) {
+        const struct track *track = &work->job->track[0];
         int32_t row_of_position_0 = step->n_tokens - track->n_computed;
-        pack_span(step, track, work->n_tokens[t]);
-        for (int32_t i = work->first_scored; t == 0 && i < work->first_scored + work->n_scored; i++)
-            step->row[step->n_rows++] = (struct sample_row){
-                .logits = want_logits(step, row_of_position_0 + i - 1),
-                .negative_logits = -1,
-                .scored_token = track->tokens[i],
-                .n_top = track->sheet->width,
-            };
-        if (draws)
-            last_logits[t] = want_logits(step, step->n_tokens - 1);
+        pack_span(step, track, work->n_tokens[0] + work->n_guesses);
+        for (int32_t i = work->first_scored; i < work->first_scored + work->n_scored; i++)
+            add_row(step, row_of_position_0 + i - 1, track->tokens[i])->n_top = track->sheet->width;
+        first_draw = draws ? &step->row[step->n_rows] : NULL;
+        for (int32_t i = 0; draws && i <= work->n_guesses; i++)
+            add_row(step, row_of_position_0 + track->n_known - 1 + i, -1);
     }
-    if (!draws)
-        return NULL;
-    struct sample_row *row = &step->row[step->n_rows++];
-    *row = (struct sample_row){.logits = last_logits[0], .negative_logits = last_logits[1], .scored_token = -1};
-    return row;
+    if (work->n_tokens[1] > 0) {
+        pack_span(step, &work->job->track[1], work->n_tokens[1]);
+        if (first_draw)
+            first_draw->negative_logits = want_logits(step, step->n_tokens - 1);
+    }
+    return first_draw;
 }

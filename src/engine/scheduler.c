@@ -1,5 +1,6 @@
 #include "engine/scheduler.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 bool scheduler_init(struct scheduler *scheduler, const struct scheduler_limits *limits)
@@ -57,7 +58,7 @@ static int32_t catch_up(struct scheduler *scheduler, struct job *job)
     int32_t n_missing = 0;
     for (int32_t t = 0; t < job->n_tracks; t++) {
         kv_store_catch_up(&scheduler->store, &job->track[t]);
-        n_missing += blocks_for(job->track[t].n_known) - job->track[t].n_blocks;
+        n_missing += MAX(blocks_for(job->track[t].n_known) - job->track[t].n_blocks, 0);
     }
     return n_missing;
 }
@@ -211,6 +212,14 @@ static void plan_running(struct scheduler *scheduler)
     plan->n_work = n_kept;
 }
 
+static int32_t count_spare(const struct plan *plan, const struct scheduler_limits *limits)
+{
+    struct budget left = {MIN(limits->n_free_tokens, limits->max_tokens), limits->max_logits};
+    for (int32_t i = 0; i < plan->n_work; i++)
+        spend(&left, &plan->work[i]);
+    return MAX(MIN(left.tokens, left.logits), 0);
+}
+
 const struct plan *scheduler_plan(struct scheduler *scheduler)
 {
     int64_t n_promised = 0;
@@ -222,7 +231,20 @@ const struct plan *scheduler_plan(struct scheduler *scheduler)
     do
         plan_running(scheduler);
     while (scheduler->plan.n_work == 0 && scheduler->n_running > 0);
+    scheduler->plan.n_spare = count_spare(&scheduler->plan, &scheduler->limits);
     return &scheduler->plan;
+}
+
+int32_t scheduler_add_guesses(struct scheduler *scheduler, int32_t work_index, int32_t count)
+{
+    struct work *work = &scheduler->plan.work[work_index];
+    struct track *track = &work->job->track[0];
+    assert(work->completes && work->job->n_tracks == 1 && work->n_guesses == 0);
+    count = MIN(count, scheduler->plan.n_spare);
+    kv_store_grow(&scheduler->store, track, track->n_known + count);
+    work->n_guesses = MIN(count, track->n_blocks * KV_BLOCK_TOKENS - track->n_known);
+    scheduler->plan.n_spare -= work->n_guesses;
+    return work->n_guesses;
 }
 
 void scheduler_commit(struct scheduler *scheduler, const struct work *work)
@@ -231,4 +253,10 @@ void scheduler_commit(struct scheduler *scheduler, const struct work *work)
         work->job->track[t].n_computed += work->n_tokens[t];
         kv_store_publish(&scheduler->store, &work->job->track[t]);
     }
+}
+
+void scheduler_commit_guess(struct scheduler *scheduler, struct job *job)
+{
+    job->track[0].n_computed++;
+    kv_store_publish(&scheduler->store, &job->track[0]);
 }

@@ -7,9 +7,10 @@
 struct device_defaults {
     int32_t max_num_seqs, max_num_batched_tokens;
     int32_t scoring_logits; /* rows beyond one for each sequence */
+    int32_t n_free_tokens;
 };
-static const struct device_defaults cpu_defaults = {64, 512, 64};
-static const struct device_defaults gpu_defaults = {256, 4096, 256};
+static const struct device_defaults cpu_defaults = {64, 512, 64, 8};
+static const struct device_defaults gpu_defaults = {256, 4096, 256, 64};
 
 static int32_t or_default(int32_t asked, int32_t fallback)
 {
@@ -51,6 +52,7 @@ bool sizing_choose(const struct engine_limits *asked, const struct model_config 
         .max_tracks = max_seqs,
         .max_tokens = max_tokens,
         .max_logits = step->max_logits,
+        .n_free_tokens = asked->speculates ? defaults->n_free_tokens : 0,
         .n_blocks = (int32_t)n_blocks,
         .caches_prefixes = asked->caches_prefixes,
     };

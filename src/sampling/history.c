@@ -31,11 +31,11 @@ bool history_init(struct history *history, const struct sampling_params *params,
     *history = (struct history){
         .records_output = records_prompt || knobs->frequency_penalty != 0 || knobs->presence_penalty != 0,
     };
-    size_t capacity = (size_t)params->n_biases + (records_prompt ? (size_t)prompt.count : 0) +
-                      (history->records_output ? (size_t)max_new_tokens : 0);
-    if (capacity == 0)
+    history->capacity = (size_t)params->n_biases + (records_prompt ? (size_t)prompt.count : 0) +
+                        (history->records_output ? (size_t)max_new_tokens : 0);
+    if (history->capacity == 0)
         return true;
-    if (!(history->edits = malloc(capacity * sizeof *history->edits)))
+    if (!(history->edits = malloc(history->capacity * sizeof *history->edits)))
         return false;
 
     for (int32_t i = 0; i < params->n_biases; i++)
@@ -52,6 +52,18 @@ bool history_init(struct history *history, const struct sampling_params *params,
 void history_destroy(struct history *history)
 {
     free(history->edits);
+}
+
+bool history_copy(struct history *copy, const struct history *history)
+{
+    if (history->capacity == 0)
+        return true;
+    struct token_edit *edits = copy->edits ? copy->edits : malloc(history->capacity * sizeof *edits);
+    if (!edits)
+        return false;
+    *copy = *history;
+    copy->edits = memcpy(edits, history->edits, (size_t)history->n_edits * sizeof *edits);
+    return true;
 }
 
 void history_record(struct history *history, int32_t token)

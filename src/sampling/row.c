@@ -19,6 +19,11 @@ static const uint32_t *shared_mask(const struct row_state *state)
     return is_early(state) ? state->rules->continuing : state->rules->allowed;
 }
 
+static const uint32_t *current_mask(const struct row_state *state)
+{
+    return state->mask ? state->mask : shared_mask(state);
+}
+
 static void allow_endings(struct row_state *state, struct token_list endings)
 {
     for (int32_t i = 0; i < endings.count; i++)
@@ -68,6 +73,17 @@ static bool prepare_mask(struct row_state *state, struct error *error)
     return true;
 }
 
+/* Whatever of the matcher and the mask the rules call for and the state lacks. */
+static bool allocate_masking(struct row_state *state, struct error *error)
+{
+    const struct row_rules *rules = state->rules;
+    struct grammar *grammar = rules->params->grammar;
+    if ((grammar || rules->has_bad_phrases) && !state->mask &&
+        !(state->mask = calloc((size_t)mask_words(rules->vocabulary->n_vocab), sizeof *state->mask)))
+        return fail_no_memory(error);
+    return !grammar || state->matcher || (state->matcher = grammar_matcher_create(grammar, error));
+}
+
 bool row_state_init(struct row_state *state, const struct row_rules *rules, int32_t choice, struct token_list prompt,
                     int32_t max_new_tokens, struct error *error)
 {
@@ -80,12 +96,8 @@ bool row_state_init(struct row_state *state, const struct row_rules *rules, int3
     };
     if (!history_init(&state->history, params, prompt, max_new_tokens))
         return fail_no_memory(error);
-    if ((params->grammar || rules->has_bad_phrases) &&
-        !(state->mask = calloc((size_t)mask_words(rules->vocabulary->n_vocab), sizeof *state->mask)))
-        return fail_no_memory(error);
-    if (params->grammar && !(state->matcher = grammar_matcher_create(params->grammar, error)))
-        return false;
-    return processor_chain_init(&state->processors, params, rules->vocabulary, choice, prompt.count, error) &&
+    return allocate_masking(state, error) &&
+           processor_chain_init(&state->processors, params, rules->vocabulary, choice, prompt.count, error) &&
            prepare_mask(state, error);
 }
 
@@ -116,7 +128,7 @@ void row_state_fill(struct row_state *state, struct sample_row *row)
     row->n_edits = state->history.n_edits;
     row->dense_bias = params->dense_bias;
     row->dense_bias_id = state->rules->serial;
-    row->mask = state->mask ? state->mask : shared_mask(state);
+    row->mask = current_mask(state);
     row->hook = state->processors.count > 0 ? run_processors : NULL;
     row->hook_context = state;
 }
@@ -128,6 +140,26 @@ bool row_state_advance(struct row_state *state, bool is_ending, struct error *er
     processor_chain_update(&state->processors, token);
     return is_ending ||
            ((!state->matcher || grammar_matcher_accept(state->matcher, token, error)) && prepare_mask(state, error));
+}
+
+static bool copy_state(struct row_state *copy, const struct row_state *state, struct error *error)
+{
+    copy->rules = state->rules;
+    copy->choice = state->choice;
+    copy->n_prompt_tokens = state->n_prompt_tokens;
+    copy->sequence = state->sequence;
+    return history_copy(&copy->history, &state->history) && allocate_masking(copy, error) &&
+           (!state->matcher || grammar_matcher_copy(copy->matcher, state->matcher, error));
+}
+
+bool row_state_suppose(struct row_state *next, const struct row_state *state)
+{
+    int32_t token = state->sequence.ids[state->sequence.count];
+    const uint32_t *mask = current_mask(state);
+    if ((mask && !mask_has(mask, token)) || (state->matcher && !mask_has(state->rules->continuing, token)))
+        return false;
+    struct error unused; /* if the token is really drawn, the same failure is reported then */
+    return copy_state(next, state, &unused) && row_state_advance(next, false, &unused) && !row_state_is_finished(next);
 }
 
 bool row_state_is_finished(const struct row_state *state)

@@ -31,5 +31,10 @@ void row_state_fill(struct row_state *state, struct sample_row *row);
  * part of a constraint's text. */
 bool row_state_advance(struct row_state *state, bool is_ending, struct error *error);
 
+/* Makes `next` the state that would follow if `state`, which has no plug-ins, drew the token just past the end of its
+ * sequence. `next` is zeroed, or left from an earlier call for this choice. False if no draw could follow that token,
+ * or memory runs out. */
+bool row_state_suppose(struct row_state *next, const struct row_state *state);
+
 /* Whether a constraint has been met and allows nothing more. */
 bool row_state_is_finished(const struct row_state *state);

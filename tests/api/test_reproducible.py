@@ -23,7 +23,9 @@ def together(server, bodies):
 
 def check_every_condition(model, dtype, n_alone):
     bodies = feature_mix(random.Random(1), 32)
-    with server_for_mix(model, "--dtype", dtype, "--no-enable-prefix-caching", "--threads", 1) as server:
+    with server_for_mix(
+        model, "--dtype", dtype, "--no-enable-prefix-caching", "--no-speculation", "--threads", 1
+    ) as server:
         alone = [bits(server.complete(**body)) for body in bodies[:n_alone]]
         assert server.metric("num_preemptions_total") == 0
 

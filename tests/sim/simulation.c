@@ -125,6 +125,25 @@ static int32_t count_cached(const struct simulation *sim)
     return count;
 }
 
+/* Mostly right, by asking the oracle. */
+static void add_guesses(struct simulation *sim, const struct plan *plan)
+{
+    for (int32_t w = 0; w < plan->n_work && plan->n_spare > 0; w++) {
+        struct sim_job *job = (struct sim_job *)plan->work[w].job;
+        if (!plan->work[w].completes || job->job.n_tracks > 1 || job->n_left < 2)
+            continue;
+        struct track *track = &job->job.track[0];
+        int32_t count = random_below(&sim->random, MIN(job->n_left, 8));
+        for (int32_t at = track->n_known; at < track->n_known + count; at++) {
+            uint64_t logits[TOY_MAX_CONTEXT];
+            toy_logits(track->tokens, at, track->scope.digest[0], logits);
+            bool wrong = random_below(&sim->random, 5) == 0;
+            track->tokens[at] = (toy_draw(logits[at - 1], 0, job->seed) + wrong) % TOY_VOCABULARY;
+        }
+        assert_in_range(scheduler_add_guesses(&sim->scheduler, w, count), 0, count);
+    }
+}
+
 static void run_plan(struct simulation *sim, const struct plan *plan)
 {
     uint64_t span_salt[SIM_MAX_JOBS * JOB_MAX_TRACKS];
@@ -133,8 +152,8 @@ static void run_plan(struct simulation *sim, const struct plan *plan)
         const struct sim_job *job = (struct sim_job *)work->job;
         int32_t span = sim->step.n_spans;
         struct sample_row *row = pack_work(&sim->step, work, job->n_left > 0);
-        if (row)
-            row->seed = job->seed;
+        for (int32_t i = 0; row && i <= work->n_guesses; i++)
+            row[i].seed = job->seed;
         for (; span < sim->step.n_spans; span++)
             span_salt[span] = job->job.track[0].scope.digest[0];
         sim->n_follows += work->follows[0] || work->follows[1];
@@ -155,10 +174,31 @@ static void finish(struct simulation *sim, struct sim_job *job)
     sim_cancel(sim, index);
 }
 
+static void take_draws(struct simulation *sim, const struct work *work, const struct sample_result *result)
+{
+    struct sim_job *job = (struct sim_job *)work->job;
+    const struct track *track = &job->job.track[0];
+    for (int32_t i = 0;; i++) {
+        check_completed(job, &result[i]);
+        bool was_guessed = i < work->n_guesses && track->tokens[track->n_known] == result[i].token;
+        if (job->n_left > 0)
+            job_append(&job->job, result[i].token);
+        if (--job->n_left <= 0)
+            finish(sim, job);
+        if (!was_guessed) {
+            sim->n_wrong_guesses += i < work->n_guesses;
+            return;
+        }
+        scheduler_commit_guess(&sim->scheduler, &job->job);
+        sim->n_right_guesses++;
+    }
+}
+
 const struct plan *sim_step(struct simulation *sim)
 {
     int32_t n_cached_before = count_cached(sim);
     const struct plan *plan = scheduler_plan(&sim->scheduler);
+    add_guesses(sim, plan);
     sim->n_evictions += n_cached_before - count_cached(sim);
     check_books(sim);
     assert_int_equal(plan->n_work > 0, sim->n_live > 0);
@@ -177,11 +217,9 @@ const struct plan *sim_step(struct simulation *sim)
         scheduler_commit(&sim->scheduler, work);
         if (!work->completes)
             continue;
-        check_completed(job, result);
-        if (job->n_left > 0)
-            job_append(&job->job, result++->token);
-        if (--job->n_left <= 0)
-            finish(sim, job);
+        int32_t n_draws = (job->n_left > 0) + work->n_guesses;
+        take_draws(sim, work, result);
+        result += n_draws;
     }
     assert_int_equal(result - sim->step.result, sim->step.n_rows);
     check_books(sim);

@@ -32,6 +32,8 @@ struct simulation {
 
     int64_t n_submitted, n_finished, n_steps, n_computed, n_evictions, n_follows;
     int64_t n_skipped, n_skipped_scoring;
+    int64_t n_right_guesses, n_wrong_guesses;
+    uint64_t random;
 };
 
 void sim_init(struct simulation *sim, struct scheduler_limits limits);

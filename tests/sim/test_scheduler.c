@@ -51,6 +51,7 @@ static void every_script_matches_the_oracle(void **state)
 {
     (void)state;
     int64_t n_preemptions = 0, n_evictions = 0, n_skipped = 0, n_skipped_scoring = 0, n_follows = 0, n_finished = 0;
+    int64_t n_right_guesses = 0, n_wrong_guesses = 0;
     for (uint64_t seed = 0; seed < 300; seed++) {
         struct script script = {.random = seed};
         uint64_t *random = &script.random;
@@ -61,6 +62,7 @@ static void every_script_matches_the_oracle(void **state)
         limits.max_tokens = 2 + random_below(random, seed % 2 ? 10 : 150);
         limits.max_logits = 2 + random_below(random, 24);
         limits.n_blocks = 3 + random_below(random, 30);
+        limits.n_free_tokens = seed % 3 == 0 ? 12 : 0;
 
         struct simulation sim;
         sim_init(&sim, limits);
@@ -79,6 +81,8 @@ static void every_script_matches_the_oracle(void **state)
         n_skipped += sim.n_skipped;
         n_skipped_scoring += sim.n_skipped_scoring;
         n_follows += sim.n_follows;
+        n_right_guesses += sim.n_right_guesses;
+        n_wrong_guesses += sim.n_wrong_guesses;
         n_finished += sim.n_finished;
         sim_destroy(&sim);
     }
@@ -88,6 +92,7 @@ static void every_script_matches_the_oracle(void **state)
     assert_true(n_evictions > 3000);
     assert_true(n_skipped > 10000 && n_skipped_scoring > 10000);
     assert_true(n_follows > 10);
+    assert_true(n_right_guesses > 1000 && n_wrong_guesses > 1000);
 }
 
 static const struct scheduler_limits roomy = {

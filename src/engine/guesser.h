@@ -1,0 +1,27 @@
+/* Guesses a sequence's next tokens: what followed its last few tokens the last time that they appeared.
+ *
+ * Every token drawn tests the current guess at no cost, and it offers only as many guesses as it has just had right in
+ * a row. So it backs off at the first miss, and text that does not repeat costs nothing. */
+#pragma once
+
+#include "base/util.h"
+
+enum { MAX_GUESSES = 7 };
+
+/* A zeroed guesser never guesses. */
+struct guesser {
+    int32_t *follower; /* [n_slots], by the hash of an n-gram: the index of the token after its last appearance, or 0 */
+    uint32_t n_slots;
+    int32_t source; /* the index of the token that should come again next, or 0 */
+    int32_t streak;
+};
+
+/* False when memory runs out. */
+bool guesser_init(struct guesser *guesser, struct token_list prompt, int32_t max_new_tokens);
+void guesser_destroy(struct guesser *guesser);
+
+/* Call it each time that the sequence has grown by one token. */
+void guesser_observe(struct guesser *guesser, struct token_list sequence);
+
+/* Writes at most `most` guesses after the end of the sequence, and returns their count. */
+int32_t guesser_guess(const struct guesser *guesser, struct token_list sequence, int32_t most);
