@@ -4,25 +4,21 @@ Logprobs are printed with enough digits to read back the same float, so equal JS
 
 import itertools
 import random
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 from support.api import joined_choices
 from support.checkpoints import FAMILIES, tiny_checkpoint
-from support.mixed_requests import FEATURES, bits, feature_mix, request_with, server_for_mix, tokens
+from support.mixed_requests import FEATURES, bits, feature_mix, request_with, server_for_mix, together, tokens
 from support.server import Server
 
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
-def together(server, bodies):
-    with ThreadPoolExecutor(len(bodies)) as clients:
-        return list(clients.map(lambda body: bits(server.complete(**body)), bodies))
-
-
 def check_every_condition(model, dtype, n_alone):
-    bodies = feature_mix(random.Random(1), 32)
+    # The last one outgrows the small pool below, whatever the others do.
+    growing = {"prompt": [1], "n": 3, "max_tokens": 110, "ignore_eos": True, "seed": 1, "logprobs": 1}
+    bodies = [*feature_mix(random.Random(1), 31), growing]
     with server_for_mix(
         model, "--dtype", dtype, "--no-enable-prefix-caching", "--no-speculation", "--threads", 1
     ) as server:
@@ -61,12 +57,9 @@ def test_every_pair_of_features_keeps_its_solo_bits(seed):
     generator.shuffle(bodies)
     with server_for_mix(tiny_checkpoint("qwen2"), "--no-enable-prefix-caching") as server:
         alone = [server.complete(**body)["choices"] for body in bodies]
-    with (
-        server_for_mix(tiny_checkpoint("qwen2"), "--kv-cache-tokens", 480) as server,
-        ThreadPoolExecutor(48) as clients,
-    ):
-        assert list(clients.map(lambda body: server.complete(**body)["choices"], bodies)) == alone
-        assert list(clients.map(lambda body: joined_choices(server.stream(**body)), bodies)) == alone
+    with server_for_mix(tiny_checkpoint("qwen2"), "--kv-cache-tokens", 320) as server:
+        assert together(server, bodies, lambda body: server.complete(**body)["choices"]) == alone
+        assert together(server, bodies, lambda body: joined_choices(server.stream(**body))) == alone
         assert server.metric("num_preemptions_total") > 0
 
 

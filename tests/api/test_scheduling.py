@@ -2,13 +2,12 @@
 
 import random
 import re
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 from support.api import open_request
 from support.checkpoints import tiny_checkpoint
-from support.mixed_requests import bits, feature_mix, server_for_mix, tokens
+from support.mixed_requests import bits, feature_mix, server_for_mix, together, tokens
 from support.server import Server
 
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -103,16 +102,13 @@ def leave_after_first_token(server, body):
 @pytest.mark.sanitize
 def test_overlapping_requests_equal_their_solo_runs_while_others_leave(small_pool, roomy):
     bodies = feature_mix(random.Random(5), 48)
-    leaves = [i % 5 == 2 for i in range(len(bodies))]
+    leaving = bodies[2::5]
 
-    def send(body, leave):
-        return leave_after_first_token(small_pool, body) if leave else bits(small_pool.complete(**body))
+    def send(body):
+        return leave_after_first_token(small_pool, body) if body in leaving else bits(small_pool.complete(**body))
 
-    with ThreadPoolExecutor(len(bodies)) as clients:
-        replies = list(clients.map(send, bodies, leaves))
-    assert replies == [
-        None if leave else bits(roomy.complete(**body)) for body, leave in zip(bodies, leaves, strict=True)
-    ]
+    alone = [None if body in leaving else bits(roomy.complete(**body)) for body in bodies]
+    assert together(small_pool, bodies, send) == alone
     small_pool.wait_until_idle()
     assert small_pool.metric("kv_cache_held_blocks") == 0
 

@@ -1,7 +1,6 @@
 import json
 import shutil
 import time
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from support.api import error_of, open_request, read_reply, wait_until
@@ -51,12 +50,14 @@ def test_new_weights_serve_as_if_started_with_and_the_cache_is_dropped(server, e
 
 
 def test_no_reply_mixes_two_sets_of_weights(server, expected):
-    with ThreadPoolExecutor(4) as clients:
-        replies = [clients.submit(server.complete, **LONG) for _ in range(4)]
-        wait_until(lambda: server.metric("num_steps_total") > 0)
-        update(server, checkpoint(1))
-        replies.append(clients.submit(server.complete, **LONG))
-        replies = [bits(reply.result()) for reply in replies]
+    server.call("/pause", {})
+    clients = [open_request(server, LONG) for _ in range(4)]
+    wait_until(lambda: server.metric("num_requests_waiting") == 4 * LONG["n"])
+    server.call("/resume", {})
+    wait_until(lambda: server.metric("num_steps_total") > 0)
+    update(server, checkpoint(1))
+    clients.append(open_request(server, LONG))
+    replies = [bits(json.loads(read_reply(client)[2])) for client in clients]
     assert {[expected[0]["long"], expected[1]["long"]].index(reply) for reply in replies} == {0, 1}
 
 

@@ -1,5 +1,8 @@
 """Seeded requests that differ in every feature, for tests that compare them alone and together."""
 
+from concurrent.futures import ThreadPoolExecutor
+
+from support.api import wait_until
 from support.checkpoints import N_TOKENS
 from support.server import BUILD, Server
 
@@ -8,7 +11,7 @@ SCHEMA = {"type": "object", "properties": {"a": {"type": "integer"}, "b": {"type
 
 
 def server_for_mix(model, *flags):
-    return Server(model, "--logits-processor", NO_REPEAT_NGRAM, *flags)
+    return Server(model, "--logits-processor", NO_REPEAT_NGRAM, "--enable-weight-reload", *flags)
 
 
 def tokens(generator, count):
@@ -67,3 +70,17 @@ def feature_mix(generator, count):
 def bits(reply):
     """All of a reply that must not depend on what else the server is doing."""
     return reply["system_fingerprint"], reply["usage"]["completion_tokens"], reply["choices"]
+
+
+def together(server, bodies, send=None):
+    """The bits of each reply, or what `send` makes of each body. A tiny model can finish one request before the next
+    arrives, so the server is paused until it has them all."""
+    server.call("/pause", {})
+    with ThreadPoolExecutor(len(bodies)) as clients:
+        replies = [clients.submit(send or (lambda body: bits(server.complete(**body))), body) for body in bodies]
+        n_choices = sum(body.get("n", 1) for body in bodies)
+        try:
+            wait_until(lambda: server.metric("num_requests_waiting") == n_choices or any(r.done() for r in replies))
+        finally:
+            server.call("/resume", {})
+        return [reply.result() for reply in replies]
