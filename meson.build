@@ -51,6 +51,8 @@ if have_cuda_module
     link_args: '-Wl,--no-undefined', install: true, install_dir: module_dir, install_rpath: ':'.join(cuda_library_dirs))
 endif
 
+subdir('bench')
+
 cmocka = dependency('cmocka', required: get_option('tests'))
 if cmocka.found()
   subdir('tests')

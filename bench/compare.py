@@ -1,86 +1,87 @@
-"""Tokens a second for Tombola and llama.cpp, on the same requests, in interleaved rounds. Run it with scripts/bench."""
+"""Tokens a second for Tombola and its peers, on the same requests, in interleaved rounds. Run it with scripts/bench."""
 
 import argparse
-import os
 import random
-import re
 import statistics
 import sys
 from contextlib import ExitStack
 from pathlib import Path
 
-import llama_cpp
-from huggingface_hub import snapshot_download
-from servers import Server
-from workloads import WORKLOADS
+import chart
+import peers
+from limits import Machine, Model
+from servers import BUILD, DEFAULT_MODEL, Server, describe_cpus, download, start_tombola
+from workloads import WORKLOADS, Body
 
-ROOT = Path(__file__).resolve().parents[1]
-PEERS = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "tombola" / "peers"
-# llama.cpp cannot score a prompt, and its usage counts only one of a request's `n` choices.
-PEER_WORKLOADS = {"single", "batch", "prefill"}
+Rates = dict[str, dict[str, float]]
 
 
 def parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workloads", nargs="*", default=["single", "batch"], help=f"any of {', '.join(WORKLOADS)}")
-    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="a hub id")
+    parser = argparse.ArgumentParser(description=__doc__, epilog="`scripts/bench features` measures Tombola alone.")
+    parser.add_argument("workloads", nargs="*", default=list(WORKLOADS), help=f"any of {', '.join(WORKLOADS)}")
+    parser.add_argument("--model", default=DEFAULT_MODEL, help="a hub id")
+    parser.add_argument("--peers", nargs="*", choices=peers.PEERS, default=list(peers.PEERS))
+    parser.add_argument("--int8", action="store_true", help="compare 8-bit weights, not 16-bit ones")
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--alone", action="store_true", help="leave the peers out")
+    parser.add_argument("--chart", type=Path, metavar="FILE.svg")
     arguments = parser.parse_args()
     if unknown := set(arguments.workloads) - set(WORKLOADS):
         parser.error(f"no such workload: {', '.join(sorted(unknown))}")
     return arguments
 
 
-def commands(model: str, alone: bool) -> dict[str, list[str]]:
-    folder = Path(snapshot_download(model, allow_patterns=["*.json", "*.txt", "model*.safetensors"]))
-    servers = {
-        "Tombola": [str(ROOT / "build" / "tombola"), "serve", str(folder), "--device", "cpu", "--no-speculation"]
-    }
-    if not alone:
-        PEERS.mkdir(parents=True, exist_ok=True)
-        servers |= {f"llama.cpp {kind}": llama_cpp.command(PEERS, folder, model, kind) for kind in ("f16", "bf16")}
+def start_servers(arguments: argparse.Namespace, folder: Path, cleanup: ExitStack) -> list[Server]:
+    """Ours comes first. Small models loop, so speculation would win for free: it is off."""
+    flags = ["--no-speculation", *(["--quantization", "int8"] if arguments.int8 else [])]
+    servers = [cleanup.enter_context(start_tombola("Tombola int8" if arguments.int8 else "Tombola", folder, *flags))]
+    peers.FOLDER.mkdir(parents=True, exist_ok=True)
+    for name in arguments.peers:
+        start, wide, narrow = peers.PEERS[name]
+        for precision in narrow if arguments.int8 else wide:
+            servers.append(cleanup.enter_context(start(folder, arguments.model, precision)))
     return servers
 
 
-def measure(servers: list[Server], name: str, n_rounds: int) -> dict[str, float]:
+def requests(workload: str, round_number: int) -> list[Body]:
+    return WORKLOADS[workload].requests(random.Random(f"{workload} {round_number}"))
+
+
+def measure(servers: list[Server], workload: str, n_rounds: int) -> dict[str, float]:
     """Each server's median rate."""
-    workload = WORKLOADS[name]
-    taking_part = servers if name in PEER_WORKLOADS else servers[:1]
-    rates: dict[str, list[float]] = {server.name: [] for server in taking_part}
+    rates: dict[Server, list[float]] = {server: [] for server in servers if workload not in server.cannot}
     for number in range(n_rounds):
-        bodies = workload.requests(random.Random(f"{name} {number}"))
-        for server in taking_part:
-            rates[server.name].append(server.rate(bodies, workload.counted))
-            print(f"{name}, round {number + 1}, {server.name}: {rates[server.name][-1]:.1f}", file=sys.stderr)
-    return {server: statistics.median(values) for server, values in rates.items()}
+        for server, so_far in rates.items():
+            so_far.append(server.rate(requests(workload, number), WORKLOADS[workload].counted))
+            print(f"{workload}, round {number + 1}, {server.name}: {so_far[-1]:.1f}", file=sys.stderr)
+    return {server.name: statistics.median(values) for server, values in rates.items()}
 
 
 def print_row(*cells: str) -> None:
     print("| " + " | ".join(cells) + " |")
 
 
-def report(servers: list[Server], rates: dict[str, dict[str, float]]) -> None:
-    processor = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text()) or ["an unnamed CPU"]
-    print(f"{len(os.sched_getaffinity(0))} cores of {processor[0]}\n")
-    print_row("", *(server.name for server in servers), "Against the best peer")
-    print_row(*["---"] * (len(servers) + 2))
-    for name, rate in rates.items():
-        ours, *peers = rate.values()
-        cells = [f"{rate[server.name]:.1f}" if server.name in rate else "" for server in servers]
-        print_row(f"`{name}`, tokens/s", *cells, f"{ours / max(peers):.2f}×" if peers else "")
-    print_row("Launch to first token, s", *(f"{server.seconds_to_first_token:.2f}" for server in servers), "")
-    print_row("Peak resident memory, MB", *(f"{server.peak_megabytes():.0f}" for server in servers), "")
+def report(servers: list[Server], rates: Rates, machine: Machine, model: Model) -> None:
+    print(f"{describe_cpus()}: {machine.bytes_a_second / 1e9:.1f} GB/s, {machine.flops_a_second / 1e9:.0f} GFLOP/s\n")
+    print_row("", *(server.name for server in servers), "Against the best peer", "Share of the limit")
+    print_row(*["---"] * (len(servers) + 3))
+    for workload, rate in rates.items():
+        ours, *others = rate.values()
+        limit = model.best_rate(machine, requests(workload, 0), WORKLOADS[workload].counted)
+        cells = [f"{rate[server.name]:,.1f}" if server.name in rate else "cannot" for server in servers]
+        print_row(f"`{workload}`", *cells, f"{ours / max(others):.2f}×" if others else "", f"{ours / limit:.0%}")
+    print_row("Launch to first token, s", *(f"{server.seconds_to_first_token:.2f}" for server in servers), "", "")
+    print_row("Memory after the runs, MB", *(f"{server.megabytes():,.0f}" for server in servers), "", "")
 
 
 def main() -> None:
     arguments = parse_arguments()
+    folder = download(arguments.model)
     with ExitStack() as cleanup:
-        servers = []
-        for name, command in commands(arguments.model, arguments.alone).items():
-            servers.append(Server(name, command))
-            cleanup.callback(servers[-1].stop)
-        report(servers, {name: measure(servers, name, arguments.rounds) for name in arguments.workloads})
+        servers = start_servers(arguments, folder, cleanup)
+        rates = {workload: measure(servers, workload, arguments.rounds) for workload in arguments.workloads}
+        report(servers, rates, Machine.measure(BUILD), Model(folder))
+    if arguments.chart:
+        chart.draw(arguments.chart, f"Tokens a second: {arguments.model.split('/')[-1]}, {describe_cpus()}", rates)
 
 
 if __name__ == "__main__":

@@ -25,19 +25,23 @@ def _source(peers: Path) -> Path:
     return source
 
 
+def convert(peers: Path, model_folder: Path, model_id: str, precision: str) -> Path:
+    """The GGUF file, made on first use. `precision` is f16, bf16 or q8_0."""
+    weights = peers / f"{model_id.replace('/', '--')}-{precision}.gguf"
+    if not weights.exists():
+        converter, draft = _source(peers) / "convert_hf_to_gguf.py", weights.with_suffix(".part")
+        _run(sys.executable, converter, model_folder, "--outtype", precision, "--outfile", draft)
+        draft.rename(weights)
+    return weights
+
+
 def command(peers: Path, model_folder: Path, model_id: str, precision: str) -> list[str]:
-    """Builds and converts on first use. `precision` is f16 or bf16."""
-    source = _source(peers)
-    build = peers / "llama.cpp" / "build"
+    """Builds and converts on first use."""
+    build, n_cpus = peers / "llama.cpp" / "build", str(len(os.sched_getaffinity(0)))
     program = build / "bin" / "llama-server"
     if not program.exists():
         options = ["-DGGML_NATIVE=ON", "-DLLAMA_OPENSSL=OFF", "-DLLAMA_USE_PREBUILT_UI=OFF"]
-        _run("cmake", "-S", source, "-B", build, "-DCMAKE_BUILD_TYPE=Release", *options)
-        _run("cmake", "--build", build, "--target", "llama-server", "-j", str(len(os.sched_getaffinity(0))))
-    weights = peers / f"{model_id.replace('/', '--')}-{precision}.gguf"
-    if not weights.exists():
-        draft = weights.with_suffix(".part")
-        _run(sys.executable, source / "convert_hf_to_gguf.py", model_folder, "--outtype", precision, "--outfile", draft)
-        draft.rename(weights)
-    threads = str(len(os.sched_getaffinity(0)))
-    return [str(program), "-m", str(weights), "-t", threads, "-np", "32", "-c", "16384", "-kvu"]
+        _run("cmake", "-S", _source(peers), "-B", build, "-DCMAKE_BUILD_TYPE=Release", *options)
+        _run("cmake", "--build", build, "--target", "llama-server", "-j", n_cpus)
+    weights = convert(peers, model_folder, model_id, precision)
+    return [str(program), "-m", str(weights), "-t", n_cpus, "-np", "32", "-c", "16384", "-kvu"]

@@ -1,6 +1,7 @@
 """Starts a server on loopback, and times requests against it."""
 
 import json
+import os
 import re
 import signal
 import socket
@@ -10,12 +11,14 @@ import time
 import urllib.request
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from workloads import Body, expected_tokens
 
+BUILD = Path(__file__).resolve().parents[1] / "build"
+DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TIMEOUT = 900
 _direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
@@ -27,61 +30,107 @@ def free_port() -> int:
 
 
 class Server:
-    """`command` gets `--port N` added. Outside `awake` the process is frozen, since some servers spin when idle."""
+    """`command` gets `--port N` added. Outside `awake` its processes are frozen, since some servers spin when idle."""
 
-    def __init__(self, name: str, command: list[str]) -> None:
+    cannot: frozenset[str] = frozenset()  # workloads
+
+    def __init__(self, name: str, command: list[str], settings: dict[str, str] | None = None) -> None:
         self.name = name
         port = free_port()
         self.url = f"http://127.0.0.1:{port}"
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         start = time.perf_counter()
-        self.process = subprocess.Popen([*command, "--port", str(port)], stdout=self._log, stderr=self._log)
-        while not self._answers():
-            if self.process.poll() is not None or time.perf_counter() - start > TIMEOUT:
-                self.stop()
-                self._log.seek(0)
-                raise RuntimeError(f"{name} did not start:\n{self._log.read().decode(errors='replace')}")
-            time.sleep(0.01)
-        self.seconds_to_first_token = time.perf_counter() - start
-        self.process.send_signal(signal.SIGSTOP)
-
-    def _answers(self) -> bool:
+        self.process = subprocess.Popen(
+            [*command, "--port", str(port)],
+            stdout=self._log,
+            stderr=self._log,
+            env={**os.environ, **(settings or {})},
+            start_new_session=True,
+        )
         try:
-            self.complete({"prompt": [300], "max_tokens": 1})
-        except OSError:
-            return False
-        return True
+            self._wait_for_first_token(start + TIMEOUT)
+        except BaseException:
+            self.stop()
+            raise
+        self.seconds_to_first_token = time.perf_counter() - start
+        os.killpg(self.process.pid, signal.SIGSTOP)
+
+    def _wait_for_first_token(self, deadline: float) -> None:
+        while self.process.poll() is None and time.perf_counter() < deadline:
+            with suppress(OSError):
+                self.complete({"prompt": [300], "max_tokens": 1})
+                return
+            time.sleep(0.01)
+        self._log.seek(0)
+        raise RuntimeError(f"{self.name} did not start:\n{self._log.read().decode(errors='replace')[-4000:]}")
+
+    def __enter__(self) -> "Server":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
 
     def stop(self) -> None:
-        self.process.kill()
+        with suppress(ProcessLookupError):
+            os.killpg(self.process.pid, signal.SIGKILL)
         self.process.wait()
 
     @contextmanager
     def awake(self) -> Iterator[None]:
-        self.process.send_signal(signal.SIGCONT)
+        os.killpg(self.process.pid, signal.SIGCONT)
         try:
             yield
         finally:
-            self.process.send_signal(signal.SIGSTOP)
+            os.killpg(self.process.pid, signal.SIGSTOP)
 
-    def complete(self, body: Body) -> Any:
+    def open(self, body: Body | list[Body]) -> Any:
         headers = {"Content-Type": "application/json"}
         request = urllib.request.Request(self.url + "/v1/completions", json.dumps(body).encode(), headers)
-        with _direct.open(request, timeout=TIMEOUT) as reply:
+        return _direct.open(request, timeout=TIMEOUT)
+
+    def complete(self, body: Body | list[Body]) -> Any:
+        with self.open(body) as reply:
             return json.load(reply)
+
+    def complete_all(self, bodies: list[Body]) -> list[Any]:
+        with ThreadPoolExecutor(len(bodies)) as clients:
+            return list(clients.map(self.complete, bodies))
+
+    def count(self, reply: Any, counted: str) -> int:
+        return int(reply["usage"][counted])
 
     def rate(self, bodies: list[Body], counted: str) -> float:
         """Sends them all at once, checks the token total and returns tokens a second."""
-        with self.awake(), ThreadPoolExecutor(len(bodies)) as clients:
+        with self.awake():
             start = time.perf_counter()
-            replies = list(clients.map(self.complete, bodies))
+            replies = self.complete_all(bodies)
             seconds = time.perf_counter() - start
-        total = sum(reply["usage"][counted] for reply in replies)
+        total = sum(self.count(reply, counted) for reply in replies)
         expected = sum(expected_tokens(body, counted) for body in bodies)
         if total != expected:
             raise RuntimeError(f"{self.name} reported {total} {counted}, not {expected}")
         return expected / seconds
 
-    def peak_megabytes(self) -> float:
-        status = Path(f"/proc/{self.process.pid}/status").read_text()
-        return int(re.findall(r"VmHWM:\s*(\d+) kB", status)[0]) * 1024 / 1e6
+    def megabytes(self) -> float:
+        """Resident, over all of its processes."""
+        kilobytes = 0
+        for status in Path("/proc").glob("[0-9]*/status"):
+            with suppress(OSError):
+                if os.getpgid(int(status.parent.name)) == self.process.pid:
+                    kilobytes += sum(map(int, re.findall(r"VmRSS:\s*(\d+) kB", status.read_text())))
+        return kilobytes * 1024 / 1e6
+
+
+def download(model: str) -> Path:
+    from huggingface_hub import snapshot_download
+
+    return Path(snapshot_download(model, allow_patterns=["*.json", "*.txt", "model*.safetensors"]))
+
+
+def start_tombola(name: str, folder: Path, *flags: str) -> Server:
+    return Server(name, [str(BUILD / "tombola"), "serve", str(folder), "--device", "cpu", *flags])
+
+
+def describe_cpus() -> str:
+    names = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text()) or ["an unnamed CPU"]
+    return f"{len(os.sched_getaffinity(0))} cores of {names[0]}"

@@ -63,8 +63,11 @@ WORKLOADS = {
 }
 
 
+def prompts_of(body: Body) -> list[Any]:
+    return list(body["prompt"]) if isinstance(body["prompt"][0], list) else [body["prompt"]]
+
+
 def expected_tokens(body: Body, counted: str) -> int:
-    prompts = body["prompt"] if isinstance(body["prompt"][0], list) else [body["prompt"]]
     if counted == "prompt_tokens":
-        return sum(map(len, prompts))
-    return int(len(prompts) * body.get("n", 1) * body["max_tokens"])
+        return sum(map(len, prompts_of(body)))
+    return int(len(prompts_of(body)) * body.get("n", 1) * body["max_tokens"])

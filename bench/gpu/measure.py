@@ -120,7 +120,7 @@ def idle_share(plan: Plan, server: Server, bodies: list[workloads.Body]) -> floa
 def served(plan: Plan) -> Any:
     generator = random.Random(1)
     command = [str(plan.programs / "tombola"), "serve", str(plan.checkpoint(SERVED_MODEL)), "--device", "cuda"]
-    server = Server("tombola", command)
+    server = Server("tombola", [*command, "--no-speculation"])
     try:
         _, *rates = (
             server.rate(workloads.batch(generator, plan.n_clients), "completion_tokens")

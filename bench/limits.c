@@ -1,0 +1,100 @@
+/* Measures what this machine can read and multiply on all of its CPUs. Prints bytes a second, then FLOP a second. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <time.h>
+
+#include "kernels/cpu/host.h"
+#include "kernels/cpu/memory.h"
+#include "kernels/cpu/pool.h"
+
+enum {
+    BYTES = 1 << 30, /* far more than any cache */
+    N_STREAMS = 8,   /* a core fetches several runs faster than one */
+    LINE = 64,
+    N_SUMS = 12, /* enough to hide the latency of an FMA */
+    N_FMA_ROUNDS = 20000000,
+    N_TRIES = 7,
+};
+
+struct trial {
+    const char *memory;
+    int64_t stream_bytes;
+};
+
+static void read_share(void *context, int32_t item, int32_t thread)
+{
+    (void)thread;
+    const struct trial *trial = context;
+    const char *share = trial->memory + item * N_STREAMS * trial->stream_bytes;
+    for (int64_t at = 0; at < trial->stream_bytes; at += LINE)
+        for (int64_t stream = 0; stream < N_STREAMS; stream++) {
+            __builtin_prefetch(share + stream * trial->stream_bytes + at + 16 * LINE, 0, 2);
+            (void)*(const volatile char *)(share + stream * trial->stream_bytes + at);
+        }
+}
+
+/* Built with contraction on, so each statement of the loop is one FMA. */
+#define DEFINE_MULTIPLY(name, n_lanes, attribute)                                                                      \
+    attribute static void name(void *context, int32_t item, int32_t thread)                                            \
+    {                                                                                                                  \
+        (void)context;                                                                                                 \
+        typedef float lanes __attribute__((vector_size((n_lanes) * sizeof(float))));                                   \
+        lanes sum[N_SUMS], factor = (lanes){0} + 1.0f / (float)(2 + item + thread);                                    \
+        for (int i = 0; i < N_SUMS; i++)                                                                               \
+            sum[i] = factor + (float)i;                                                                                \
+        for (int round = 0; round < N_FMA_ROUNDS; round++) {                                                           \
+            _Pragma("GCC unroll 12") for (int i = 0; i < N_SUMS; i++) sum[i] = sum[i] * factor + factor;               \
+        }                                                                                                              \
+        __asm__("" : : "m"(sum));                                                                                      \
+    }
+
+DEFINE_MULTIPLY(multiply_4, 4, )
+#ifdef __x86_64__
+DEFINE_MULTIPLY(multiply_8, 8, __attribute__((target("avx2,fma"))))
+DEFINE_MULTIPLY(multiply_16, 16, __attribute__((target("avx512f"))))
+#endif
+
+static double least_seconds(struct pool *pool, pool_item_fn *run, struct trial *trial)
+{
+    double least = 1e9;
+    for (int i = 0; i < N_TRIES; i++) {
+        struct timespec start, end;
+        clock_gettime(CLOCK_MONOTONIC, &start);
+        pool_for(pool, pool_size(pool), run, trial);
+        clock_gettime(CLOCK_MONOTONIC, &end);
+        least = MIN(least, (double)(end.tv_sec - start.tv_sec) + 1e-9 * (double)(end.tv_nsec - start.tv_nsec));
+    }
+    return least;
+}
+
+static double flop_rate(struct pool *pool)
+{
+    double flops_a_lane = 2.0 * N_SUMS * N_FMA_ROUNDS * pool_size(pool);
+#ifdef __x86_64__
+    if (__builtin_cpu_supports("avx512f"))
+        return 16 * flops_a_lane / least_seconds(pool, multiply_16, NULL);
+    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
+        return 8 * flops_a_lane / least_seconds(pool, multiply_8, NULL);
+#endif
+    return 4 * flops_a_lane / least_seconds(pool, multiply_4, NULL);
+}
+
+int main(void)
+{
+    struct error error;
+    struct mapping memory;
+    struct pool *pool = pool_create(host_usable_cpus(""), &error);
+    if (!pool || !mapping_create(&memory, BYTES)) {
+        fputs("out of memory or threads\n", stderr);
+        return EXIT_FAILURE;
+    }
+    memset(memory.data, 1, BYTES);
+    /* Streams start at different places in a page, so that they do not compete for the same cache sets. */
+    int64_t n_streams = (int64_t)N_STREAMS * pool_size(pool);
+    struct trial trial = {memory.data, (BYTES / n_streams / 4096 - 2) * 4096 + 4096 / N_STREAMS};
+    printf("%g\n", (double)(n_streams * trial.stream_bytes) / least_seconds(pool, read_share, &trial));
+    printf("%g\n", flop_rate(pool));
+    mapping_free(&memory);
+    pool_free(pool);
+    return EXIT_SUCCESS;
+}
