@@ -2,6 +2,7 @@
 
 #include "grammar/regex.h"
 #include "grammar/schema.h"
+#include "grammar/tool_calls.h"
 
 static int32_t rule_of_document(struct rule_builder *builder, const json_t *schema)
 {
@@ -53,6 +54,8 @@ int32_t rule_of_source(struct rule_builder *builder, enum grammar_kind kind, con
         return rule_of_any_object(builder);
     case GRAMMAR_REGEX:
         return rule_of_regex(builder, source);
+    case GRAMMAR_REPLY:
+        return rule_of_reply(builder, source);
     case GRAMMAR_CHOICE:
         return rule_of_choice(builder, source);
     }

@@ -40,20 +40,21 @@ struct buffer *call_begin_json(struct call *call)
 
 void call_write_error(struct buffer *json, const struct error *error)
 {
-    json_open_object(json, NULL);
     json_open_object(json, "error");
     json_write_text(json, "message", error->message);
     json_write_text(json, "type", error_styles[error->kind].type);
     json_write_text(json, "param", error->param[0] ? error->param : NULL);
     json_write_text(json, "code", error_styles[error->kind].code);
     json_close_object(json);
-    json_close_object(json);
 }
 
 enum http_next call_refuse(struct call *call, int32_t status, const struct error *error)
 {
     call->http->status = status;
-    call_write_error(call_begin_json(call), error);
+    struct buffer *json = call_begin_json(call);
+    json_open_object(json, NULL);
+    call_write_error(json, error);
+    json_close_object(json);
     return HTTP_FINISH;
 }
 

@@ -13,6 +13,10 @@ struct service {
     int64_t started; /* Unix time */
 };
 
+struct usage {
+    int64_t n_prompt_tokens, n_cached_tokens, n_output_tokens;
+};
+
 struct call;
 typedef enum http_next call_turn(struct call *call);
 
@@ -28,7 +32,12 @@ struct call {
     /* On a route that takes a body. The fields live in the request's arena. */
     struct request *request;
     struct fields fields;
+
+    /* On a route that generates. */
     struct generation *generation;
+    int64_t created;    /* Unix time */
+    struct usage usage; /* as far as the reply has come */
+    void *reply;        /* the format's own, in `arena` */
 };
 
 /* True if the call must sleep until the engine has more past `cursor` or, with `until_end`, has ended the request. */
@@ -41,5 +50,5 @@ struct buffer *call_begin_json(struct call *call);
 enum http_next call_fail(struct call *call, const struct error *error);
 /* The same, for a refusal that has no `enum error_kind`. */
 enum http_next call_refuse(struct call *call, int32_t status, const struct error *error);
-/* Only the object, for a reply that has begun. */
+/* The member `error`, for a reply that has begun. */
 void call_write_error(struct buffer *json, const struct error *error);

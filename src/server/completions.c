@@ -1,5 +1,5 @@
 /* POST /v1/completions: the shape of a choice. */
-#include "server/generation.h"
+#include "server/choice_list.h"
 #include "server/json_writer.h"
 #include "server/logprobs.h"
 #include "server/routes.h"
@@ -136,17 +136,27 @@ static void write_choice(struct buffer *json, const struct call *call, struct ch
         write_logprobs(&writer, call, part);
     else
         json_write_null(json, "logprobs");
-    generation_write_outcome(json, call, part);
-    if (part.is_first && call->fields.return_token_ids)
-        json_write_tokens(json, "prompt_token_ids", prompt->tokens);
+    choice_write_outcome(json, call, part, "stop");
     if (part.is_first && call->fields.prompt_logprobs >= 0)
         logprob_write_prompt(&writer, prompt, call->fields.prompt_logprobs);
     json_close_object(json);
     logprob_writer_close(&writer);
 }
 
+static const struct choice_list list = {"cmpl-", "text_completion", "text_completion", write_choice, NULL};
+
+static void write_part(struct call *call, struct choice_part part)
+{
+    choice_list_write(&list, call, part);
+}
+
+static void end_stream(struct call *call, const struct error *failure)
+{
+    choice_list_end_stream(&list, call, failure);
+}
+
 enum http_next route_completions(struct call *call)
 {
-    static const struct reply_format format = {"cmpl-", "text_completion", "text_completion", write_choice};
+    static const struct reply_format format = {"prompt", write_part, end_stream};
     return generation_start(call, &format);
 }

@@ -144,20 +144,24 @@ bool read_logit_bias(const struct field_reading *reading)
     return !reading->value || fail_field(reading, "must be an object of token id to number, or a list of numbers");
 }
 
-static bool tokenize(const struct field_reading *reading, struct str text, bool add_special_tokens,
-                     struct token_list *tokens)
+bool field_keep_tokens(const struct field_reading *reading, struct token_list encoded, struct token_list *tokens)
 {
-    struct token_list encoded;
-    if (!tokenizer_encode(reading->context->engine->tokenizer, text, add_special_tokens, &encoded, reading->error)) {
-        error_fill(reading->error, reading->error->kind, reading->name, "%s", reading->error->message);
-        return false;
-    }
     tokens->count = encoded.count;
     tokens->ids = arena_alloc(reading->arena, (size_t)encoded.count, sizeof *tokens->ids);
     if (tokens->ids && encoded.count > 0)
         memcpy(tokens->ids, encoded.ids, (size_t)encoded.count * sizeof *tokens->ids);
     free(encoded.ids);
     return tokens->ids || fail_no_memory(reading->error);
+}
+
+static bool tokenize(const struct field_reading *reading, struct str text, bool add_special_tokens,
+                     struct token_list *tokens)
+{
+    struct token_list encoded;
+    if (tokenizer_encode(reading->context->engine->tokenizer, text, add_special_tokens, &encoded, reading->error))
+        return field_keep_tokens(reading, encoded, tokens);
+    error_fill(reading->error, reading->error->kind, reading->name, "%s", reading->error->message);
+    return false;
 }
 
 /* A word is spelt in other tokens at the start of a text and after a space, so both spellings are forbidden. */
@@ -276,6 +280,8 @@ bool read_negative_prompt(const struct field_reading *reading)
 
 bool read_text_to_tokenize(const struct field_reading *reading)
 {
+    if (json_member(reading->body, "messages"))
+        return !reading->value || fail_field(reading, "cannot go with 'messages'");
     if (!json_is_string(reading->value))
         return fail_field(reading, "must be a string");
     return tokenize(reading, json_to_str(reading->value), reading->fields->add_special_tokens, reading->target);

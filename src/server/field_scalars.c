@@ -4,10 +4,20 @@
 #include <float.h>
 #include <sys/random.h>
 
+bool read_switch(const struct field_reading *reading)
+{
+    return !reading->value || json_is_boolean(reading->value) || fail_field(reading, "must be true or false");
+}
+
+bool read_text(const struct field_reading *reading)
+{
+    return !reading->value || json_is_string(reading->value) || fail_field(reading, "must be a string");
+}
+
 bool read_boolean(const struct field_reading *reading)
 {
-    if (reading->value && !json_is_boolean(reading->value))
-        return fail_field(reading, "must be true or false");
+    if (!read_switch(reading))
+        return false;
     *(bool *)reading->target = reading->value ? json_is_true(reading->value) : reading->field->neutral != 0;
     return true;
 }
@@ -50,9 +60,14 @@ bool read_string(const struct field_reading *reading)
     return text.data || fail_no_memory(reading->error);
 }
 
-bool read_object(const struct field_reading *reading)
+bool read_map(const struct field_reading *reading)
 {
     return !reading->value || json_is_object(reading->value) || fail_field(reading, "must be an object");
+}
+
+bool read_object(const struct field_reading *reading)
+{
+    return read_map(reading);
 }
 
 static bool is_neutral(const json_t *value, const json_t *neutral)
@@ -88,8 +103,8 @@ bool read_unimplemented(const struct field_reading *reading)
 
 bool read_model(const struct field_reading *reading)
 {
-    if (reading->value && !json_is_string(reading->value))
-        return fail_field(reading, "must be a string");
+    if (!read_text(reading))
+        return false;
     struct str name = json_to_str(reading->value);
     return name.length == 0 || fields_check_model(reading->context, name, reading->error);
 }
@@ -148,6 +163,18 @@ bool read_min_tokens(const struct field_reading *reading)
 bool read_logprob_count(const struct field_reading *reading)
 {
     return read_integer_up_to(reading, reading->context->engine->max_logprobs);
+}
+
+bool read_top_logprobs(const struct field_reading *reading)
+{
+    int32_t *count = reading->target;
+    if (!read_logprob_count(reading))
+        return false;
+    if (reading->fields->wants_logprobs)
+        return true;
+    bool is_neutral = *count == 0;
+    *count = -1;
+    return is_neutral || fail_field(reading, "needs 'logprobs' to be true");
 }
 
 bool read_logprobs_mode(const struct field_reading *reading)

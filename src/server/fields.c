@@ -10,7 +10,10 @@
 #include "server/field_readers.h"
 
 enum {
-    GENERATING = SCOPE_COMPLETIONS,
+    LISTING_CHOICES = SCOPE_COMPLETIONS | SCOPE_CHAT,
+    CONVERSING = SCOPE_CHAT | SCOPE_RESPONSES,
+    TEMPLATING = CONVERSING | SCOPE_TOKENIZE,
+    GENERATING = SCOPE_COMPLETIONS | CONVERSING,
     EVERY_SCOPE = GENERATING | SCOPE_TOKENIZE | SCOPE_DETOKENIZE,
     MAX_LISTED_KEY_BYTES = 64,
     MAX_LIST_BYTES = 1024,
@@ -24,9 +27,17 @@ enum {
 static const struct field table[] = {
     {"model", EVERY_SCOPE, .read = read_model},
     {"user", GENERATING, .read = NULL},
+    {"store", CONVERSING, .read = read_switch},
+    {"metadata", CONVERSING, .read = read_map},
+    {"include", SCOPE_RESPONSES, .read = NULL},
 
-    {"n", GENERATING, read_integer, AT(sampling.n), .min = 1, .max = MAX_CHOICES_PER_PROMPT, .neutral = 1},
+    {"n", LISTING_CHOICES, read_integer, AT(sampling.n), .min = 1, .max = MAX_CHOICES_PER_PROMPT, .neutral = 1},
+    {"n", SCOPE_RESPONSES, read_integer, AT(sampling.n), .min = 1, .max = 1, .neutral = 1},
     {"max_tokens", SCOPE_COMPLETIONS, read_integer, AT(sampling.max_tokens), .max = DBL_MAX, .neutral = 16},
+    {"max_tokens", SCOPE_CHAT, read_integer, AT(sampling.max_tokens), .max = DBL_MAX, .neutral = INT32_MAX,
+     .alias = "max_completion_tokens"},
+    {"max_tokens", SCOPE_RESPONSES, read_integer, AT(sampling.max_tokens), .max = DBL_MAX, .neutral = INT32_MAX,
+     .alias = "max_output_tokens"},
     {"min_tokens", GENERATING, read_min_tokens, AT(sampling.min_tokens), .max = DBL_MAX},
     {"ignore_eos", GENERATING, read_boolean, AT(sampling.ignore_eos)},
     {"seed", GENERATING, read_seed, AT(sampling.seed)},
@@ -43,22 +54,24 @@ static const struct field table[] = {
      .alias = "guidance_scale"},
 
     {"logprobs", SCOPE_COMPLETIONS, read_logprob_count, AT(sampling.logprobs), .neutral = -1},
-    {"prompt_logprobs", GENERATING, read_logprob_count, AT(prompt_logprobs), .neutral = -1},
-    {"logprobs_mode", GENERATING, read_logprobs_mode, AT(sampling.processed_logprobs)},
+    {"logprobs", SCOPE_CHAT, read_boolean, AT(wants_logprobs)},
+    {"top_logprobs", SCOPE_CHAT, read_top_logprobs, AT(sampling.logprobs)},
+    {"prompt_logprobs", LISTING_CHOICES, read_logprob_count, AT(prompt_logprobs), .neutral = -1},
+    {"logprobs_mode", LISTING_CHOICES, read_logprobs_mode, AT(sampling.processed_logprobs)},
     {"echo", SCOPE_COMPLETIONS, read_boolean, AT(echo)},
-    {"return_token_ids", GENERATING, read_boolean, AT(return_token_ids)},
-    {"return_tokens_as_token_ids", GENERATING, read_boolean, AT(return_tokens_as_token_ids)},
+    {"return_token_ids", LISTING_CHOICES, read_boolean, AT(return_token_ids)},
+    {"return_tokens_as_token_ids", LISTING_CHOICES, read_boolean, AT(return_tokens_as_token_ids)},
     {"include_stop_str_in_output", GENERATING, read_boolean, AT(sampling.include_stop_str_in_output)},
     {"skip_special_tokens", GENERATING, read_boolean, AT(sampling.skip_special_tokens), .neutral = true},
-    {"add_special_tokens", SCOPE_COMPLETIONS | SCOPE_TOKENIZE, read_boolean, AT(add_special_tokens), .neutral = true},
+    {"add_special_tokens", GENERATING | SCOPE_TOKENIZE, read_boolean, AT(add_special_tokens), .neutral = true},
 
     {"stream", GENERATING, read_boolean, AT(stream)},
     {"stream_options", GENERATING, .read = read_object},
-    {"stream_options.include_usage", GENERATING, read_boolean, AT(include_usage)},
-    {"stream_options.continuous_usage_stats", GENERATING, read_boolean, AT(continuous_usage_stats)},
+    {"stream_options.include_usage", LISTING_CHOICES, read_boolean, AT(include_usage)},
+    {"stream_options.continuous_usage_stats", LISTING_CHOICES, read_boolean, AT(continuous_usage_stats)},
 
     /* Fields of OpenAI, vLLM, SGLang, llama.cpp and transformers that would change the output. */
-    {"best_of", SCOPE_COMPLETIONS, .read = read_best_of},
+    {"best_of", LISTING_CHOICES, .read = read_best_of},
     {"suffix", SCOPE_COMPLETIONS, read_unimplemented, .neutral_json = "\"\""},
     {"guided_grammar", GENERATING, .read = read_unimplemented, .alias = "ebnf"},
     {"guided_whitespace_pattern", GENERATING, .read = read_unimplemented},
@@ -84,8 +97,20 @@ static const struct field table[] = {
     {"truncate_prompt_tokens", GENERATING, .read = read_unimplemented},
     {"prompt_embeds", SCOPE_COMPLETIONS, .read = read_unimplemented},
     {"lora_path", GENERATING, .read = read_unimplemented},
-    {"negative_messages", GENERATING, .read = read_unimplemented},
-    {"messages", SCOPE_TOKENIZE, .read = read_unimplemented},
+    {"negative_messages", SCOPE_COMPLETIONS, .read = read_unimplemented},
+    {"echo", SCOPE_CHAT, read_unimplemented, .neutral_json = "false"},
+    {"functions", SCOPE_CHAT, read_unimplemented, .neutral_json = "[]"},
+    {"function_call", SCOPE_CHAT, read_unimplemented, .neutral_json = "\"none\""},
+    {"modalities", SCOPE_CHAT, read_unimplemented, .neutral_json = "[\"text\"]"},
+    {"audio", SCOPE_CHAT, .read = read_unimplemented},
+    {"web_search_options", SCOPE_CHAT, .read = read_unimplemented},
+    {"chat_template", TEMPLATING, .read = read_unimplemented},
+    {"documents", TEMPLATING, .read = read_unimplemented},
+    {"previous_response_id", SCOPE_RESPONSES, .read = read_stored_state},
+    {"conversation", SCOPE_RESPONSES, .read = read_stored_state},
+    {"prompt", SCOPE_RESPONSES, .read = read_stored_state},
+    {"background", SCOPE_RESPONSES, read_unimplemented, .neutral_json = "false"},
+    {"top_logprobs", SCOPE_RESPONSES, read_unimplemented, .neutral_json = "0"},
 
     {"cache_salt", GENERATING, read_string, AT(sampling.cache_salt), .max = MAX_CACHE_SALT_BYTES},
     {"stop", GENERATING, .read = read_stops},
@@ -104,12 +129,30 @@ static const struct field table[] = {
     {"guided_json", GENERATING, .read = read_schema_constraint, .alias = "json_schema"},
     {"guided_regex", GENERATING, .read = read_regex_constraint, .alias = "regex"},
     {"guided_choice", GENERATING, .read = read_choice_constraint},
+    {"text", SCOPE_RESPONSES, .read = read_object},
+    {"text.format", SCOPE_RESPONSES, .read = read_text_format},
+
+    {"tools", SCOPE_CHAT | SCOPE_TOKENIZE, .read = read_tools},
+    {"tools", SCOPE_RESPONSES, .read = read_flat_tools},
+    {"tool_choice", TEMPLATING, .read = read_tool_choice},
+    {"parallel_tool_calls", TEMPLATING, .read = read_switch},
+    {"chat_template_kwargs", TEMPLATING, .read = read_template_variables},
+    {"reasoning_effort", SCOPE_CHAT | SCOPE_TOKENIZE, .read = read_reasoning_effort},
+    {"reasoning", SCOPE_RESPONSES, .read = read_object},
+    {"reasoning.effort", SCOPE_RESPONSES, .read = read_reasoning_effort},
+    {"add_generation_prompt", TEMPLATING, .read = read_switch},
+    {"continue_final_message", TEMPLATING, .read = read_switch},
+    {"messages", SCOPE_CHAT, .read = read_messages},
+    {"instructions", SCOPE_RESPONSES, .read = read_text},
+    {"input", SCOPE_RESPONSES, .read = read_input},
+    {"negative_messages", CONVERSING, read_negative_messages, AT(sampling.negative_prompt)},
 
     {"mode", SCOPE_PAUSE, read_unimplemented, .neutral_json = "\"wait\""},
     {"update_info", SCOPE_UPDATE_WEIGHTS, .read = read_unimplemented}, /* vLLM's transfers over NCCL */
     {"weight_dir", SCOPE_UPDATE_WEIGHTS, read_string, AT(weight_dir), .max = PATH_MAX - 1},
 
     {"prompt", SCOPE_TOKENIZE, read_text_to_tokenize, AT(tokens)},
+    {"messages", SCOPE_TOKENIZE, read_messages_to_tokenize, AT(tokens)},
     {"tokens", SCOPE_DETOKENIZE, read_tokens_to_detokenize, AT(tokens), .max = MAX_BODY_VALUES},
 };
 
@@ -123,8 +166,9 @@ static const json_t *look_up(const json_t *body, const char *name)
     return json_member(json_member(body, parent), dot + 1);
 }
 
-static bool read_field(struct field_reading reading, const struct field *field, const json_t *body)
+static bool read_field(struct field_reading reading, const struct field *field)
 {
+    const json_t *body = reading.body;
     reading.field = field;
     reading.name = field->name;
     reading.value = look_up(body, field->name);
@@ -147,13 +191,36 @@ bool fields_read(const struct field_context *context, enum field_scope scope, co
 {
     if (!json_is_object(body))
         return fail_as(error, ERROR_INVALID, "the request body must be a JSON object");
-    *fields = (struct fields){0};
-    struct field_reading reading = {.context = context, .fields = fields, .arena = arena, .error = error};
-    for (size_t i = 0; i < COUNT_OF(table); i++)
-        if ((table[i].scopes & scope) && !read_field(reading, &table[i], body))
-            return false;
+    *fields = (struct fields){.sampling.logprobs = -1, .prompt_logprobs = -1};
+    struct field_draft draft = {0};
+    struct field_reading reading = {
+        .context = context, .body = body, .fields = fields, .draft = &draft, .arena = arena, .error = error};
+    bool valid = true;
+    for (size_t i = 0; valid && i < COUNT_OF(table); i++)
+        valid = !(table[i].scopes & scope) || read_field(reading, &table[i]);
+    arena_free(&draft.arena);
     fields->sampling.prompt_logprobs = MAX(fields->prompt_logprobs, fields->echo ? fields->sampling.logprobs : -1);
-    return true;
+    return valid;
+}
+
+static void release_json(void *value)
+{
+    json_decref(value);
+}
+
+json_t *field_keep(const struct field_reading *reading, json_t *value)
+{
+    if (value && arena_adopt(&reading->draft->arena, value, release_json))
+        return value;
+    fail_no_memory(reading->error);
+    return NULL;
+}
+
+bool field_blame(const struct field_reading *reading)
+{
+    struct error *error = reading->error;
+    snprintf(error->param, sizeof error->param, "%.*s", (int)strcspn(reading->name, "."), reading->name);
+    return fail_within(error, "'%s'", reading->name);
 }
 
 static const struct field *find_field(enum field_scope scope, const char *name)
@@ -235,7 +302,7 @@ static bool check_defaults(const struct field_context *context, struct error *er
     struct fields unused = {0};
     struct field_reading reading = {.context = context, .fields = &unused, .error = error};
     for (size_t i = 0; i < COUNT_OF(table); i++)
-        if (json_member(context->defaults, table[i].name) && !read_field(reading, &table[i], NULL))
+        if (json_member(context->defaults, table[i].name) && !read_field(reading, &table[i]))
             return fail_within(error, "generation_config.json");
     return true;
 }

@@ -3,6 +3,7 @@
 
 #include "base/json_input.h"
 #include "engine/engine.h"
+#include "server/chat/reply_parser.h"
 
 /* Which route a body is for. A row of the table names every scope that has it. */
 enum field_scope {
@@ -12,6 +13,8 @@ enum field_scope {
     SCOPE_PAUSE = 1 << 3,
     SCOPE_RESUME = 1 << 4,
     SCOPE_UPDATE_WEIGHTS = 1 << 5,
+    SCOPE_CHAT = 1 << 6,
+    SCOPE_RESPONSES = 1 << 7,
 };
 
 /* What the server lends to the table. Read-only, so threads share it. */
@@ -20,6 +23,7 @@ struct field_context {
     const char *model_name;
     bool processed_logprobs; /* the default of `logprobs_mode` */
     json_t *defaults;        /* values for fields that a body leaves out, or NULL */
+    struct chat_model *chat;
 };
 
 /* A prompt's text, to be repeated before the output. Empty without `echo`. */
@@ -34,11 +38,14 @@ struct fields {
     struct prompt *prompts; /* [n_prompts], each ready for the engine */
     struct echo *echoes;    /* [n_prompts] */
     int32_t n_prompts;
-    struct token_list tokens; /* of /tokenize and /detokenize */
-    struct str weight_dir;    /* terminated */
+    struct token_list tokens;   /* of /tokenize and /detokenize */
+    struct str weight_dir;      /* terminated */
+    struct reply_syntax syntax; /* of chat and Responses */
+    struct str settings;        /* what a response repeats of its request, as members of a JSON object */
 
     bool add_special_tokens;
     bool echo;
+    bool wants_logprobs;     /* chat's `logprobs` */
     int32_t prompt_logprobs; /* as asked, or -1; `echo` may make the engine score more */
     bool return_token_ids, return_tokens_as_token_ids;
     bool stream, include_usage, continuous_usage_stats;

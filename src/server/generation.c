@@ -3,8 +3,6 @@
 #include <stdio.h>
 #include <time.h>
 
-#include "server/json_writer.h"
-
 enum {
     /* A turn stops writing here, which bounds both its time and the memory that a slow reader can hold. */
     STREAM_BATCH_BYTES = 32 << 10,
@@ -20,11 +18,7 @@ struct choice_log {
 
 struct generation {
     const struct reply_format *format;
-    char id[64];
-    int64_t created;
-
-    const struct output_event *cursor;                         /* the last event counted */
-    int64_t n_prompt_tokens, n_cached_tokens, n_output_tokens; /* as far as the cursor */
+    const struct output_event *cursor; /* the last event counted in the call's usage */
     int32_t n_choices;
     int32_t n_written; /* choices of a plain reply */
     struct choice_log choices[];
@@ -40,49 +34,12 @@ static void count_event(struct call *call, const struct output_event *event)
     struct generation *generation = call->generation;
     int32_t n = call->request->params.n;
     if (generation->choices[event->choice].n_events++ == 0 && event->choice % n == 0)
-        generation->n_cached_tokens += call->request->prompts[event->choice / n].n_cached;
-    generation->n_output_tokens += event->token >= 0;
+        call->usage.n_cached_tokens += call->request->prompts[event->choice / n].n_cached;
+    call->usage.n_output_tokens += event->token >= 0;
     generation->cursor = event;
 }
 
-/* Leaves `choices` open. */
-static void open_reply(struct buffer *json, const struct call *call)
-{
-    const struct generation *generation = call->generation;
-    json_open_object(json, NULL);
-    json_write_text(json, "id", generation->id);
-    json_write_text(json, "object",
-                    call->fields.stream ? generation->format->chunk_object : generation->format->object);
-    json_write_integer(json, "created", generation->created);
-    json_write_text(json, "model", call->service->fields.model_name);
-    json_write_text(json, "system_fingerprint", call->request->fingerprint);
-    json_write_integer(json, "seed", call->request->params.seed);
-    json_open_array(json, "choices");
-}
-
-static void write_usage(struct buffer *json, const struct generation *generation)
-{
-    json_open_object(json, "usage");
-    json_write_integer(json, "prompt_tokens", generation->n_prompt_tokens);
-    json_write_integer(json, "completion_tokens", generation->n_output_tokens);
-    json_write_integer(json, "total_tokens", generation->n_prompt_tokens + generation->n_output_tokens);
-    json_open_object(json, "prompt_tokens_details");
-    json_write_integer(json, "cached_tokens", generation->n_cached_tokens);
-    json_close_object(json);
-    json_close_object(json);
-}
-
-static void close_reply(struct buffer *json, const struct call *call, bool with_usage)
-{
-    json_close_array(json);
-    if (with_usage)
-        write_usage(json, call->generation);
-    else if (call->fields.include_usage)
-        json_write_null(json, "usage");
-    json_close_object(json);
-}
-
-static void write_part(struct call *call, const struct output_event *const *events, int32_t n_events)
+static void write_part(struct call *call, const struct output_event *const *events, int32_t n_events, bool opens_reply)
 {
     int32_t choice = events[0]->choice;
     struct choice_part part = {
@@ -91,28 +48,9 @@ static void write_part(struct call *call, const struct output_event *const *even
         .events = events,
         .n_events = n_events,
         .is_first = n_events == call->generation->choices[choice].n_events,
+        .opens_reply = opens_reply,
     };
-    call->generation->format->write_choice(&call->http->output, call, part);
-}
-
-void generation_write_outcome(struct buffer *json, const struct call *call, struct choice_part part)
-{
-    static const char *const reasons[] = {[FINISH_NONE] = NULL, [FINISH_STOP] = "stop", [FINISH_LENGTH] = "length"};
-    const struct output_event *last = part.events[part.n_events - 1];
-    json_write_text(json, "finish_reason", reasons[last->finish]);
-    if (last->finish == FINISH_STOP && last->stop_string >= 0)
-        json_write_string(json, "stop_reason", call->request->params.stops[last->stop_string]);
-    else if (last->finish == FINISH_STOP && last->stop_token)
-        json_write_integer(json, "stop_reason", last->token);
-    else
-        json_write_null(json, "stop_reason");
-
-    if (!call->fields.return_token_ids)
-        return;
-    json_open_array(json, "token_ids");
-    for (int32_t i = 0; i < part.n_events && part.events[i]->token >= 0; i++)
-        json_write_integer(json, NULL, part.events[i]->token);
-    json_close_array(json);
+    call->generation->format->write_part(call, part);
 }
 
 /* A plain reply. */
@@ -122,16 +60,12 @@ static enum http_next write_choices(struct call *call)
     if (!call->http->on_worker)
         return HTTP_OFFLOAD;
     struct generation *generation = call->generation;
-    struct buffer *json = &call->http->output;
     while (generation->n_written < generation->n_choices) {
-        if (json->length >= PLAIN_BATCH_BYTES)
+        if (call->http->output.length >= PLAIN_BATCH_BYTES)
             return HTTP_FLUSH;
-        if (generation->n_written > 0)
-            json_write_separator(json);
         const struct choice_log *log = &generation->choices[generation->n_written++];
-        write_part(call, log->events, log->n_events);
+        write_part(call, log->events, log->n_events, log == generation->choices);
     }
-    close_reply(json, call, true);
     return HTTP_FINISH;
 }
 
@@ -167,48 +101,32 @@ static enum http_next await_plain_reply(struct call *call)
     struct error error;
     if (!gather_events(call, &error))
         return call_fail(call, &error);
-    open_reply(call_begin_json(call), call);
+    call_begin_json(call);
     call->turn = write_choices;
     return write_choices(call);
 }
 
 /* A streamed reply. */
 
-static void open_event(struct buffer *output)
+void generation_open_event(struct buffer *output, const char *name)
 {
+    if (name)
+        buffer_printf(output, "event: %s\n", name);
     buffer_append_text(output, "data: ");
 }
 
-static void close_event(struct buffer *output)
+void generation_close_event(struct buffer *output)
 {
     buffer_append_text(output, "\n\n");
 }
 
-/* Without an event, the chunk that holds only the usage. */
-static void write_chunk(struct call *call, const struct output_event *event)
-{
-    struct buffer *output = &call->http->output;
-    open_event(output);
-    open_reply(output, call);
-    if (event)
-        write_part(call, &event, 1);
-    close_reply(output, call, !event || call->fields.continuous_usage_stats);
-    close_event(output);
-}
-
 static enum http_next end_stream(struct call *call, enum request_state state)
 {
-    struct buffer *output = &call->http->output;
-    if (state == REQUEST_FAILED && !call->generation->cursor)
-        return call_fail(call, request_error(call->request));
-    if (state == REQUEST_FAILED) {
-        open_event(output);
-        call_write_error(output, request_error(call->request));
-        close_event(output);
-    } else if (call->fields.include_usage) {
-        write_chunk(call, NULL);
-    }
-    buffer_append_text(output, "data: [DONE]\n\n");
+    const struct error *failure = state == REQUEST_FAILED ? request_error(call->request) : NULL;
+    if (failure && !call->generation->cursor)
+        return call_fail(call, failure);
+    call->generation->format->end_stream(call, failure);
+    buffer_append_text(&call->http->output, "data: [DONE]\n\n");
     return HTTP_FINISH;
 }
 
@@ -238,13 +156,14 @@ static enum http_next continue_stream(struct call *call)
         }
         if (!call->http->on_worker && is_slow_to_write(call, event))
             return HTTP_OFFLOAD;
-        if (!call->generation->cursor) {
+        bool opens_reply = !call->generation->cursor;
+        if (opens_reply) {
             http_add_header(call->http, "Content-Type", "text/event-stream");
             http_add_header(call->http, "Cache-Control", "no-cache");
             http_add_header(call->http, "X-Accel-Buffering", "no");
         }
         count_event(call, event);
-        write_chunk(call, event);
+        write_part(call, &event, 1, opens_reply);
     }
     return HTTP_FLUSH;
 }
@@ -262,13 +181,16 @@ static bool submit(struct call *call, const struct reply_format *format, struct 
     if (!generation)
         return fail_no_memory(error);
     generation->format = format;
-    generation->created = time(NULL);
     generation->n_choices = n_choices;
-    snprintf(generation->id, sizeof generation->id, "%s%s", format->id_prefix, call->id);
-    for (int32_t i = 0; i < request->n_prompts; i++)
-        generation->n_prompt_tokens += request->prompts[i].tokens.count;
     call->generation = generation;
-    return engine_submit(call->service->engine, request, error);
+    call->created = time(NULL);
+    for (int32_t i = 0; i < request->n_prompts; i++)
+        call->usage.n_prompt_tokens += request->prompts[i].tokens.count;
+    if (engine_submit(call->service->engine, request, error))
+        return true;
+    if (strcmp(error->param, "prompt") == 0)
+        snprintf(error->param, sizeof error->param, "%s", format->prompt_field);
+    return false;
 }
 
 enum http_next generation_start(struct call *call, const struct reply_format *format)

@@ -10,17 +10,21 @@ struct choice_part {
     const struct output_event *const *events; /* [n_events], not empty */
     int32_t n_events;
     bool is_first; /* it starts the choice */
+    bool opens_reply;
 };
 
+/* Both write to the call's output. */
 struct reply_format {
-    const char *id_prefix;
-    const char *object, *chunk_object;
-    /* Writes one element of `choices`. */
-    void (*write_choice)(struct buffer *json, const struct call *call, struct choice_part part);
+    const char *prompt_field; /* what is blamed for a prompt that is too long */
+    /* Parts of a plain reply come in the order of their choices. */
+    void (*write_part)(struct call *call, struct choice_part part);
+    /* The last events before [DONE]. `failure` is NULL if every choice finished. */
+    void (*end_stream)(struct call *call, const struct error *failure);
 };
 
 /* Takes the prompts and parameters from `call->fields`, and every later turn of the call. */
 enum http_next generation_start(struct call *call, const struct reply_format *format);
 
-/* Members of a choice that every format has: `finish_reason`, `stop_reason` and, if asked for, `token_ids`. */
-void generation_write_outcome(struct buffer *json, const struct call *call, struct choice_part part);
+/* Around the JSON of a server-sent event. `name` may be NULL. */
+void generation_open_event(struct buffer *output, const char *name);
+void generation_close_event(struct buffer *output);

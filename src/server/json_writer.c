@@ -51,6 +51,12 @@ void json_write_key(struct buffer *json, struct str key)
     buffer_append_byte(json, ':');
 }
 
+void json_write_raw(struct buffer *json, const char *key, struct str text)
+{
+    begin_value(json, key);
+    buffer_append(json, text.data, text.length);
+}
+
 void json_write_null(struct buffer *json, const char *key)
 {
     begin_value(json, key);

@@ -15,6 +15,8 @@ void json_write_key(struct buffer *json, struct str key);
 /* An empty buffer gets no comma, so a piece that continues an array starts with this. */
 void json_write_separator(struct buffer *json);
 
+/* A value, or members of an object, that are JSON already. */
+void json_write_raw(struct buffer *json, const char *key, struct str text);
 void json_write_null(struct buffer *json, const char *key);
 void json_write_integer(struct buffer *json, const char *key, int64_t value);
 /* Reads back as the same float. Minus infinity, which JSON lacks, is -9999. */

@@ -75,6 +75,31 @@ void logprob_write_top(struct logprob_writer *writer, int32_t token, const struc
     json_close_object(writer->json);
 }
 
+/* Leaves the object open. */
+static void open_entry(struct logprob_writer *writer, int32_t token, float logprob)
+{
+    struct str bytes = tokenizer_bytes(writer->tokenizer, token);
+    json_open_object(writer->json, NULL);
+    json_write_string(writer->json, "token", logprob_spell(writer, token));
+    json_write_logprob(writer->json, "logprob", logprob);
+    json_open_array(writer->json, "bytes");
+    for (size_t i = 0; i < bytes.length; i++)
+        json_write_integer(writer->json, NULL, (unsigned char)bytes.data[i]);
+    json_close_array(writer->json);
+}
+
+void logprob_write_entry(struct logprob_writer *writer, int32_t token, const struct token_score *score, int32_t n_top)
+{
+    open_entry(writer, token, score->logprob);
+    json_open_array(writer->json, "top_logprobs");
+    for (int32_t i = 0; i < MIN(n_top, score->n_top); i++) {
+        open_entry(writer, score->top[i].token, score->top[i].logprob);
+        json_close_object(writer->json);
+    }
+    json_close_array(writer->json);
+    json_close_object(writer->json);
+}
+
 static void write_ranked_entry(struct logprob_writer *writer, int32_t token, float logprob, int32_t rank)
 {
     char key[16];

@@ -19,5 +19,8 @@ struct str logprob_spell(struct logprob_writer *writer, int32_t token);
 /* The best `n_top` and the token itself, as one object from spelling to logprob. No key repeats. */
 void logprob_write_top(struct logprob_writer *writer, int32_t token, const struct token_score *score, int32_t n_top);
 
+/* One element of chat's `logprobs.content`: the token, its bytes and the best `n_top`. */
+void logprob_write_entry(struct logprob_writer *writer, int32_t token, const struct token_score *score, int32_t n_top);
+
 /* The member `prompt_logprobs`, in vLLM's shape. */
 void logprob_write_prompt(struct logprob_writer *writer, const struct prompt *prompt, int32_t n_top);

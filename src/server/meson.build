@@ -1,11 +1,14 @@
 server_needs = [engine, microhttpd]
 server = declare_dependency(
   link_with: static_library('server',
-    'call.c', 'completions.c', 'field_constraints.c', 'field_lists.c', 'field_processors.c',
+    'call.c', 'choice_list.c', 'completions.c', 'field_constraints.c', 'field_lists.c', 'field_processors.c',
     'field_scalars.c', 'fields.c', 'generation.c', 'http.c',
     'http_exchange.c', 'json_writer.c', 'listener.c', 'logprobs.c', 'metrics.c', 'reload_routes.c',
     'server.c', 'status_routes.c',
     'tokenizer_routes.c', 'workers.c',
+    'chat/adapt.c', 'chat/call_format.c', 'chat/chat_model.c', 'chat/field_messages.c', 'chat/field_tools.c',
+    'chat/message.c', 'chat/prompt.c', 'chat/reply_parser.c', 'chat/reply_tokens.c', 'chat/route.c',
+    'responses/field_input.c', 'responses/route.c',
     dependencies: server_needs),
   dependencies: server_needs,
 )

@@ -4,7 +4,7 @@
 
 #include "server/call.h"
 
-call_turn route_completions;
+call_turn route_completions, route_chat, route_responses;
 call_turn route_tokenize, route_detokenize, route_tokenizer_info;
 call_turn route_models, route_model, route_health, route_version;
 call_turn route_metrics;

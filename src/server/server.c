@@ -9,6 +9,7 @@
 #include <time.h>
 
 #include "server/bounds.h"
+#include "server/chat/chat_model.h"
 #include "server/routes.h"
 
 /* Enough that a few huge bodies do not hold up the rest. They sleep when idle. */
@@ -28,6 +29,8 @@ struct route {
 
 static const struct route routes[] = {
     {"/v1/completions", route_completions, SCOPE_COMPLETIONS, NULL},
+    {"/v1/chat/completions", route_chat, SCOPE_CHAT, NULL},
+    {"/v1/responses", route_responses, SCOPE_RESPONSES, NULL},
     {"/v1/models", route_models, 0, NULL},
     {MODEL_PATH_PREFIX, route_model, 0, NULL},
     {"/tokenize", route_tokenize, SCOPE_TOKENIZE, NULL},
@@ -165,7 +168,7 @@ struct server *server_start(const struct server_options *options, struct engine 
     }
     server->service = (struct service){
         .engine = engine,
-        .fields = {engine_info(engine), options->model_name, options->processed_logprobs, NULL},
+        .fields = {engine_info(engine), options->model_name, options->processed_logprobs, NULL, NULL},
         .metrics_prefix = options->metrics_prefix,
         .reloads_weights = options->reloads_weights,
         .started = time(NULL),
@@ -181,7 +184,10 @@ struct server *server_start(const struct server_options *options, struct engine 
     };
     json_object_seed(0); /* before the workers can race to do it */
     const char *folder = options->generation_config_folder;
-    if (!folder || fields_load_defaults(&server->service.fields, folder, error))
+    struct field_context *fields = &server->service.fields;
+    fields->chat = chat_model_create(fields->engine->tokenizer, options->chat_template_path,
+                                     !options->allows_special_tokens, error);
+    if (fields->chat && (!folder || fields_load_defaults(fields, folder, error)))
         server->http = http_start(&http, error);
     if (server->http)
         return server;
@@ -199,5 +205,6 @@ void server_stop(struct server *server)
     if (server->http)
         http_stop(server->http);
     json_decref(server->service.fields.defaults);
+    chat_model_free(server->service.fields.chat);
     free(server);
 }

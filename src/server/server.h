@@ -13,6 +13,8 @@ struct server_options {
     bool processed_logprobs; /* the default of `logprobs_mode` */
     /* The folder whose generation_config.json supplies sampling defaults, or NULL for neutral ones. */
     const char *generation_config_folder;
+    const char *chat_template_path; /* or NULL for the model's own template */
+    bool allows_special_tokens;     /* in the text of messages */
 };
 
 struct server;

@@ -1,4 +1,5 @@
 /* The tokenizer, for clients that count or score tokens themselves. */
+#include "server/chat/chat_model.h"
 #include "server/json_writer.h"
 #include "server/routes.h"
 
@@ -43,7 +44,7 @@ enum http_next route_tokenizer_info(struct call *call)
     write_unless_empty(json, "bos_token", tokenizer_bytes(tokenizer, info->bos));
     write_unless_empty(json, "eos_token", tokenizer_bytes(tokenizer, info->eos));
     write_unless_empty(json, "pad_token", tokenizer_bytes(tokenizer, info->pad));
-    write_unless_empty(json, "chat_template", info->chat_template);
+    write_unless_empty(json, "chat_template", buffer_str(&call->service->fields.chat->source));
     json_close_object(json);
     return HTTP_FINISH;
 }

@@ -1,0 +1,199 @@
+/* Each pass appends to `out`, and is false when memory runs out. */
+#include "server/chat/adapt.h"
+
+#include "server/chat/message.h"
+
+/* The text of the system message that offers `tools`, or else of one `message`. */
+static const char fallback_source[] =
+    "{% if tools %}"
+    "You can call these functions:\n"
+    "{% for tool in tools %}{{ tool.function | tojson }}\n{% endfor %}"
+    "\n\nTo call one, write:\n"
+    "<tool_call>\n{\"name\": \"the function's name\", \"arguments\": {\"a parameter\": \"its value\"}}\n</tool_call>\n"
+    "Its result will come between <tool_response> and </tool_response>. If you need no function, just answer."
+    "{% elif message.role == 'tool' %}"
+    "<tool_response>\n{{ message.content }}\n</tool_response>"
+    "{% else %}"
+    "{{ message.content }}"
+    "{% for call in message.tool_calls %}"
+    "{{ '\\n' if message.content or not loop.first else '' }}"
+    "<tool_call>\n{\"name\": {{ call.function.name | tojson }}, \"arguments\": {{ call.function.arguments | tojson }}}"
+    "\n</tool_call>"
+    "{% endfor %}"
+    "{% endif %}";
+
+struct chat_template *adapt_compile_fallback(struct error *error)
+{
+    return template_compile(str_from(fallback_source), error);
+}
+
+struct rewriting {
+    const struct chat_model *model;
+    json_t *tools;
+    struct adaptation how;
+    struct error *error; /* says that memory ran out, unless a pass knows better */
+};
+
+typedef bool pass(const struct rewriting *rewriting, const json_t *messages, json_t *out);
+
+/* Takes the reference. */
+static bool append(json_t *out, json_t *message)
+{
+    return json_array_append_new(out, message) == 0;
+}
+
+static bool is_instruction(const json_t *message)
+{
+    return message_is_from(message, "system") || message_is_from(message, "developer");
+}
+
+static bool fill_content(const struct rewriting *rewriting, const json_t *messages, json_t *out)
+{
+    (void)rewriting;
+    for (size_t i = 0; i < json_array_size(messages); i++) {
+        json_t *message = json_array_get(messages, i);
+        if (!append(out, json_member(message, "content") ? json_incref(message)
+                                                         : json_with(message, "content", json_string(""))))
+            return false;
+    }
+    return true;
+}
+
+/* Each call is followed by its result if the results came in the calls' order; any others follow the last call. */
+static bool split_calls(const struct rewriting *rewriting, const json_t *messages, json_t *out)
+{
+    (void)rewriting;
+    for (size_t next = 0; next < json_array_size(messages);) {
+        const json_t *message = json_array_get(messages, next++), *calls = json_member(message, "tool_calls");
+        if (!calls || message_text(message).length > 0) {
+            json_t *words = json_without_nulls(message);
+            json_object_del(words, "tool_calls");
+            if (!append(out, words))
+                return false;
+        }
+        for (size_t i = 0; i < json_array_size(calls); i++) {
+            json_t *call = json_array_get(calls, i), *result = json_array_get(messages, next);
+            bool answers = json_equal(json_member(result, "tool_call_id"), json_member(call, "id"));
+            if (!append(out, json_pack("{ss ss s[O]}", "role", "assistant", "content", "", "tool_calls", call)) ||
+                (answers && !append(out, json_incref(result))))
+                return false;
+            next += answers;
+        }
+    }
+    return true;
+}
+
+static json_t *render_fallback(const struct rewriting *rewriting, const char *name, json_t *value)
+{
+    json_t *variables = json_pack("{sO}", name, value);
+    struct template_output output;
+    bool rendered =
+        variables && template_render(rewriting->model->fallback, &(struct template_input){.trusted = variables},
+                                     &output, rewriting->error);
+    json_decref(variables);
+    if (!rendered)
+        return NULL;
+    json_t *text = json_stringn(buffer_str(&output.text).data, output.text.length);
+    template_output_free(&output);
+    return text;
+}
+
+static bool write_calls_as_text(const struct rewriting *rewriting, const json_t *messages, json_t *out)
+{
+    size_t n_leading = 0;
+    for (size_t i = 0; i < json_array_size(messages); i++) {
+        json_t *message = json_array_get(messages, i), *written;
+        n_leading += n_leading == i && is_instruction(message);
+        if (message_is_from(message, "tool")) {
+            written = json_pack("{ss so}", "role", "user", "content", render_fallback(rewriting, "message", message));
+        } else if (json_member(message, "tool_calls")) {
+            written = json_with(message, "content", render_fallback(rewriting, "message", message));
+            json_object_del(written, "tool_calls");
+        } else {
+            written = json_incref(message);
+        }
+        if (!append(out, written))
+            return false;
+    }
+    return !rewriting->tools ||
+           json_array_insert_new(out, n_leading,
+                                 json_pack("{ss so}", "role", "system", "content",
+                                           render_fallback(rewriting, "tools", rewriting->tools))) == 0;
+}
+
+static bool rename_instructions(const struct rewriting *rewriting, const json_t *messages, json_t *out)
+{
+    enum system_style style = rewriting->how.system;
+    bool with_tools = rewriting->tools && rewriting->how.calls != CALLS_AS_TEXT;
+    bool keeps_developer = style == SYSTEM_AS_SENT &&
+                           template_mentions_literal(chat_model_template(rewriting->model, with_tools), "developer");
+    bool is_leading = true;
+    for (size_t i = 0; i < json_array_size(messages); i++) {
+        json_t *message = json_array_get(messages, i);
+        is_leading &= is_instruction(message);
+        const char *role = style == SYSTEM_AS_USER || (style == SYSTEM_ONLY_FIRST && !is_leading) ? "user" : "system";
+        if (!append(out, is_instruction(message) && !keeps_developer ? json_with(message, "role", json_string(role))
+                                                                     : json_incref(message)))
+            return false;
+    }
+    return true;
+}
+
+static bool join_runs_of(const char *role, const json_t *messages, json_t *out)
+{
+    for (size_t next = 0; next < json_array_size(messages);) {
+        json_t *first = json_array_get(messages, next);
+        struct buffer text = {0};
+        size_t start = next;
+        for (; message_is_from(json_array_get(messages, next), role); next++) {
+            struct str more = message_text(json_array_get(messages, next));
+            buffer_append_text(&text, next > start ? "\n\n" : "");
+            buffer_append(&text, more.data, more.length);
+        }
+        if (!append(out, next > start ? json_with(first, "content", json_take_text(&text)) : json_incref(first)))
+            return false;
+        next = MAX(next, start + 1);
+    }
+    return true;
+}
+
+static bool join_system_turns(const struct rewriting *rewriting, const json_t *messages, json_t *out)
+{
+    (void)rewriting;
+    return join_runs_of("system", messages, out);
+}
+
+static bool join_user_turns(const struct rewriting *rewriting, const json_t *messages, json_t *out)
+{
+    (void)rewriting;
+    return join_runs_of("user", messages, out);
+}
+
+json_t *adapt_messages(const struct chat_model *model, const json_t *messages, json_t *tools, struct adaptation how,
+                       struct error *error)
+{
+    bool as_text = how.calls == CALLS_AS_TEXT;
+    pass *const passes[] = {
+        how.calls >= CALLS_WITH_CONTENT ? fill_content : NULL,
+        how.calls == CALLS_ONE_A_TURN ? split_calls : NULL,
+        as_text ? write_calls_as_text : NULL,
+        rename_instructions,
+        as_text || how.system >= SYSTEM_MERGED ? join_system_turns : NULL,
+        as_text || how.system >= SYSTEM_ONLY_FIRST ? join_user_turns : NULL,
+    };
+    struct rewriting rewriting = {model, tools, how, error};
+    fail_no_memory(error);
+    json_t *current = json_incref((json_t *)messages);
+    for (size_t i = 0; current && i < COUNT_OF(passes); i++) {
+        if (!passes[i])
+            continue;
+        json_t *out = json_array();
+        if (out && !passes[i](&rewriting, current, out)) {
+            json_decref(out);
+            out = NULL;
+        }
+        json_decref(current);
+        current = out;
+    }
+    return current;
+}

@@ -1,0 +1,31 @@
+/* The model's chat template, and what it tells about the model. Read-only once made, so threads share it. */
+#pragma once
+
+#include "server/chat/call_format.h"
+#include "text/template/template.h"
+
+struct chat_model {
+    const struct tokenizer *tokenizer;
+    struct buffer source;
+    struct chat_template *template;      /* or NULL, and `refusal` then tells a caller what to do */
+    struct chat_template *tool_template; /* for requests with tools, if the model has one of its own for them */
+    struct chat_template *fallback;      /* ours: see adapt.c */
+    struct error refusal;
+    json_t *special_tokens; /* from variable to spelling */
+
+    const struct call_format *call_format; /* NULL if the template's calls are none that we can read */
+    bool thinks;
+    bool shields_messages; /* no special token is read from a request's text */
+};
+
+/* `template_path` may be NULL. A model without a usable template of its own is no failure. Borrows the tokenizer. */
+struct chat_model *chat_model_create(const struct tokenizer *tokenizer, const char *template_path,
+                                     bool shields_messages, struct error *error);
+/* Takes NULL. */
+void chat_model_free(struct chat_model *model);
+
+const struct chat_template *chat_model_template(const struct chat_model *model, bool with_tools);
+
+/* `tools` and `variables` may be NULL. See template_render for the output. */
+bool chat_model_render(const struct chat_model *model, json_t *messages, json_t *tools, json_t *variables,
+                       bool add_generation_prompt, struct template_output *output, struct error *error);

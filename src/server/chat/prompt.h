@@ -1,0 +1,23 @@
+/* From a conversation to the tokens of its prompt. */
+#pragma once
+
+#include "server/chat/chat_model.h"
+
+/* Borrowed, and left as it is. */
+struct conversation {
+    json_t *messages;  /* from message_read; not empty */
+    json_t *tools;     /* or NULL */
+    json_t *variables; /* more for the template, or NULL */
+    bool add_generation_prompt, continue_final_message;
+    bool constrains_free_text; /* so that the model cannot choose to call by a special token */
+};
+
+struct chat_prompt {
+    struct token_list tokens;              /* not empty; the caller frees the ids */
+    const struct call_format *call_format; /* the one that it asks for, if it has tools */
+    enum thinking thinking;
+};
+
+/* The model has a template. */
+bool chat_prompt_make(const struct chat_model *model, const struct conversation *conversation,
+                      struct chat_prompt *prompt, struct error *error);
