@@ -1,4 +1,5 @@
 import pytest
+from support.chat import chat_server, real_template
 from support.checkpoints import N_TOKENS, tiny_checkpoint
 from support.server import Server
 
@@ -9,4 +10,11 @@ def tiny():
     with Server(
         tiny_checkpoint("llama"), "--served-model-name", "test/tiny", "--max-logprobs", N_TOKENS, "--threads", 1
     ) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def qwen():
+    """The same kind of model under Qwen 3's template, which has tools and reasoning."""
+    with chat_server(real_template("qwen3")) as server:
         yield server
