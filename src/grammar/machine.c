@@ -34,7 +34,13 @@ static int32_t state_of(struct machine *machine, const struct stack *stacks, int
     if (count == 0 || (machine->notes.count == machine->states.keys.count &&
                        !vector_push(&machine->effort, machine->notes, (struct state_notes){0})))
         return NO_STATE;
-    return intern(&machine->effort, &machine->states, stacks, (size_t)count * sizeof *stacks);
+    int32_t n_known = machine->states.keys.count;
+    int32_t state = intern(&machine->effort, &machine->states, stacks, (size_t)count * sizeof *stacks);
+    for (int32_t i = 0; state == n_known && i < count; i++) {
+        uint32_t under = stacks[i].under == NO_STATE ? 0 : machine->notes.at[stacks[i].under].hash;
+        machine->notes.at[state].hash += ((under ^ under >> 15) + (uint32_t)stacks[i].head.rule) * 0x9e3779b1u;
+    }
+    return state;
 }
 
 static int32_t push(struct machine *machine, struct head head, int32_t under)
@@ -58,7 +64,8 @@ static int32_t merge(struct machine *machine, int32_t a, int32_t b, int32_t dept
 {
     if (a == b || a == NO_STATE || b == NO_STATE)
         return MAX(a, b);
-    struct recent *recent = &machine->merged[(uint32_t)(a * 31 + b) % COUNT_OF(machine->merged)];
+    uint32_t hash = machine->notes.at[a].hash + machine->notes.at[b].hash;
+    struct recent *recent = &machine->merged[(hash >> 16) % COUNT_OF(machine->merged)];
     if (recent->step == machine->n_steps && recent->a == a && recent->b == b)
         return recent->result;
     struct stacks left = machine_stacks(machine, a), right = machine_stacks(machine, b);
@@ -218,12 +225,15 @@ uint32_t machine_compute_transition(struct machine *machine, int32_t state, uint
         advance(machine, stacks.at[i], byte);
     int32_t next = machine->pending.count > 0 ? settle(machine) : NO_STATE;
     struct state_notes *notes = &machine->notes.at[state];
-    if (!notes->transitions)
+    if (!notes->transitions && machine->effort.n_bytes < machine->max_bytes)
         notes->transitions = effort_alloc(&machine->effort, 256, sizeof *notes->transitions);
-    if (!spend(machine, 0) || !notes->transitions)
+    if (!spend(machine, 0))
         return (NO_STATE + 2) << WORK_BITS;
     uint32_t work_bits = 63 - (uint32_t)__builtin_clzll((uint64_t)machine->reader.work | 1);
-    return notes->transitions[byte] = (uint32_t)(next + 2) << WORK_BITS | work_bits;
+    uint32_t transition = (uint32_t)(next + 2) << WORK_BITS | work_bits;
+    if (notes->transitions)
+        notes->transitions[byte] = transition;
+    return transition;
 }
 
 /* A state is numbered after all that lie under it, so one pass down marks and one pass up copies. */

@@ -22,6 +22,7 @@ struct state_notes {
     const uint32_t *mask;
     int64_t mask_work;
     int64_t resumed_in; /* the last step that did */
+    uint32_t hash;      /* of its contents, not of its number, which depends on what else has been cached */
 };
 
 enum { WORK_BITS = 5 };
@@ -31,6 +32,7 @@ struct machine {
     struct reader reader;
     struct intern_table states;
     VECTOR(struct state_notes) notes;
+    size_t max_bytes; /* beyond which no state gets `transitions` */
 
     /* For one step. */
     int64_t n_steps;

@@ -29,6 +29,7 @@ static struct machine *use_machine(const struct grammar *grammar, struct error *
         machine_collect(machine, compiler->roots, compiler->n_roots);
         compiler->n_kept_bytes = machine->effort.n_bytes;
     }
+    machine->max_bytes = compiler->n_kept_bytes + 2 * compiler->max_machine_bytes;
     machine_begin(machine, &grammar->set, error);
     return machine;
 }

@@ -1,0 +1,41 @@
+"""The short cuts that make masks fast change none of them."""
+
+import pytest
+from support.constraints import REGEXES, SCHEMAS, string
+
+LIMITED_SCHEMAS = [
+    string(maxLength=30),
+    string(minLength=400, maxLength=420, pattern="^[a-z ]+$"),
+    string(minLength=2, maxLength=400, pattern="ab"),
+    {"type": "object", "minProperties": 3, "propertyNames": {"maxLength": 2}, "additionalProperties": {"const": 0}},
+    {"type": "object", "minProperties": 3, "propertyNames": {"pattern": "^a+$"}, "additionalProperties": {"const": 0}},
+]
+LIMITED = [("schema", schema) for schema in LIMITED_SCHEMAS]
+GRAMMARS = [
+    *(("schema", schema) for schema, _ in SCHEMAS.values()),
+    *LIMITED,
+    *(("regex", regex) for regex in REGEXES),
+]
+
+
+@pytest.mark.parametrize(
+    ("vocabulary", "grammars", "max_tokens"),
+    [
+        pytest.param("bytes", GRAMMARS, 500, marks=pytest.mark.sanitize, id="bytes"),
+        pytest.param("smollm2", GRAMMARS[::3] + LIMITED, 20, id="smollm2"),
+        pytest.param("qwen3", GRAMMARS[::8], 20, id="qwen3"),
+        pytest.param("mistral", GRAMMARS[::8], 20, id="mistral"),
+    ],
+)
+def test_masks_equal_trying_each_token(probe, vocabulary, grammars, max_tokens):
+    for kind, source in grammars:
+        assert len(probe(kind, source, vocabulary=vocabulary, walks=2, max_tokens=max_tokens, audit=True)["walks"]) == 2
+
+
+@pytest.mark.sanitize
+@pytest.mark.parametrize("cache_bytes", [0, 100000])
+def test_a_tiny_cache_changes_nothing(probe, cache_bytes):
+    for kind, source in GRAMMARS:
+        roomy = probe(kind, source, walks=2, max_tokens=100)
+        assert probe(kind, source, walks=2, max_tokens=100, cache_bytes=cache_bytes) == roomy
+        assert len(roomy["walks"]) == 2

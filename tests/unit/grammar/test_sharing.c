@@ -1,0 +1,179 @@
+/* What requests share: the cache of grammars between threads, and the cache of states between matchers. */
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "base/file.h"
+#include "grammar/grammar.h"
+#include "support/unit.h"
+
+/* Token n is the printable character FIRST_CHARACTER + n. */
+enum { FIRST_CHARACTER = '!', N_TOKENS = 94, N_THREADS = 4, N_SOURCES = 12, N_ROUNDS = 100 };
+
+static int load_tokenizer(void **state)
+{
+    json_t *vocabulary = json_object();
+    for (int32_t token = 0; token < N_TOKENS; token++)
+        json_object_set_new(vocabulary, (char[]){FIRST_CHARACTER + token, 0}, json_integer(token));
+    json_t *file =
+        json_pack("{s{ss so s[]} s{ss sb} s{ss}}", "model", "type", "BPE", "vocab", vocabulary, "merges",
+                  "pre_tokenizer", "type", "ByteLevel", "add_prefix_space", false, "decoder", "type", "ByteLevel");
+    char folder[] = "/tmp/tombola-grammar-XXXXXX", path[PATH_MAX];
+    struct error error = {0};
+    assert_non_null(mkdtemp(folder));
+    assert_true(path_join(path, folder, "tokenizer.json", &error));
+    assert_int_equal(json_dump_file(file, path, 0), 0);
+    json_decref(file);
+    *state = tokenizer_load(folder, &error);
+    unlink(path);
+    rmdir(folder);
+    assert_string_equal(error.message, "");
+    return 0;
+}
+
+static int free_tokenizer(void **state)
+{
+    tokenizer_free(*state);
+    return 0;
+}
+
+static struct grammar *compile(struct grammar_compiler *compiler, const char *schema)
+{
+    struct error error;
+    json_t *source = json_loads(schema, 0, NULL);
+    struct grammar *grammar = grammar_compile(compiler, GRAMMAR_JSON_SCHEMA, source, &error);
+    json_decref(source);
+    return grammar;
+}
+
+static struct grammar *compile_constant(struct grammar_compiler *compiler, int32_t value)
+{
+    char schema[32];
+    snprintf(schema, sizeof schema, "{\"const\": %d}", value);
+    return compile(compiler, schema);
+}
+
+static struct grammar_matcher *start(struct grammar *grammar)
+{
+    struct error error;
+    assert_non_null(grammar);
+    struct grammar_matcher *matcher = grammar_matcher_create(grammar, &error);
+    assert_non_null(matcher);
+    return matcher;
+}
+
+/* Stops at the first character that the mask leaves out. */
+static bool feed(struct grammar_matcher *matcher, const char *text)
+{
+    for (; *text; text++) {
+        struct error error;
+        uint32_t mask[(N_TOKENS + 31) / 32];
+        int32_t token = *text - FIRST_CHARACTER;
+        assert_true(grammar_matcher_mask(matcher, mask, &error));
+        if (!(mask[token / 32] >> (token % 32) & 1))
+            return false;
+        assert_true(grammar_matcher_accept(matcher, token, &error));
+    }
+    return true;
+}
+
+static void check_constant(struct grammar *grammar, int32_t value)
+{
+    char text[16];
+    snprintf(text, sizeof text, "%d", value);
+    struct grammar_matcher *matcher = start(grammar);
+    assert_true(feed(matcher, text));
+    assert_int_equal(grammar_matcher_progress(matcher), GRAMMAR_FINISHED);
+    grammar_matcher_free(matcher);
+    grammar_release(grammar);
+}
+
+struct worker {
+    pthread_t thread;
+    struct grammar_compiler *compiler;
+    uint64_t random;
+    struct grammar *held[N_SOURCES];
+};
+
+static void *compile_many(void *argument)
+{
+    struct worker *worker = argument;
+    for (int32_t round = 0; round < N_ROUNDS; round++) {
+        int32_t value = round < N_SOURCES ? round : random_below(&worker->random, N_SOURCES);
+        grammar_release(worker->held[value]);
+        worker->held[value] = compile_constant(worker->compiler, value);
+    }
+    return NULL;
+}
+
+static void threads_compile_and_evict_while_another_matches(void **state)
+{
+    struct grammar_compiler *compiler = grammar_compiler_create(*state, N_TOKENS);
+    grammar_compiler_limit_cache(compiler, 20000);
+    struct worker workers[N_THREADS];
+    for (int32_t i = 0; i < N_THREADS; i++) {
+        workers[i] = (struct worker){.compiler = compiler, .random = i};
+        assert_int_equal(pthread_create(&workers[i].thread, NULL, compile_many, &workers[i]), 0);
+    }
+    for (int32_t round = 0; round < N_ROUNDS; round++)
+        check_constant(compile_constant(compiler, round % N_SOURCES), round % N_SOURCES);
+    for (int32_t i = 0; i < N_THREADS; i++) {
+        assert_int_equal(pthread_join(workers[i].thread, NULL), 0);
+        for (int32_t value = 0; value < N_SOURCES; value++)
+            check_constant(workers[i].held[value], value);
+    }
+    grammar_compiler_free(compiler);
+}
+
+static void equal_sources_share_a_grammar_until_it_is_evicted(void **state)
+{
+    struct grammar_compiler *compiler = grammar_compiler_create(*state, N_TOKENS);
+    grammar_compiler_limit_cache(compiler, 20000);
+    struct grammar *first = compile_constant(compiler, 0), *again = compile_constant(compiler, 0);
+    assert_ptr_equal(first, again);
+    for (int32_t value = 1; value < 100; value++)
+        grammar_release(compile_constant(compiler, value));
+    struct grammar *later = compile_constant(compiler, 0);
+    assert_ptr_not_equal(first, later);
+    check_constant(first, 0);
+    check_constant(again, 0);
+    check_constant(later, 0);
+    grammar_compiler_free(compiler);
+}
+
+static void matchers_and_copies_keep_their_places_without_a_cache(void **state)
+{
+    struct error error;
+    struct grammar_compiler *compiler = grammar_compiler_create(*state, N_TOKENS);
+    grammar_compiler_limit_cache(compiler, 0);
+    struct grammar *grammar = compile(compiler, "{\"minProperties\": 2}");
+    struct grammar_matcher *gone = start(grammar), *deep = start(grammar), *keyed = start(grammar);
+    struct grammar_matcher *copy = start(grammar);
+    assert_true(feed(deep, "[[{\"a\":["));
+    assert_true(feed(keyed, "{\"a\":0,\""));
+    grammar_matcher_free(gone);
+    assert_true(grammar_matcher_copy(copy, keyed, &error));
+    assert_true(feed(keyed, "b\":0}"));
+    assert_false(feed(copy, "a\""));
+    assert_false(grammar_matcher_accept(copy, '"' - FIRST_CHARACTER, &error));
+    assert_true(feed(deep, "]}]]"));
+    assert_true(feed(copy, "a\":0}"));
+    struct grammar_matcher *all[] = {copy, deep, keyed};
+    for (size_t i = 0; i < COUNT_OF(all); i++) {
+        assert_int_equal(grammar_matcher_progress(all[i]), GRAMMAR_FINISHED);
+        grammar_matcher_free(all[i]);
+    }
+    grammar_release(grammar);
+    grammar_compiler_free(compiler);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(threads_compile_and_evict_while_another_matches),
+        cmocka_unit_test(equal_sources_share_a_grammar_until_it_is_evicted),
+        cmocka_unit_test(matchers_and_copies_keep_their_places_without_a_cache),
+    };
+    return cmocka_run_group_tests(tests, load_tokenizer, free_tokenizer);
+}
