@@ -1,14 +1,20 @@
-bare_backend = files('bare_backend.c')
-# Name, source, arguments and suite.
+# An emulated row costs 3 times as much under ASan and 30 times under TSan, so they get less of the shared suite.
+shared_tests = ['test_stored_vectors']
+if not get_option('b_sanitize').contains('thread')
+  shared_tests += ['test_mixed_batches_equal_plain_c', 'test_scoring_*', 'test_order_*', 'test_boundaries_*',
+    'test_weightless_*', 'test_the_widest_*']
+endif
+if get_option('b_sanitize') == 'none'
+  shared_tests += ['test_mixed_batches', 'test_every_k']
+endif
+
 foreach entry : [
-    ['agreement', 'test_suite.c', [], 'threaded'],
-    ['backend', 'test_suite.c', ['backend'], 'sampler'],
-    ['reference', 'test_suite.c', ['reference'], 'sampler'],
-    ['chance', 'test_suite.c', ['chance'], 'full'],
-    ['paths', 'test_paths.c', [], 'threaded'],
-    ['paths_long', 'test_paths.c', ['20'], 'full'],
+    {'name': 'sampler_suite', 'source': 'test_suite.c', 'args': shared_tests},
+    {'name': 'sampler_suite_whole', 'source': 'test_suite.c', 'suite': 'full', 'on_gpu': true},
+    {'name': 'sampler_paths', 'source': 'test_paths.c', 'on_gpu': true},
+    {'name': 'sampler_paths_long', 'source': 'test_paths.c', 'args': ['20'], 'suite': 'full'},
+    {'name': 'sampler_device', 'source': 'test_device.c'},
   ]
-  cuda_tests += [{'name': 'sampler_' + entry[0], 'sources': files(entry[1]) + bare_backend, 'args': entry[2],
-    'suite': entry[3], 'dependencies': sampler_suite, 'on_gpu': true, 'timeout': 600}]
+  cuda_tests += [
+    entry + {'sources': files(entry['source'], 'bare_backend.c'), 'dependencies': sampler_suite, 'timeout': 600}]
 endforeach
-cuda_tests += [{'name': 'sampler_device', 'sources': files('test_device.c') + bare_backend, 'dependencies': sampler_suite}]

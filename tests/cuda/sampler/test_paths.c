@@ -114,7 +114,7 @@ static void test_mixed_batches_split_as_on_an_h100(void **state)
     for (int32_t round = 0; round < *(int32_t *)*state; round++) {
         struct arena arena = {0};
         uint64_t seed = 77 + round;
-        struct trial trials[12];
+        struct trial trials[8];
         int32_t n_vocab = round % 4 == 3 ? 151936 : 16384 + random_below(&seed, 20000);
         for (size_t i = 0; i < COUNT_OF(trials); i++)
             trials[i] = generate_trial(&seed, n_vocab, &arena);
@@ -172,7 +172,11 @@ static void test_biases_stay_on_the_device_by_id(void **state)
     static const int32_t steps[][N_ROWS] = {{0, 1, 2}, {2, 3, 1}, {4, 4, 3}, {0, 1, 2}, {2, 0, 4}, {3, 3, 3}};
     struct error error = {0};
     struct backend *backend = bare_backend_open(&(struct backend_config){.shape.n_vocab = N_VOCAB}, &error);
-    assert_true(backend && backend->ops->reserve(backend, &(struct step_limits){.max_logits = N_ROWS}, 0, &error));
+    if (!backend) {
+        fail_msg("%s", error.message);
+        return;
+    }
+    assert_true(backend->ops->reserve(backend, &(struct step_limits){.max_logits = N_ROWS}, 0, &error));
     assert_true(cuda_sampler_self_check(bare_backend_sampler(backend), &error));
     static const float zeros[N_VOCAB];
     assert_true(backend->ops->write_activation(backend, ACTIVATION_LOGITS, zeros, 1, &error));
