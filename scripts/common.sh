@@ -67,9 +67,17 @@ build() {
     output=$(ninja -C "$root/$folder" -j "$(nproc)" "$@" 2>&1) || die "$(grep -v '^\[[0-9]*/[0-9]*\]' <<<"$output")"
 }
 
+# This machine's GPU architectures, since building for all of them takes minutes. Without any, portable PTX.
+gpu_targets() {
+    local found
+    found=$(nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null | tr -d . |
+        grep -xE '[89][0-9]|[0-9]{3}' | sort -u | paste -sd,) || true
+    echo "${found:-ptx}"
+}
+
 # The program as users run it, in build/.
 build_program() {
     install_build_packages
-    configure build -Dtests=disabled
+    configure build -Dtests=disabled -Dgpu_targets="$(gpu_targets)"
     build build
 }
