@@ -51,7 +51,9 @@ static void report(const struct backend_config *config, struct workload workload
     double cached = (qkv - attended) * shape->n_layers * workload.n_sequences * (workload.depth + workload.n_tokens);
     double mean_keys = workload.depth + (workload.n_tokens + 1) / 2.0;
     double flops = 2 * (n_tokens * (body + 2 * attended * mean_keys * shape->n_layers) + workload.n_sequences * head);
-    double bytes = (body + head + cached) * (config->precision == PRECISION_FLOAT32 ? 4 : 2);
+    double value_bytes = config->precision == PRECISION_FLOAT32 ? 4 : 2;
+    double weight_bytes = config->quantization == QUANTIZATION_INT8 ? 34.0 / 32 : value_bytes;
+    double bytes = (body + head) * weight_bytes + cached * value_bytes;
     printf("%4d x %4d @ %5d  best %9.3f ms  median %9.3f ms  %8.1f tokens/s  %6.1f GB/s  %7.1f GFLOP/s\n",
            workload.n_sequences, workload.n_tokens, workload.depth, best * 1e3, median * 1e3, n_tokens / best,
            bytes / best / 1e9, flops / best / 1e9);
@@ -95,13 +97,15 @@ static bool parse_options(int argc, char **argv, struct options *options)
 {
     struct backend_config *config = &options->config;
     int32_t n[7];
-    for (int letter; (letter = getopt(argc, argv, "s:i:t:r:fc")) != -1;) {
+    for (int letter; (letter = getopt(argc, argv, "s:i:t:r:fqc")) != -1;) {
         if (letter == 's' && parse_numbers(optarg, ",,,,,,", n))
             config->shape = (struct model_shape){n[0], n[1], n[2], n[3], n[4], n[5], n[6]};
         else if (letter == 'i')
             config->instruction_set = optarg;
         else if (letter == 'c')
             options->timer = CLOCK_THREAD_CPUTIME_ID;
+        else if (letter == 'q')
+            config->quantization = QUANTIZATION_INT8;
         else if (letter == 'f')
             config->precision = PRECISION_FLOAT32;
         else if ((letter != 't' && letter != 'r') ||
@@ -122,8 +126,8 @@ int main(int argc, char **argv)
         .config = {{30, 576, 1536, 9, 3, 64, 49152}, PRECISION_BFLOAT16}, .n_rounds = 5, .timer = CLOCK_MONOTONIC};
     if (!parse_options(argc, argv, &options)) {
         fputs("usage: step_time [-s LAYERS,WIDTH,FFN,HEADS,KV_HEADS,HEAD_SIZE,VOCABULARY] [-i INSTRUCTION_SET]\n"
-              "                 [-t THREADS] [-r ROUNDS] [-f] [-c] SEQUENCESxTOKENS@DEPTH...\n"
-              "The default shape is SmolLM2-135M's, in bfloat16; -f asks for float32.\n"
+              "                 [-t THREADS] [-r ROUNDS] [-f] [-q] [-c] SEQUENCESxTOKENS@DEPTH...\n"
+              "The default shape is SmolLM2-135M's, in bfloat16; -f asks for float32, and -q for int8.\n"
               "-c counts CPU time, which with -t 1 is usable on a busy machine.\n",
               stderr);
         return 2;

@@ -17,6 +17,11 @@ enum precision {
     PRECISION_BFLOAT16, /* matrices and KV in 16 bits, and matmul inputs may be rounded; the rest stays float32 */
 };
 
+enum quantization {
+    QUANTIZATION_NONE,
+    QUANTIZATION_INT8, /* matrices and matmul inputs in 8 bits, whatever the precision; CPU only */
+};
+
 /* head_dim is a multiple of 16, at most 256. d_model and d_ffn are multiples of 8. n_kv_heads divides n_heads. */
 struct model_shape {
     int32_t n_layers, d_model, d_ffn;
@@ -33,6 +38,8 @@ struct backend_config {
 
     int32_t device_index;     /* CUDA */
     float memory_utilization; /* CUDA: the share of device memory that the process may fill */
+
+    enum quantization quantization;
 };
 
 /* A view of checkpoint memory, perhaps unaligned, valid only during the call. Element (output o, input i) is number

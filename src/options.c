@@ -45,10 +45,12 @@ static const struct flag flags[] = {
     TEXT("--device", "auto|cpu|cuda[:N]", device, "auto takes CUDA if it is usable, and otherwise the CPU."),
     CHOICE("--dtype", "auto|float32|bfloat16", dtype,
            "auto is float32 for a float32 checkpoint, and bfloat16 for any other."),
+    CHOICE("--quantization", "none|int8", quantization,
+           "int8 rounds the weights to 8 bits as they load. CPU only. Default: none."),
     INTEGER("--threads", 1, 1024, backend.n_threads,
             "CPU threads. Default: as many as affinity and the cgroup quota allow."),
     TEXT("--instruction-set", "NAME", backend.instruction_set,
-         "CPU kernels: c, avx2, avx512 or avx512bf16. Default: the best for this machine."),
+         "CPU kernels: c, avx2, avx512, avx512vnni, avx512bf16, neon or neondot. Default: the best here."),
     INTEGER("--max-model-len", 2, 1 << 24, limits.max_model_len,
             "The longest prompt and output together, in tokens. Default: the model's context."),
     INTEGER("--max-num-seqs", 1, 4096, limits.max_num_seqs,
@@ -84,6 +86,7 @@ static const struct flag flags[] = {
 static const struct options defaults = {
     .device = "auto",
     .dtype = "auto",
+    .quantization = "none",
     .logprobs_mode = "raw",
     .generation_config = "neutral",
     .limits = {.max_queue = 2048, .max_logprobs = 128, .caches_prefixes = true, .speculates = true},
@@ -229,6 +232,7 @@ static bool complete(struct options *options, struct error *error)
 
     if (!options->server.model_name)
         options->server.model_name = options->model;
+    options->backend.quantization = is_one_of(options->quantization, "int8") ? QUANTIZATION_INT8 : QUANTIZATION_NONE;
     options->server.processed_logprobs = is_one_of(options->logprobs_mode, "processed|processed_logprobs");
     return true;
 }

@@ -15,8 +15,9 @@ struct text_list {
 struct options {
     enum command command;
     const char *model, *revision;
-    const char *device; /* "auto", "cpu", "cuda" or "cuda:N" */
-    const char *dtype;  /* "auto", "float32" or "bfloat16" */
+    const char *device;       /* "auto", "cpu", "cuda" or "cuda:N" */
+    const char *dtype;        /* "auto", "float32" or "bfloat16" */
+    const char *quantization; /* "none" or "int8" */
     const char *logprobs_mode, *generation_config;
     struct text_list plugin_paths;
     struct backend_config backend; /* all but the shape and the precision */

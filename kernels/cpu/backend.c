@@ -16,14 +16,22 @@ struct kernels {
     linear_fn *linear;
     store_kv_fn *store_kv;
     attend_fn *attend;
+    linear_fn *linear_int8;
 };
 
 static const struct kernels kernels_for[INSTRUCTION_SET_COUNT] = {
-    [INSTRUCTION_SET_C] = {pack_c, norm_c, linear_c, store_kv_c, attend_c},
+    [INSTRUCTION_SET_C] = {pack_c, norm_c, linear_c, store_kv_c, attend_c, linear_int8_c},
 #ifdef __x86_64__
-    [INSTRUCTION_SET_AVX2] = {pack_avx2, norm_avx2, linear_avx2, store_kv_avx2, attend_avx2},
-    [INSTRUCTION_SET_AVX512] = {pack_avx512, norm_avx512, linear_avx512, store_kv_avx512, attend_avx512},
-    [INSTRUCTION_SET_AVX512_BF16] = {pack_avx512, norm_avx512, linear_avx512, store_kv_avx512, attend_avx512},
+    [INSTRUCTION_SET_AVX2] = {pack_avx2, norm_avx2, linear_avx2, store_kv_avx2, attend_avx2, linear_int8_avx2},
+    [INSTRUCTION_SET_AVX512] = {pack_avx512, norm_avx512, linear_avx512, store_kv_avx512, attend_avx512,
+                                linear_int8_avx512},
+    [INSTRUCTION_SET_AVX512_VNNI] = {pack_avx512, norm_avx512, linear_avx512, store_kv_avx512, attend_avx512,
+                                     linear_int8_avx512vnni},
+    [INSTRUCTION_SET_AVX512_BF16] = {pack_avx512, norm_avx512, linear_avx512, store_kv_avx512, attend_avx512,
+                                     linear_int8_avx512vnni},
+#elif defined(__aarch64__)
+    [INSTRUCTION_SET_NEON] = {pack_neon, norm_neon, linear_neon, store_kv_neon, attend_neon, linear_int8_neon},
+    [INSTRUCTION_SET_NEON_DOT] = {pack_neon, norm_neon, linear_neon, store_kv_neon, attend_neon, linear_int8_neondot},
 #endif
 };
 
@@ -41,6 +49,7 @@ struct op {
 struct cpu_backend {
     struct backend public;
     enum precision precision;
+    enum quantization quantization;
     enum instruction_set instruction_set;
     struct kernels kernels;
     struct slab_heap weights;
@@ -73,18 +82,18 @@ static struct matrix *load_matrix(struct backend *backend, const struct matrix_s
     struct cpu_backend *cpu = cpu_of(backend);
     struct matrix layout = {
         .n_inputs = source->part[0].n_inputs,
-        .format = format_for(cpu->precision, source),
+        .format = cpu->quantization == QUANTIZATION_INT8 ? FORMAT_INT8 : format_for(cpu->precision, source),
         .gated = source->gated,
     };
     for (int32_t i = 0; i < (source->gated ? 1 : source->n_parts); i++)
         layout.n_outputs += source->part[i].n_outputs;
     layout.n_panels = divide_up(layout.n_outputs, source->gated ? CHUNK : PANEL_COLUMNS);
     /* Stripes start at different places in a page, so that they do not compete for the same cache sets. */
-    int64_t filled = (int64_t)layout.n_panels * chunks_in(layout.n_inputs) * 2 * unit_bytes(layout.format);
+    int64_t filled = (int64_t)layout.n_panels * matrix_chunks(&layout) * 2 * unit_bytes(layout.format);
     layout.stripe_bytes = round_up(filled, PAGE) + PAGE / CHUNK_PAIRS;
 
     struct matrix *matrix = malloc(sizeof *matrix);
-    layout.data = matrix ? slab_take(&cpu->weights, CHUNK_PAIRS * layout.stripe_bytes, &layout.slab) : NULL;
+    layout.data = matrix ? slab_take(&cpu->weights, matrix_bytes(&layout), &layout.slab) : NULL;
     if (!layout.data) {
         free(matrix);
         (void)fail_no_memory(error);
@@ -98,7 +107,7 @@ static struct matrix *load_matrix(struct backend *backend, const struct matrix_s
 static void free_matrix(struct backend *backend, struct matrix *matrix)
 {
     if (matrix)
-        slab_give_back(&cpu_of(backend)->weights, matrix->slab, matrix->data, CHUNK_PAIRS * matrix->stripe_bytes);
+        slab_give_back(&cpu_of(backend)->weights, matrix->slab, matrix->data, matrix_bytes(matrix));
     free(matrix);
 }
 
@@ -314,6 +323,11 @@ static void choose_kernels(struct cpu_backend *cpu, linear_fn *dot_linear)
 {
     cpu->kernels = kernels_for[cpu->instruction_set];
     const char *arithmetic = cpu->precision == PRECISION_FLOAT32 ? "float32" : "bfloat16", *maker = "";
+    if (cpu->quantization == QUANTIZATION_INT8) {
+        cpu->kernels.linear = cpu->kernels.linear_int8;
+        snprintf(cpu->public.identity, sizeof cpu->public.identity, "cpu %s int8", arithmetic);
+        return;
+    }
 #ifdef __x86_64__
     if (cpu->instruction_set == INSTRUCTION_SET_AVX512_BF16 && cpu->precision == PRECISION_BFLOAT16) {
         dot_linear = linear_avx512bf16;
@@ -340,6 +354,7 @@ struct backend *cpu_backend_open_with(const struct backend_config *config, linea
     int32_t n_threads = config->n_threads ? config->n_threads : host_usable_cpus("");
     cpu->public.ops = &cpu_ops;
     cpu->precision = config->precision;
+    cpu->quantization = config->quantization;
     cpu->instruction_set = set;
     cpu->workspace.shape = config->shape;
     cpu->workspace.kv = kv_cache_layout(&config->shape, config->precision);
@@ -349,8 +364,9 @@ struct backend *cpu_backend_open_with(const struct backend_config *config, linea
         return NULL;
     }
     choose_kernels(cpu, dot_linear);
-    snprintf(cpu->public.description, sizeof cpu->public.description, "CPU (%s, %d thread%s)",
-             instruction_set_name(set), n_threads, n_threads == 1 ? "" : "s");
+    snprintf(cpu->public.description, sizeof cpu->public.description, "CPU (%s, %d thread%s%s)",
+             instruction_set_name(set), n_threads, n_threads == 1 ? "" : "s",
+             config->quantization == QUANTIZATION_INT8 ? ", int8 weights" : "");
     return &cpu->public;
 }
 

@@ -9,9 +9,25 @@ struct job {
     const struct embed_op *op;
 };
 
+static void add_int8_column(float *row, const struct matrix *matrix, int32_t column)
+{
+    int32_t panel = column / PANEL_COLUMNS, half = column / CHUNK % 2, lane = column % CHUNK;
+    for (int32_t group = 0; group < matrix_chunks(matrix); group++, row += GROUP) {
+        uint32_t scales = ((const uint32_t *)matrix_scales(matrix, panel, group))[lane];
+        float scale = float_from_bits(half ? scales & 0xffff0000 : scales << 16);
+        const int8_t *first = (const int8_t *)matrix_unit(matrix, panel, group) + half * CACHE_LINE + lane * 4;
+        for (int32_t i = 0; i < MIN(GROUP, matrix->n_inputs - group * GROUP); i++)
+            row[i] += scale * (float)first[i % CHUNK / 2 * matrix->stripe_bytes + i % 2 * 2 + i / CHUNK];
+    }
+}
+
 static void add_column(float *row, const struct matrix *matrix, int32_t column)
 {
     assert(column >= 0 && column < matrix->n_outputs && !matrix->gated);
+    if (matrix->format == FORMAT_INT8) {
+        add_int8_column(row, matrix, column);
+        return;
+    }
     int64_t in_panel = column / CHUNK % 2 * unit_bytes(matrix->format) + column % CHUNK * (int64_t)sizeof(uint32_t);
     for (int32_t input = 0; input < matrix->n_inputs; input += 2) {
         const char *unit = matrix_unit(matrix, column / PANEL_COLUMNS, input / CHUNK);

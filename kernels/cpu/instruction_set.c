@@ -1,10 +1,12 @@
 #include "kernels/cpu/instruction_set.h"
 
 #include <stdio.h>
+#include <sys/auxv.h>
 
 const char *instruction_set_name(enum instruction_set set)
 {
-    static const char *const names[INSTRUCTION_SET_COUNT] = {"c", "avx2", "avx512", "avx512bf16"};
+    static const char *const names[INSTRUCTION_SET_COUNT] = {"c",          "avx2", "avx512", "avx512vnni",
+                                                             "avx512bf16", "neon", "neondot"};
     return names[set];
 }
 
@@ -20,8 +22,16 @@ bool instruction_set_supported(enum instruction_set set)
         return avx2;
     if (set == INSTRUCTION_SET_AVX512)
         return avx512;
+    bool vnni = avx512 && __builtin_cpu_supports("avx512vnni");
+    if (set == INSTRUCTION_SET_AVX512_VNNI)
+        return vnni;
     if (set == INSTRUCTION_SET_AVX512_BF16)
-        return avx512 && __builtin_cpu_supports("avx512bf16");
+        return vnni && __builtin_cpu_supports("avx512bf16");
+#elif defined(__aarch64__)
+    if (set == INSTRUCTION_SET_NEON)
+        return true;
+    if (set == INSTRUCTION_SET_NEON_DOT)
+        return (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0;
 #endif
     return set == INSTRUCTION_SET_C;
 }
@@ -38,8 +48,8 @@ static bool bfloat16_dot_pays(void)
 
 static enum instruction_set fastest(void)
 {
-    enum instruction_set set = bfloat16_dot_pays() ? INSTRUCTION_SET_AVX512_BF16 : INSTRUCTION_SET_AVX512;
-    while (!instruction_set_supported(set))
+    enum instruction_set set = INSTRUCTION_SET_COUNT - 1;
+    while (!instruction_set_supported(set) || (set == INSTRUCTION_SET_AVX512_BF16 && !bfloat16_dot_pays()))
         set--;
     return set;
 }

@@ -1,7 +1,11 @@
 /* How weights, activations and the KV cache lie in memory. It is the same for every instruction set.
  *
  * A *chunk* is 16 consecutive values of a row. A *unit* is what 16 columns hold for two consecutive inputs: in float32
- * the 16 values of the first input, then those of the second; in bfloat16 16 words, the first input in the low half. */
+ * the 16 values of the first input, then those of the second; in bfloat16 16 words, the first input in the low half.
+ *
+ * In int8 a *group* of 32 inputs, which share a scale, takes the place of a chunk, and a unit is 16 words of four
+ * inputs each. Word q of a group holds its inputs 2q, 2q + 16, 2q + 1 and 2q + 17, as interleaving two chunks leaves
+ * them. */
 #pragma once
 
 #include "kernels/backend.h"
@@ -10,13 +14,15 @@ enum {
     CACHE_LINE = 64,
     CHUNK = 16,
     CHUNK_PAIRS = CHUNK / 2,
+    GROUP = 2 * CHUNK,
+    GROUP_QUADS = GROUP / 4,
     TILE_ROWS = 12,
     TILE_CHUNK = TILE_ROWS * CHUNK, /* floats in one chunk of each row of a tile */
     PANEL_COLUMNS = 2 * CHUNK,
     MAX_HEAD_DIM = 256,
 };
 
-enum format { FORMAT_FLOAT32, FORMAT_BFLOAT16 };
+enum format { FORMAT_FLOAT32, FORMAT_BFLOAT16, FORMAT_INT8 };
 
 static inline int64_t unit_bytes(enum format format)
 {
@@ -32,7 +38,9 @@ static inline int32_t chunks_in(int32_t width)
  * thus reads eight far-apart stripes from start to end, which one core can fetch a third faster than a single run.
  *
  * A gated matrix has 16 gates and then their 16 ups in each panel. Inputs are padded to whole chunks and outputs to
- * whole panels, with zeros. */
+ * whole panels, with zeros.
+ *
+ * An int8 matrix has a ninth, shorter stripe: [panel][group] bfloat16 units that pair the scales of the two halves. */
 struct matrix {
     char *data;
     int64_t stripe_bytes;
@@ -43,10 +51,28 @@ struct matrix {
     struct slab *slab; /* where `data` came from */
 };
 
+/* Groups, in int8. */
+static inline int32_t matrix_chunks(const struct matrix *matrix)
+{
+    return divide_up(matrix->n_inputs, matrix->format == FORMAT_INT8 ? GROUP : CHUNK);
+}
+
+static inline int64_t matrix_bytes(const struct matrix *matrix)
+{
+    int64_t n_scale_units = matrix->format == FORMAT_INT8 ? (int64_t)matrix->n_panels * matrix_chunks(matrix) : 0;
+    return CHUNK_PAIRS * matrix->stripe_bytes + n_scale_units * CACHE_LINE;
+}
+
+static inline char *matrix_scales(const struct matrix *matrix, int32_t panel, int32_t group)
+{
+    return matrix->data + GROUP_QUADS * matrix->stripe_bytes +
+           ((int64_t)panel * matrix_chunks(matrix) + group) * CACHE_LINE;
+}
+
 /* The first unit of a chunk of a panel. The other half of the columns follows it. */
 static inline char *matrix_unit(const struct matrix *matrix, int32_t panel, int32_t chunk)
 {
-    return matrix->data + ((int64_t)panel * chunks_in(matrix->n_inputs) + chunk) * 2 * unit_bytes(matrix->format);
+    return matrix->data + ((int64_t)panel * matrix_chunks(matrix) + chunk) * 2 * unit_bytes(matrix->format);
 }
 
 struct vector {
@@ -65,6 +91,13 @@ static inline float *row_start(const struct rows *rows, int32_t row)
 {
     return rows->data + row / TILE_ROWS * rows->tile_stride + row % TILE_ROWS * rows->row_stride;
 }
+
+/* One group of each row of a tile, as an int8 matmul reads it. */
+struct int8_group {
+    uint32_t quad[TILE_ROWS][GROUP_QUADS];
+    float scale[TILE_ROWS];
+    int32_t unbias[TILE_ROWS]; /* -128 times the row's sum: what undoes adding 128 to every weight */
+};
 
 /* [block][layer][KV head] pages, each the keys and then the values of 16 positions. Keys are [pair of dimensions] units
  * whose columns are the positions. Values are [position][32 dimensions] units that pair dimension i with i + 16. */

@@ -6,6 +6,7 @@
 
 #include "kernels/cpu/ops.h"
 #include "kernels/cpu/tile_dot.h"
+#include "kernels/cpu/tile_int8.h"
 
 enum {
     BLOCK_TILES = 10,
@@ -52,6 +53,35 @@ static void prepare_input(struct job *job)
     pool_for(job->workspace->pool, job->n_tiles, round_tile, job);
     job->input = (const char *)job->workspace->rounded_input;
     job->input_chunk_bytes = TILE_CHUNK * sizeof(uint16_t);
+}
+
+#elif defined(INT8_DOT)
+
+__attribute__((noinline)) static void multiply(enum format format, int32_t n_rows, const struct product *product)
+{
+    assert(format == FORMAT_INT8);
+    int8_tile(n_rows, product);
+}
+
+static void quantize_tile(void *context, int32_t tile, int32_t thread)
+{
+    (void)thread;
+    const struct job *job = context;
+    const float *input = row_start(&job->workspace->activation[job->op->input], tile * TILE_ROWS);
+    struct int8_group *group = (struct int8_group *)job->workspace->rounded_input + (int64_t)tile * job->n_chunks;
+    int32_t n_rows = MIN(job->n_rows - tile * TILE_ROWS, TILE_ROWS);
+    for (int32_t left = job->op->matrix->n_inputs; left > 0; left -= GROUP, input += 2 * TILE_CHUNK, group++)
+        for (int32_t row = 0; row < n_rows; row++) {
+            const float *low = input + row * CHUNK;
+            quantize_group(vec_load(low), left > CHUNK ? vec_load(low + TILE_CHUNK) : vec_set(0.0f), group, row);
+        }
+}
+
+static void prepare_input(struct job *job)
+{
+    pool_for(job->workspace->pool, job->n_tiles, quantize_tile, job);
+    job->input = (const char *)job->workspace->rounded_input;
+    job->input_chunk_bytes = sizeof(struct int8_group);
 }
 
 #else
@@ -144,6 +174,7 @@ static void multiply_slice(const struct job *job, int32_t block, int32_t panel, 
         .columns = {weights, weights + unit},
         .pair_stride = matrix->stripe_bytes,
         .chunk_stride = 2 * unit,
+        .scales = matrix->format == FORMAT_INT8 ? matrix_scales(matrix, panel, first_chunk) : NULL,
         .resume = first_chunk > 0,
         .ahead = {weights + STREAM_DISTANCE, weights + STREAM_DISTANCE + unit},
         .ahead_chunk_stride = 2 * unit,
@@ -207,7 +238,7 @@ void VARIANT(linear)(struct workspace *workspace, const struct linear_op *op)
     assert(op->matrix->n_inputs == activation_width(&workspace->shape, op->input));
     assert(op->matrix->n_outputs == activation_width(&workspace->shape, op->output));
     assert(op->matrix->gated == (op->epilogue == EPILOGUE_SWIGLU));
-    struct job job = {.workspace = workspace, .op = op, .n_chunks = chunks_in(op->matrix->n_inputs)};
+    struct job job = {.workspace = workspace, .op = op, .n_chunks = matrix_chunks(op->matrix)};
     job.n_rows = op->input == ACTIVATION_FINAL ? workspace->step->n_logits : workspace->n_rows;
     if (job.n_rows == 0)
         return;

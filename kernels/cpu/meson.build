@@ -10,6 +10,13 @@ if host_machine.cpu_family() == 'x86_64'
     'avx2': avx2_args + ['-DSIMD_AVX2', '-DVARIANT_NAME=avx2'],
     'avx512': avx512_args + ['-DVARIANT_NAME=avx512'],
   }
+  int8_only_variants = {'avx512vnni': avx512_args + ['-mavx512vnni']}
+elif host_machine.cpu_family() == 'aarch64'
+  neon_args = tuning_args + ['-DSIMD_NEON']
+  cpu_variants += {'neon': neon_args + ['-DVARIANT_NAME=neon']}
+  int8_only_variants = {'neondot': neon_args + ['-march=armv8.2-a+dotprod']}
+else
+  int8_only_variants = {}
 endif
 
 cpu_runtime = declare_dependency(
@@ -24,6 +31,10 @@ cpu_kernels = []
 foreach name, args : cpu_variants
   cpu_kernels += static_library('cpu_' + name, 'attend.c', 'norm.c', 'pack.c', 'store_kv.c', cpu_linear_source,
     c_args: args, dependencies: cpu_runtime)
+endforeach
+foreach name, args : cpu_variants + int8_only_variants
+  cpu_kernels += static_library('cpu_int8_' + name, cpu_linear_source,
+    c_args: args + ['-DINT8_DOT', '-UVARIANT_NAME', '-DVARIANT_NAME=int8_' + name], dependencies: cpu_runtime)
 endforeach
 if 'avx512' in cpu_variants
   cpu_kernels += static_library('cpu_avx512bf16', cpu_linear_source,

@@ -32,7 +32,7 @@ struct workspace {
     struct rows activation[ACTIVATION_COUNT];
     struct kv_cache kv;
     char *scratch;           /* [n_threads][SCRATCH_BYTES] */
-    uint32_t *rounded_input; /* a matmul's tiled input in bfloat16, for dot-product instructions */
+    uint32_t *rounded_input; /* a matmul's tiled input in bfloat16 or int8, for dot-product instructions */
     float *rotations;        /* [max_tokens][head_dim]: RoPE's cosines, then its sines */
     struct bundle *bundle;   /* [n_bundles] */
     struct partial *piece;   /* [MAX_PIECES]: where threads share one query's keys */
@@ -64,11 +64,13 @@ typedef void store_kv_fn(struct workspace *workspace, const struct store_kv_op *
 typedef void attend_fn(struct workspace *workspace, const struct attend_op *op);
 
 /* Each is compiled for every instruction set, from one source. */
-pack_fn pack_c, pack_avx2, pack_avx512;
-norm_fn norm_c, norm_avx2, norm_avx512;
-linear_fn linear_c, linear_avx2, linear_avx512, linear_avx512bf16;
-store_kv_fn store_kv_c, store_kv_avx2, store_kv_avx512;
-attend_fn attend_c, attend_avx2, attend_avx512;
+pack_fn pack_c, pack_avx2, pack_avx512, pack_neon;
+norm_fn norm_c, norm_avx2, norm_avx512, norm_neon;
+linear_fn linear_c, linear_avx2, linear_avx512, linear_avx512bf16, linear_neon;
+linear_fn linear_int8_c, linear_int8_avx2, linear_int8_avx512, linear_int8_avx512vnni, linear_int8_neon,
+    linear_int8_neondot;
+store_kv_fn store_kv_c, store_kv_avx2, store_kv_avx512, store_kv_neon;
+attend_fn attend_c, attend_avx2, attend_avx512, attend_neon;
 
 void embed_tokens(struct workspace *workspace, const struct embed_op *op);
 

@@ -1,6 +1,8 @@
 /* Copies a checkpoint's tensors into panels, a square of 16 outputs and 16 inputs at a time. */
 #include "kernels/cpu/ops.h"
-#include "kernels/cpu/tile.h"
+#include "kernels/cpu/tile_int8.h"
+
+enum { SCALES_TRIED = 4 };
 
 struct job {
     const struct matrix_source *source;
@@ -84,21 +86,81 @@ static void gather_square(vec square[CHUNK], const struct column column[CHUNK], 
     vec_transpose(square);
 }
 
+/* Inputs past the matrix's last are 0. */
+static void read_square(vec square[CHUNK], const struct column column[CHUNK], int32_t first_input)
+{
+    const struct host_tensor *tensor = column[0].tensor;
+    if (tensor && tensor == column[CHUNK - 1].tensor && first_input + CHUNK <= tensor->n_inputs)
+        load_square(square, column[0], first_input);
+    else
+        gather_square(square, column, first_input);
+}
+
+/* The squared error of rounding each column to multiples of its scale, in units of `least`, which keeps it in range. */
+static vec rounding_error(const vec weights[GROUP], vec scale, vec least)
+{
+    vec inverse = vec_div(vec_set(1.0f), scale), sum = vec_set(0.0f), ratio = vec_div(scale, least);
+    for (int i = 0; i < GROUP; i++) {
+        vec minus_nearest = vec_sub(vec_set(INTEGER_ROUNDER), round_product(weights[i], inverse));
+        vec error = vec_fma(weights[i], inverse, minus_nearest);
+        sum = vec_fma(error, error, sum);
+    }
+    return vec_mul(sum, vec_mul(ratio, ratio));
+}
+
+/* For each column, the best of the first few bfloat16 values that clip no weight; NaN if a weight is not finite. */
+static vec choose_scales(const vec weights[GROUP])
+{
+    vec largest = vec_set(LEAST_GROUP_SIZE);
+    for (int i = 0; i < GROUP; i++)
+        largest = vec_max(vec_size(weights[i]), largest);
+    ivec bits = vec_to_bits(vec_div(largest, vec_set(INT8_MAX)));
+    bits = ivec_and(ivec_add(bits, ivec_set(0xffff)), ivec_set(0xffff0000));
+    vec least = vec_from_bits(bits), best = vec_set(NAN), best_error = vec_set(INFINITY);
+    for (int i = 0; i < SCALES_TRIED; i++, bits = ivec_add(bits, ivec_set(0x10000))) {
+        vec error = rounding_error(weights, vec_from_bits(bits), least);
+        vmask better = vec_less(error, best_error);
+        best = vec_select(better, vec_from_bits(bits), best);
+        best_error = vec_select(better, error, best_error);
+    }
+    return best;
+}
+
+static void quantize_half(const struct matrix *matrix, const struct column column[CHUNK], int32_t panel, int half)
+{
+    for (int32_t group = 0; group < matrix_chunks(matrix); group++) {
+        vec weights[GROUP];
+        read_square(weights, column, group * GROUP);
+        read_square(weights + CHUNK, column, group * GROUP + CHUNK);
+        vec scale = choose_scales(weights), inverse = vec_div(vec_set(1.0f), scale);
+        char *unit = matrix_unit(matrix, panel, group) + half * CACHE_LINE;
+        for (int i = 0; i < CHUNK; i += 2, unit += matrix->stripe_bytes) {
+            ivec words = ivec_set(0);
+            for (int place = 0; place < 4; place++)
+                words =
+                    ivec_or(words, byte_at(round_product(weights[i + place % 2 * CHUNK + place / 2], inverse), place));
+            ivec_store(unit, words);
+        }
+        char *scales = matrix_scales(matrix, panel, group);
+        unit_store(FORMAT_BFLOAT16, scales, half ? unit_load(FORMAT_BFLOAT16, scales, 0) : scale, scale);
+    }
+}
+
 static void pack_half(const struct job *job, int32_t panel, int half)
 {
     const struct matrix *matrix = job->matrix;
     struct column column[CHUNK];
     for (int lane = 0; lane < CHUNK; lane++)
         column[lane] = find_column(job->source, panel, half, lane);
-    bool one_tensor = column[0].tensor && column[0].tensor == column[CHUNK - 1].tensor;
 
     enum format format = matrix->format;
+    if (format == FORMAT_INT8) {
+        quantize_half(matrix, column, panel, half);
+        return;
+    }
     for (int32_t input = 0; input < matrix->n_inputs; input += CHUNK) {
         vec square[CHUNK];
-        if (one_tensor && input + CHUNK <= matrix->n_inputs)
-            load_square(square, column[0], input);
-        else
-            gather_square(square, column, input);
+        read_square(square, column, input);
         char *unit = matrix_unit(matrix, panel, input / CHUNK) + half * unit_bytes(format);
         for (int i = 0; i < CHUNK; i += 2, unit += matrix->stripe_bytes)
             unit_store(format, unit, square[i], square[i + 1]);

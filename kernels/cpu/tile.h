@@ -10,7 +10,7 @@
 /* The most rows whose sums fit the registers, and the most for which both halves of the 32 columns do. */
 #if defined(SIMD_AVX512)
 enum { REGISTER_ROWS = 12, WIDE_ROWS = 12 };
-#elif defined(SIMD_AVX2)
+#elif defined(SIMD_AVX2) || defined(SIMD_NEON)
 enum { REGISTER_ROWS = 6, WIDE_ROWS = 2 };
 #else
 enum { REGISTER_ROWS = 1, WIDE_ROWS = 1 };
@@ -125,6 +125,7 @@ struct product {
     int32_t n_chunks;
     const char *columns[2];            /* the first unit of each half */
     int64_t pair_stride, chunk_stride; /* bytes to the unit of the next pair in a chunk, and to the next chunk's */
+    const char *scales;                /* int8 only: those of the first group */
     float *sums;                       /* [2][TILE_ROWS][CHUNK] */
     bool resume;                       /* continue the chains in `sums` rather than start from 0 */
 

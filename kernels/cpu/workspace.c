@@ -39,7 +39,7 @@ size_t workspace_place(struct workspace *workspace, const struct step_limits *li
     workspace->bundle =
         carve(&carver, max_tokens * divide_up(group_size(shape), BUNDLE_QUERIES), sizeof(struct bundle));
 
-    int64_t largest_input = 0;
+    size_t largest_input = 0; /* in bytes, once rounded */
     for (enum activation which = 0; which < ACTIVATION_COUNT; which++) {
         bool tiled = which != ACTIVATION_RESIDUAL && which != ACTIVATION_QKV && which != ACTIVATION_LOGITS;
         bool for_logits = which == ACTIVATION_FINAL || which == ACTIVATION_LOGITS;
@@ -53,10 +53,11 @@ size_t workspace_place(struct workspace *workspace, const struct step_limits *li
             .row_stride = tiled ? CHUNK : row_floats,
             .chunk_stride = tiled ? TILE_CHUNK : CHUNK,
         };
+        int64_t n_groups = n_floats / (TILE_ROWS * row_floats) * divide_up(row_floats, GROUP);
         if (tiled)
-            largest_input = MAX(largest_input, n_floats);
+            largest_input = MAX(largest_input, MAX(n_floats * sizeof(uint16_t), n_groups * sizeof(struct int8_group)));
     }
-    workspace->rounded_input = carve(&carver, largest_input, sizeof(uint16_t));
+    workspace->rounded_input = carve(&carver, 1, largest_input);
     workspace->piece = carve(&carver, MAX_PIECES, sizeof(struct partial));
     return carver.used;
 }

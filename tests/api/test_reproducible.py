@@ -121,3 +121,27 @@ def test_the_fingerprint_follows_what_decides_the_bits():
     assert fingerprint(model, "--threads", 1, "--no-enable-prefix-caching") == plain
     assert fingerprint(model, "--dtype", "bfloat16") != plain
     assert fingerprint(tiny_checkpoint("llama", seed=1)) != plain
+
+
+@pytest.fixture
+def int8(monkeypatch):
+    """Every server that the test starts is quantized."""
+    monkeypatch.setattr("support.server.COMMON_FLAGS", ["--device", "cpu", "--quantization", "int8"])
+    with Server(tiny_checkpoint("llama")) as server:
+        assert "int8 weights" in server.log
+
+
+@pytest.mark.parametrize("family", [pytest.param(f, marks=[pytest.mark.sanitize] * (f == "qwen3")) for f in FAMILIES])
+def test_nothing_else_changes_a_bit_in_int8(family, int8):
+    check_every_condition(tiny_checkpoint(family), "bfloat16", 8)
+    check_echo(tiny_checkpoint(family), "float32")
+
+
+@pytest.mark.full
+def test_nothing_else_changes_a_bit_of_a_real_model_in_int8(int8):
+    check_every_condition(SMOLLM2, "bfloat16", 4)
+
+
+@pytest.mark.parametrize(("instruction_set", "cpu_flag"), [*INSTRUCTION_SETS, ("avx512vnni", "avx512_vnni")])
+def test_int8_has_the_bits_of_plain_c(instruction_set, cpu_flag, int8):
+    check_instruction_sets(tiny_checkpoint("llama"), instruction_set, cpu_flag, feature_mix(random.Random(4), 16))

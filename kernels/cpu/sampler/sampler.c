@@ -28,8 +28,13 @@ static const struct tile_ops *tile_ops_for(enum instruction_set set)
     case INSTRUCTION_SET_AVX2:
         return &tile_ops_avx2;
     case INSTRUCTION_SET_AVX512:
+    case INSTRUCTION_SET_AVX512_VNNI:
     case INSTRUCTION_SET_AVX512_BF16:
         return &tile_ops_avx512;
+#elif defined(__aarch64__)
+    case INSTRUCTION_SET_NEON:
+    case INSTRUCTION_SET_NEON_DOT:
+        return &tile_ops_neon;
 #endif
     default:
         return &tile_ops_c;

@@ -25,4 +25,4 @@ struct tile_ops {
     void (*mask)(float *tile, const uint32_t *words);
 };
 
-extern const struct tile_ops tile_ops_c, tile_ops_avx2, tile_ops_avx512;
+extern const struct tile_ops tile_ops_c, tile_ops_avx2, tile_ops_avx512, tile_ops_neon;

@@ -24,6 +24,8 @@ enum { LANES = 16 };
 #include "kernels/cpu/simd/avx512.h"
 #elif defined(SIMD_AVX2)
 #include "kernels/cpu/simd/avx2.h"
+#elif defined(SIMD_NEON)
+#include "kernels/cpu/simd/neon.h"
 #else
 #include "kernels/cpu/simd/plain.h"
 #endif

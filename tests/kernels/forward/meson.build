@@ -20,6 +20,8 @@ foreach name, source : forward_tests
     suite: name == 'invariance' ? 'threaded' : [], timeout: 300)
 endforeach
 
+test('cpu_int8', executable('cpu_int8_test', 'int8_test.c', dependencies: [forward_support, cpu_backend]), timeout: 300)
+
 vec_probes = []
 foreach name, args : cpu_variants
   vec_probes += static_library('vec_probe_' + name, 'vec_probe.c', c_args: args, dependencies: base)
@@ -31,5 +33,8 @@ foreach name : ['math', 'host', 'open', 'pool']
     suite: name == 'pool' ? 'threaded' : [], timeout: 120)
 endforeach
 
+executable('print_logits', 'print_logits.c', dependencies: [forward_support, cpu_backend], build_by_default: false)
+executable('write_logits', meson.project_source_root() / 'bench/write_logits.c',
+  dependencies: [model, cpu_backend], build_by_default: false)
 executable('step_time', meson.project_source_root() / 'bench/step_time.c',
   dependencies: [forward_support, cpu_backend], build_by_default: false)

@@ -11,4 +11,4 @@ struct vec_results {
 };
 
 typedef void vec_probe_fn(const float a[16], const float b[16], struct vec_results *results);
-vec_probe_fn vec_probe_c, vec_probe_avx2, vec_probe_avx512;
+vec_probe_fn vec_probe_c, vec_probe_avx2, vec_probe_avx512, vec_probe_neon;

@@ -68,6 +68,8 @@ static void every_set_gives_the_scalar_bits(void **state)
 #ifdef __x86_64__
         [INSTRUCTION_SET_AVX2] = vec_probe_avx2,
         [INSTRUCTION_SET_AVX512] = vec_probe_avx512,
+#elif defined(__aarch64__)
+        [INSTRUCTION_SET_NEON] = vec_probe_neon,
 #endif
     };
     for (enum instruction_set set = 0; set < COUNT_OF(probes); set++) {

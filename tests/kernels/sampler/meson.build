@@ -16,3 +16,4 @@ test('cpu_sampler', test_cpu_sampler, timeout: 300)
 test('cpu_sampler_threads', test_cpu_sampler, args: 'threads', suite: 'threaded', timeout: 300)
 
 executable('sampler_probe', 'probe.c', dependencies: sampler_suite)
+executable('print_draws', 'print_draws.c', dependencies: sampler_suite, build_by_default: false)

@@ -79,7 +79,7 @@ static double *log_softmax(const float *logits, int32_t n_vocab, struct arena *a
 {
     double largest = -DBL_MAX, sum = 0, *logprobs = must_alloc(arena, n_vocab, sizeof *logprobs);
     for (int32_t token = 0; token < n_vocab; token++)
-        largest = fmax(largest, logits[token]);
+        largest = logits[token] > largest ? logits[token] : largest; /* fmax here crashes GCC 12 for Arm */
     for (int32_t token = 0; token < n_vocab; token++)
         sum += exp(logits[token] - largest);
     for (int32_t token = 0; token < n_vocab; token++)

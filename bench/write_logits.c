@@ -1,0 +1,76 @@
+/* write_logits FOLDER float32|bfloat16 none|int8: reads int32 tokens, one sequence, from the standard input and writes
+ * the float32 logits of every position to the standard output. bench/quantization_error.py runs it. */
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "model/model.h"
+
+enum { MAX_TOKENS = 512 };
+
+static bool write_logits(struct backend *backend, const struct model *model, int32_t n_vocab, struct error *error)
+{
+    int32_t tokens[MAX_TOKENS], ascending[MAX_TOKENS];
+    int32_t count = (int32_t)fread(tokens, sizeof *tokens, MAX_TOKENS, stdin);
+    if (count == 0 || getchar() != EOF)
+        return fail_as(error, ERROR_INVALID, "give from 1 to %d tokens", MAX_TOKENS);
+    for (int32_t i = 0; i < count; i++) {
+        if (tokens[i] < 0 || tokens[i] >= n_vocab)
+            return fail_as(error, ERROR_INVALID, "%d is not a token", tokens[i]);
+        ascending[i] = i;
+    }
+    struct step step = {
+        .n_tokens = count,
+        .token = tokens,
+        .n_spans = 1,
+        .span = &(struct span){.n_tokens = count},
+        .n_table_blocks = divide_up(count, KV_BLOCK_TOKENS),
+        .n_logits = count,
+    };
+    step.position = step.kv_slot = step.block_table = step.logit_token = ascending;
+
+    float *logits = calloc((size_t)count * n_vocab, sizeof *logits);
+    if (!logits)
+        return fail_no_memory(error);
+    const struct backend_ops *ops = backend->ops;
+    bool done = ops->reserve(backend, &(struct step_limits){count, 1, count, 0, count}, step.n_table_blocks, error) &&
+                ops->run(backend, &step, model_forward, model, error) &&
+                ops->read_activation(backend, ACTIVATION_LOGITS, logits, count, error) &&
+                (fwrite(logits, n_vocab * sizeof *logits, count, stdout) == (size_t)count ||
+                 fail_as(error, ERROR_SYSTEM, "the logits could not be written"));
+    free(logits);
+    return done;
+}
+
+static bool run(const char *folder, struct backend_config settings, struct error *error)
+{
+    struct model_config config;
+    if (!model_config_load(folder, &config, error))
+        return false;
+    settings.shape = config.shape;
+    struct backend *backend = cpu_backend_open(&settings, error);
+    if (!backend)
+        return false;
+    struct model *model = model_load(folder, &config, backend, error);
+    bool done = model && write_logits(backend, model, config.shape.n_vocab, error);
+    if (model)
+        model_free(model);
+    backend->ops->close(backend);
+    return done;
+}
+
+int main(int argc, char **argv)
+{
+    if (argc != 4) {
+        fputs("usage: write_logits FOLDER float32|bfloat16 none|int8 <TOKENS >LOGITS\n", stderr);
+        return 2;
+    }
+    struct backend_config settings = {
+        .precision = strcmp(argv[2], "float32") == 0 ? PRECISION_FLOAT32 : PRECISION_BFLOAT16,
+        .quantization = strcmp(argv[3], "int8") == 0 ? QUANTIZATION_INT8 : QUANTIZATION_NONE,
+    };
+    struct error error;
+    if (run(argv[1], settings, &error))
+        return 0;
+    fprintf(stderr, "%s\n", error.message);
+    return 1;
+}

@@ -1,0 +1,57 @@
+/* Prints the back end that this machine chooses, then the exact logits of toy models, for comparing two builds. */
+#include <math.h>
+#include <stdio.h>
+
+#include "tests/kernels/forward/toy_model.h"
+
+/* Chunks from 1 token up reach every size of tile, and the end reaches a second stretch of keys. */
+enum { LONGEST_CHUNK = 23, LENGTH = LONGEST_CHUNK * (LONGEST_CHUNK + 1) / 2 };
+
+static void print_logits(struct backend_config config, enum toy_style style, bool describe)
+{
+    struct rig rig;
+    rig_open(&rig, &(struct target){.open = cpu_backend_open}, config,
+             (struct step_limits){LONGEST_CHUNK, 1, LONGEST_CHUNK, 0, LENGTH}, divide_up(LENGTH, KV_BLOCK_TOKENS));
+    if (describe)
+        puts(rig.backend->description);
+    const struct toy_model *model = toy_model_load(&rig, style);
+    const int32_t *blocks = rig_shuffled(&rig, rig.n_blocks);
+    int32_t tokens[LENGTH];
+    for (int32_t i = 0; i < LENGTH; i++)
+        tokens[i] = random_below(&rig.random, config.shape.n_vocab);
+    for (int32_t first = 0, count = 1; first < LENGTH; first += count++) {
+        rig_add_span(&rig, tokens, blocks, first, count, 1);
+        rig_run(&rig, toy_forward, model);
+        const float *logit = rig_read(&rig, ACTIVATION_LOGITS, count);
+        for (int32_t row = 0; row < count; row++) {
+            printf("%s, style %d, position %d:", rig.backend->identity, style, first + row);
+            for (int32_t i = 0; i < config.shape.n_vocab; i++, logit++) {
+                assert_true(isfinite(*logit));
+                printf(" %a", *logit);
+            }
+            putchar('\n');
+        }
+    }
+    rig_close(&rig);
+}
+
+int main(void)
+{
+    static const struct model_shape shapes[] = {
+        [TOY_LLAMA] = {2, 24, 40, 3, 1, 16, 37},
+        [TOY_QWEN] = {1, 40, 24, 2, 1, 48, 20},
+        [TOY_GPT2] = {1, 32, 72, 2, 2, 16, 20},
+    };
+    /* Arm and x86 agree in bfloat16 too, unless this machine chooses its dot product; with int8 it never does. */
+    struct backend_config configs[] = {
+        {.precision = PRECISION_FLOAT32},
+        {.precision = PRECISION_BFLOAT16, .quantization = QUANTIZATION_INT8},
+    };
+    for (size_t i = 0; i < COUNT_OF(configs); i++)
+        for (enum toy_style style = TOY_LLAMA; style <= TOY_GPT2; style++) {
+            configs[i].shape = shapes[style];
+            configs[i].n_threads = 1;
+            print_logits(configs[i], style, i == 0 && style == TOY_LLAMA);
+        }
+    return 0;
+}
