@@ -153,6 +153,7 @@ def function(**members):
     [
         ("messages", None, "at least one"),
         ("messages", [], "at least one"),
+        ("messages", HELLO * 32769, "at most 32768"),
         ("messages", "Hello", "at least one"),
         ("messages", [*HELLO, "Hello"], "message 1"),
         ("messages", user(None), "content"),

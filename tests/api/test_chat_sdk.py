@@ -21,13 +21,18 @@ WEATHER_TOOL = openai.pydantic_function_tool(Weather)
 CALL = hermes_call("Weather", OSLO.model_dump())
 
 
-def settings(server):
-    return {"base_url": server.url + "/v1", "api_key": "unused", "max_retries": 0}
+def settings(server, transport):
+    return {
+        "base_url": server.url + "/v1",
+        "api_key": "unused",
+        "max_retries": 0,
+        "http_client": transport(trust_env=False),
+    }
 
 
 @pytest.fixture(scope="module")
 def client(qwen):
-    with openai.OpenAI(**settings(qwen)) as client:
+    with openai.OpenAI(**settings(qwen, openai.DefaultHttpxClient)) as client:
         yield client
 
 
@@ -60,7 +65,7 @@ def test_async_clients_side_by_side(qwen):
             return (await stream.get_final_response()).output_text
 
     async def run_all(texts):
-        async with openai.AsyncOpenAI(**settings(qwen)) as client:
+        async with openai.AsyncOpenAI(**settings(qwen, openai.DefaultAsyncHttpxClient)) as client:
             return await asyncio.gather(*(ask(client, text) for ask in (chat, respond) for text in texts))
 
     texts = [f"Reply {i} " * i for i in range(1, 5)]

@@ -127,6 +127,7 @@ def test_what_frameworks_always_send_is_tolerated(qwen):
     [
         ("previous_response_id", "resp_1", "whole conversation"),
         ("input", None, "at least one"),
+        ("input", HELLO * 32769, "at most 32768"),
         ("input", {}, "at least one"),
         ("input", [*HELLO, {"type": "item_reference", "id": "msg_1"}], "item 1"),
         ("input", [{"role": "user", "content": [{"type": "input_image"}]}], "input_image"),

@@ -30,8 +30,8 @@ bool read_reasoning_effort(const struct field_reading *reading)
 /* The draft owns the result. */
 static json_t *read_message_list(const struct field_reading *reading)
 {
-    if (json_array_size(reading->value) == 0) {
-        fail_field(reading, "must be a list of at least one message");
+    if (json_array_size(reading->value) == 0 || json_array_size(reading->value) > MAX_MESSAGES) {
+        fail_field(reading, "must be a list of at least one message, and at most %d", MAX_MESSAGES);
         return NULL;
     }
     json_t *messages = field_keep(reading, json_array());

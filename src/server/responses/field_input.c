@@ -89,6 +89,8 @@ static bool keep_settings(const struct field_reading *reading)
 
 bool read_input(const struct field_reading *reading)
 {
+    if (json_array_size(reading->value) > MAX_MESSAGES)
+        return fail_field(reading, "must have at most %d items", MAX_MESSAGES);
     const json_t *instructions = json_member(reading->body, "instructions");
     json_t *messages = field_keep(reading, json_array());
     if (!messages || (json_string_length(instructions) > 0 && !add_text(reading, messages, "system", instructions)) ||

@@ -1,0 +1,32 @@
+"""Chat on a model that can answer."""
+
+import json
+
+import pytest
+from support.chat import CHAT, TOOLS
+from support.server import Server
+
+
+@pytest.fixture(scope="module")
+def server():
+    with Server("HuggingFaceTB/SmolLM2-135M-Instruct") as server:
+        yield server
+
+
+def test_it_answers_and_stops(server):
+    question = "What is the capital of France?"
+    reply = server.call(CHAT, {"messages": [{"role": "user", "content": question}], "temperature": 0, "max_tokens": 99})
+    (choice,) = reply["choices"]
+    assert "Paris" in choice["message"]["content"] and choice["finish_reason"] == "stop"
+    (item,) = server.call("/v1/responses", {"input": question, "temperature": 0})["output"]
+    assert item["content"][0]["text"] == choice["message"]["content"]
+
+
+def test_it_fills_in_a_call_and_uses_the_result(server):
+    messages = [{"role": "user", "content": "What is the temperature in Oslo?"}]
+    fields = {"messages": messages, "tools": TOOLS, "temperature": 0, "max_tokens": 60}
+    message = server.call(CHAT, {**fields, "tool_choice": TOOLS[0]})["choices"][0]["message"]
+    (call,) = message["tool_calls"]
+    assert json.loads(call["function"]["arguments"]) == {"city": "Oslo"}
+    messages += [message, {"role": "tool", "tool_call_id": call["id"], "content": "It is 17 degrees in Oslo."}]
+    assert "17" in server.call(CHAT, {**fields, "tool_choice": "none"})["choices"][0]["message"]["content"]
