@@ -1,6 +1,6 @@
 #include "server/chat/reply_parser.h"
-#include "text/utf8.h"
 #include "support/unit.h"
+#include "text/utf8.h"
 
 #define CALL(body) "<tool_call>\n" body "\n</tool_call>"
 
