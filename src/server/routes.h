@@ -8,6 +8,7 @@ call_turn route_completions, route_chat, route_responses;
 call_turn route_tokenize, route_detokenize, route_tokenizer_info;
 call_turn route_models, route_model, route_health, route_version;
 call_turn route_metrics;
+call_turn route_playground, route_openapi;
 call_turn route_pause, route_resume, route_update_weights;
 
 /* A check on the I/O thread, before the body is parsed. Returns the status to refuse with, or 0. */

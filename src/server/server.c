@@ -21,7 +21,7 @@ struct server {
 };
 
 struct route {
-    const char *path; /* one that ends in a slash is a prefix */
+    const char *path; /* one that ends in a slash is a prefix, except the root */
     call_turn *start;
     enum field_scope scope;                                   /* of the body of a POST; 0 for a GET */
     int32_t (*admit)(struct call *call, struct error *error); /* or NULL */
@@ -39,6 +39,8 @@ static const struct route routes[] = {
     {"/health", route_health, 0, NULL},
     {"/version", route_version, 0, NULL},
     {"/metrics", route_metrics, 0, NULL},
+    {"/openapi.yaml", route_openapi, 0, NULL},
+    {"/", route_playground, 0, NULL},
     {"/pause", route_pause, SCOPE_PAUSE, admit_reload},
     {"/resume", route_resume, SCOPE_RESUME, admit_reload},
     {"/update_weights", route_update_weights, SCOPE_UPDATE_WEIGHTS, admit_reload},
@@ -49,8 +51,9 @@ static const struct route *find_route(const char *path)
 {
     for (const struct route *route = routes; route < routes + COUNT_OF(routes); route++) {
         size_t length = strlen(route->path);
+        bool is_prefix = length > 1 && route->path[length - 1] == '/';
         if (strncmp(path, route->path, length) == 0 &&
-            (route->path[length - 1] == '/' || path[length] == '\0' || strcmp(path + length, "/") == 0))
+            (is_prefix || path[length] == '\0' || strcmp(path + length, "/") == 0))
             return route;
     }
     return NULL;

@@ -1,0 +1,1346 @@
+openapi: 3.1.0
+info:
+  title: Tombola
+  version: 0.1.0
+  summary: An LLM inference server with an OpenAI-style API
+  description: |
+    A body is UTF-8 JSON whatever its Content-Type. `null` means absent, and `5.0` is an integer. Unknown fields are
+    ignored, and named in the `x-ignored-fields` header. Replies hold no properties but those declared here.
+
+    A request that fits its schema can still get a 400, since token ids, the context length and some limits depend on
+    the model and the server's flags. Limits on the length of strings are in bytes.
+
+    OpenAPI 3.1 cannot describe a stream, so for `text/event-stream`, `x-event-data` gives the schema of each event's
+    data. That is JSON, except for the `[DONE]` that ends a stream.
+  license: {name: Apache-2.0, identifier: Apache-2.0}
+servers:
+  - url: .
+    description: The server that this file came from
+  - url: http://127.0.0.1:8000
+security: []
+tags:
+  - {name: Generation, description: Text from the model}
+  - {name: Tokenizer, description: Between text and token ids}
+  - {name: Server, description: What is served and how it is doing}
+  - {name: Weights, description: 'For trainers. Without `--enable-weight-reload` these give 404'}
+
+paths:
+  /v1/completions:
+    post:
+      operationId: createCompletion
+      tags: [Generation]
+      summary: Continue or score prompts
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: '#/components/schemas/CompletionRequest'}
+            example: {prompt: Once upon a time, max_tokens: 8, seed: 1}
+      responses:
+        '200':
+          description: The choices. With `stream`, a chunk for each token and then `[DONE]`
+          headers: &body-headers
+            x-request-id: {$ref: '#/components/headers/RequestId'}
+            x-ignored-fields: {$ref: '#/components/headers/IgnoredFields'}
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Completion'}
+            text/event-stream:
+              x-event-data:
+                anyOf:
+                  - $ref: '#/components/schemas/CompletionChunk'
+                  - $ref: '#/components/schemas/Error'
+                  - const: '[DONE]'
+        '400': {$ref: '#/components/responses/BadRequest'}
+        '404': {$ref: '#/components/responses/NotFound'}
+        '413': {$ref: '#/components/responses/TooLarge'}
+        '429': {$ref: '#/components/responses/QueueFull'}
+        '500': {$ref: '#/components/responses/Failed'}
+        '503': {$ref: '#/components/responses/Unavailable'}
+
+  /v1/chat/completions:
+    post:
+      operationId: createChatCompletion
+      tags: [Generation]
+      summary: Answer a conversation
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: '#/components/schemas/ChatRequest'}
+            example: {messages: [{role: user, content: Hello}], max_completion_tokens: 8, seed: 1}
+      responses:
+        '200':
+          description: The choices. With `stream`, a chunk for each token and then `[DONE]`
+          headers: *body-headers
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/ChatCompletion'}
+            text/event-stream:
+              x-event-data:
+                anyOf:
+                  - $ref: '#/components/schemas/ChatChunk'
+                  - $ref: '#/components/schemas/Error'
+                  - const: '[DONE]'
+        '400': {$ref: '#/components/responses/BadRequest'}
+        '404': {$ref: '#/components/responses/NotFound'}
+        '413': {$ref: '#/components/responses/TooLarge'}
+        '429': {$ref: '#/components/responses/QueueFull'}
+        '500': {$ref: '#/components/responses/Failed'}
+        '503': {$ref: '#/components/responses/Unavailable'}
+
+  /v1/responses:
+    post:
+      operationId: createResponse
+      tags: [Generation]
+      summary: Answer a conversation, in the shape of OpenAI's Responses. Nothing is stored
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: '#/components/schemas/ResponseRequest'}
+            example: {input: Hello, max_output_tokens: 8, seed: 1}
+      responses:
+        '200':
+          description: The response. With `stream`, events named for their `type`, and then `[DONE]`
+          headers: *body-headers
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Response'}
+            text/event-stream:
+              x-event-data:
+                anyOf:
+                  - $ref: '#/components/schemas/ResponseStatusEvent'
+                  - $ref: '#/components/schemas/ResponseItemEvent'
+                  - $ref: '#/components/schemas/ResponsePartEvent'
+                  - $ref: '#/components/schemas/ResponseDeltaEvent'
+                  - $ref: '#/components/schemas/ResponseTextEvent'
+                  - $ref: '#/components/schemas/ResponseArgumentsEvent'
+                  - $ref: '#/components/schemas/ResponseErrorEvent'
+                  - const: '[DONE]'
+        '400': {$ref: '#/components/responses/BadRequest'}
+        '404': {$ref: '#/components/responses/NotFound'}
+        '413': {$ref: '#/components/responses/TooLarge'}
+        '429': {$ref: '#/components/responses/QueueFull'}
+        '500': {$ref: '#/components/responses/Failed'}
+        '503': {$ref: '#/components/responses/Unavailable'}
+
+  /tokenize:
+    post:
+      operationId: tokenize
+      tags: [Tokenizer]
+      summary: Turn text or a conversation into token ids
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: '#/components/schemas/TokenizeRequest'}
+      responses:
+        '200':
+          description: The tokens
+          headers: *body-headers
+          content:
+            application/json:
+              schema:
+                type: object
+                additionalProperties: false
+                required: [count, max_model_len, tokens]
+                properties:
+                  count: {$ref: '#/components/schemas/Count'}
+                  max_model_len: {$ref: '#/components/schemas/Count'}
+                  tokens: {$ref: '#/components/schemas/TokenIds'}
+        '400': {$ref: '#/components/responses/BadRequest'}
+        '404': {$ref: '#/components/responses/NotFound'}
+        '413': {$ref: '#/components/responses/TooLarge'}
+        '500': {$ref: '#/components/responses/Failed'}
+
+  /detokenize:
+    post:
+      operationId: detokenize
+      tags: [Tokenizer]
+      summary: Turn token ids into text
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: '#/components/schemas/DetokenizeRequest'}
+      responses:
+        '200':
+          description: The text, with special tokens kept
+          headers: *body-headers
+          content:
+            application/json:
+              schema:
+                type: object
+                additionalProperties: false
+                required: [prompt]
+                properties:
+                  prompt: {type: string}
+        '400': {$ref: '#/components/responses/BadRequest'}
+        '404': {$ref: '#/components/responses/NotFound'}
+        '413': {$ref: '#/components/responses/TooLarge'}
+        '500': {$ref: '#/components/responses/Failed'}
+
+  /tokenizer_info:
+    get:
+      operationId: getTokenizerInfo
+      tags: [Tokenizer]
+      summary: The special tokens and the chat template
+      responses:
+        '200':
+          description: Null for whatever the model lacks
+          headers: &headers
+            x-request-id: {$ref: '#/components/headers/RequestId'}
+          content:
+            application/json:
+              schema:
+                type: object
+                additionalProperties: false
+                required: [bos_token, eos_token, pad_token, chat_template]
+                properties:
+                  bos_token: {type: [string, 'null']}
+                  eos_token: {type: [string, 'null']}
+                  pad_token: {type: [string, 'null']}
+                  chat_template: {type: [string, 'null']}
+
+  /v1/models:
+    get:
+      operationId: listModels
+      tags: [Server]
+      summary: List the served model
+      responses:
+        '200':
+          description: A list of one
+          headers: *headers
+          content:
+            application/json:
+              schema:
+                type: object
+                additionalProperties: false
+                required: [object, data]
+                properties:
+                  object: {const: list}
+                  data: {type: array, items: {$ref: '#/components/schemas/Model'}}
+
+  /v1/models/{id}:
+    get:
+      operationId: getModel
+      tags: [Server]
+      summary: Look up a model
+      parameters:
+        - name: id
+          in: path
+          required: true
+          description: Its slashes may be sent as they are
+          schema: {type: string, minLength: 1}
+      responses:
+        '200':
+          description: The served model
+          headers: *headers
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Model'}
+        '404': {$ref: '#/components/responses/NotFound'}
+
+  /health:
+    get:
+      operationId: getHealth
+      tags: [Server]
+      summary: Whether the server can generate
+      responses:
+        '200':
+          description: It can
+          headers: *headers
+          content:
+            application/json:
+              schema:
+                type: object
+                additionalProperties: false
+                required: [status]
+                properties:
+                  status: {const: ok}
+        '503': {$ref: '#/components/responses/Unavailable'}
+
+  /version:
+    get:
+      operationId: getVersion
+      tags: [Server]
+      summary: The program's version
+      responses:
+        '200':
+          description: The version
+          headers: *headers
+          content:
+            application/json:
+              schema:
+                type: object
+                additionalProperties: false
+                required: [version]
+                properties:
+                  version: {type: string}
+
+  /metrics:
+    get:
+      operationId: getMetrics
+      tags: [Server]
+      summary: Counters and gauges
+      responses:
+        '200':
+          description: Prometheus's text format
+          headers: *headers
+          content:
+            text/plain:
+              schema: {type: string}
+
+  /openapi.yaml:
+    get:
+      operationId: getOpenApi
+      tags: [Server]
+      summary: This description
+      responses:
+        '200':
+          description: The file
+          headers: *headers
+          content:
+            application/yaml: {}
+
+  /:
+    get:
+      operationId: getPlayground
+      tags: [Server]
+      summary: The playground
+      responses:
+        '200':
+          description: A page that needs no other file
+          headers:
+            x-request-id: {$ref: '#/components/headers/RequestId'}
+            Content-Security-Policy: {required: true, schema: {type: string}}
+          content:
+            text/html:
+              schema: {type: string}
+
+  /pause:
+    post:
+      operationId: pause
+      tags: [Weights]
+      summary: Hold new requests, and wait for those that have started
+      parameters:
+        - {name: mode, in: query, schema: {const: wait}}
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              properties:
+                mode: {$ref: '#/components/schemas/Unsupported', enum: [wait, null]}
+      responses: &command-responses
+        '200':
+          description: Done
+          headers: *body-headers
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/CommandResult'}
+        '400': {$ref: '#/components/responses/BadRequest'}
+        '404': {$ref: '#/components/responses/NotFound'}
+        '413': {$ref: '#/components/responses/TooLarge'}
+        '500': {$ref: '#/components/responses/Failed'}
+        '503': {$ref: '#/components/responses/Unavailable'}
+
+  /resume:
+    post:
+      operationId: resume
+      tags: [Weights]
+      summary: Let held requests start
+      requestBody:
+        content:
+          application/json:
+            schema: {type: object}
+      responses: *command-responses
+
+  /update_weights:
+    post:
+      operationId: updateWeights
+      tags: [Weights]
+      summary: Load other weights of the same shape, pausing meanwhile if need be
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [weight_dir]
+              properties:
+                weight_dir:
+                  type: string
+                  minLength: 1
+                  maxLength: 4095
+                  description: A folder on the server, with config.json and safetensors
+                update_info: {$ref: '#/components/schemas/Unsupported', enum: [null]}
+      responses: *command-responses
+
+components:
+  headers:
+    RequestId:
+      required: true
+      description: The request's own, if that was 1 to 128 visible ASCII characters, and otherwise a random one
+      schema: {type: string}
+    IgnoredFields:
+      description: The body's unknown fields, percent-encoded and joined by commas
+      schema: {type: string}
+
+  responses:
+    BadRequest:
+      description: Bad JSON, a bad field (named in `param`), a prompt that leaves no room, or no token left to draw
+      headers: *body-headers
+      content: &error
+        application/json:
+          schema: {$ref: '#/components/schemas/Error'}
+    NotFound:
+      description: Another model's name (`model_not_found`), or a route that is unknown or turned off
+      headers: *body-headers
+      content: *error
+    WrongMethod:
+      description: What any route gives for a method that it does not list. HEAD works wherever GET does
+      headers:
+        x-request-id: {$ref: '#/components/headers/RequestId'}
+        Allow: {required: true, schema: {type: string}}
+      content: *error
+    TooLarge:
+      description: The body is over 16 MiB
+      headers: *headers
+      content: *error
+    QueueFull:
+      description: '`--max-queue` requests are waiting already'
+      headers:
+        x-request-id: {$ref: '#/components/headers/RequestId'}
+        x-ignored-fields: {$ref: '#/components/headers/IgnoredFields'}
+        Retry-After: {required: true, description: Seconds, schema: {type: integer}}
+      content: *error
+    Failed:
+      description: The server ran out of memory, or the model, the device or a plug-in failed
+      headers: *body-headers
+      content: *error
+    Unavailable:
+      description: The server is stopping, or has lost its device
+      headers: *body-headers
+      content: *error
+
+  schemas:
+    Count: {type: integer, minimum: 0}
+    TokenId: {type: integer, minimum: 0}
+    TokenIds: {type: array, items: {$ref: '#/components/schemas/TokenId'}}
+
+    # Requests
+
+    ModelName:
+      type: [string, 'null']
+      description: The served model, which is also what an empty name means. Any other gets a 404
+    Unsupported:
+      description: Not implemented. Any value but those listed would change the output, so it gets a 400
+    JsonSchema:
+      type: [object, boolean, string, 'null']
+      description: A JSON Schema, or its text. A keyword that cannot be enforced gets a 400
+
+    GenerationFields:
+      type: object
+      description: |
+        What the generating routes share. A field and its alias may both be sent only if they are equal. Under
+        `--generation-config model`, the model's own sampling defaults replace those given here.
+      properties:
+        model: {$ref: '#/components/schemas/ModelName'}
+        user: {description: Has no effect}
+        seed:
+          type: [integer, 'null']
+          minimum: -9223372036854775808
+          maximum: 9223372036854775807
+          description: Absent or -1 draws one. The reply gives the one used
+        temperature: {type: [number, 'null'], minimum: 0, maximum: 3.4028234e+38, default: 1, description: 0 is greedy}
+        top_k:
+          type: [integer, 'null']
+          minimum: -1
+          default: 0
+          description: Keep exactly this many tokens, ties going to the lower id. 0 and -1 are off
+        top_p:
+          type: [number, 'null']
+          minimum: 0
+          maximum: 1
+          default: 1
+          description: Of what top-k kept, keep the fewest best tokens that hold this share
+        min_p:
+          type: [number, 'null']
+          minimum: 0
+          maximum: 1
+          default: 0
+          description: Keep the tokens whose probability is at least this share of the largest
+        repetition_penalty:
+          type: [number, 'null']
+          minimum: 1.1754944e-38
+          maximum: 3.4028234e+38
+          default: 1
+          description: Divides a positive logit, or multiplies a negative one, of each token in the prompt or output
+        repeat_penalty: {$ref: '#/components/schemas/GenerationFields/properties/repetition_penalty'}
+        frequency_penalty:
+          type: [number, 'null']
+          minimum: -2
+          maximum: 2
+          default: 0
+          description: Taken from a token's logit for each time that it is in the output
+        presence_penalty:
+          type: [number, 'null']
+          minimum: -2
+          maximum: 2
+          default: 0
+          description: Taken once from the logit of each token that is in the output
+        logit_bias:
+          type: [object, array, 'null']
+          propertyNames: {pattern: '^(0|[1-9][0-9]*)$'}
+          additionalProperties: {type: [number, 'null'], minimum: -100, maximum: 100}
+          items: {type: number, minimum: -100, maximum: 100}
+          description: Added to the logits. Token ids to numbers, or a number for every token of the vocabulary
+        logits_bias: {$ref: '#/components/schemas/GenerationFields/properties/logit_bias'}
+        cfg_scale:
+          type: [number, 'null']
+          minimum: 1
+          maximum: 3.4028234e+38
+          default: 1
+          description: Classifier-free guidance away from `negative_prompt`. 1 is off
+        guidance_scale: {$ref: '#/components/schemas/GenerationFields/properties/cfg_scale'}
+        negative_prompt:
+          type: [string, array, 'null']
+          items: {$ref: '#/components/schemas/TokenId'}
+          description: The unconditional branch of guidance. If absent or empty, the prompt's last token
+        allowed_token_ids:
+          type: [array, 'null']
+          minItems: 1
+          maxItems: 1048576
+          items: {$ref: '#/components/schemas/TokenId'}
+          description: The only tokens that may be drawn
+        bad_words:
+          type: [array, 'null']
+          maxItems: 1024
+          items: {type: string, minLength: 1, maxLength: 1024}
+          description: Words whose tokens may not be completed, with or without a space before them
+        logits_processors:
+          type: [array, 'null']
+          maxItems: 8
+          description: Plug-ins that the operator loaded with `--logits-processor`, in the order to run them
+          items:
+            type: object
+            additionalProperties: false
+            required: [name]
+            properties:
+              name: {type: string}
+              args: {type: [object, 'null']}
+
+        response_format:
+          type: [object, 'null']
+          description: A constraint on the text. A request may have one, here or in the fields that follow
+          required: [type]
+          properties:
+            type: {enum: [text, json_object, json_schema]}
+            schema: {description: 'For `json_object`, a JSON Schema to hold the object to'}
+            json_schema: {description: 'For `json_schema`, an object with the JSON Schema in `schema`'}
+        structured_outputs:
+          type: [object, 'null']
+          properties:
+            json: {$ref: '#/components/schemas/JsonSchema'}
+            json_object: {type: [boolean, 'null'], description: The text is any JSON object}
+            regex: {type: [string, 'null'], description: The whole text matches this}
+            choice: {type: [array, 'null'], minItems: 1, items: {type: string}, description: The text is one of these}
+            grammar: {$ref: '#/components/schemas/Unsupported', enum: [null]}
+            structural_tag: {$ref: '#/components/schemas/Unsupported', enum: [null]}
+            whitespace_pattern: {$ref: '#/components/schemas/Unsupported', enum: [null]}
+            disable_any_whitespace: {$ref: '#/components/schemas/Unsupported', enum: [false, null]}
+            disable_additional_properties: {$ref: '#/components/schemas/Unsupported', enum: [false, null]}
+        guided_json: {$ref: '#/components/schemas/JsonSchema'}
+        json_schema: {$ref: '#/components/schemas/GenerationFields/properties/guided_json'}
+        guided_regex: {type: [string, 'null'], description: As `structured_outputs.regex`}
+        regex: {$ref: '#/components/schemas/GenerationFields/properties/guided_regex'}
+        guided_choice:
+          type: [array, 'null']
+          minItems: 1
+          items: {type: string}
+          description: As `structured_outputs.choice`
+
+        min_tokens:
+          type: [integer, 'null']
+          minimum: 0
+          default: 0
+          description: Until then, end tokens are masked and stop strings not matched. At most `max_tokens`
+        ignore_eos: {type: [boolean, 'null'], default: false, description: Go on after an end token}
+        stop:
+          type: [string, array, 'null']
+          minLength: 1
+          maxLength: 1024
+          maxItems: 64
+          items: {type: string, minLength: 1, maxLength: 1024}
+          description: Text that ends a choice. The match that ends first wins
+        stop_token_ids:
+          type: [array, 'null']
+          maxItems: 1024
+          items: {$ref: '#/components/schemas/TokenId'}
+          description: Tokens that end a choice
+        include_stop_str_in_output: {type: [boolean, 'null'], default: false, description: Keep the stop in the text}
+        skip_special_tokens: {type: [boolean, 'null'], default: true, description: Leave special tokens out of the text}
+
+        add_special_tokens: {type: [boolean, 'null'], default: true, description: Add the tokenizer's BOS to text}
+        stream: {type: [boolean, 'null'], default: false, description: Reply with server-sent events}
+        cache_salt:
+          type: [string, 'null']
+          maxLength: 1024
+          description: Share cached prefixes only with requests that have the same salt
+
+        guided_grammar: {$ref: '#/components/schemas/Unsupported', enum: [null]}
+        ebnf: {$ref: '#/components/schemas/GenerationFields/properties/guided_grammar'}
+        guided_whitespace_pattern: {$ref: '#/components/schemas/Unsupported', enum: [null]}
+        grammar: {$ref: '#/components/schemas/Unsupported', enum: ['', null]}
+        structural_tag: {$ref: '#/components/schemas/Unsupported', enum: [null]}
+        stop_regex: {$ref: '#/components/schemas/Unsupported', enum: [[], null]}
+        use_beam_search: {$ref: '#/components/schemas/Unsupported', enum: [false, null]}
+        num_beams: {$ref: '#/components/schemas/Unsupported', enum: [1, null]}
+        length_penalty: {$ref: '#/components/schemas/Unsupported', enum: [1, null]}
+        no_repeat_ngram_size: {$ref: '#/components/schemas/Unsupported', enum: [0, null]}
+        typical_p: {$ref: '#/components/schemas/Unsupported', enum: [1, null]}
+        top_a: {$ref: '#/components/schemas/Unsupported', enum: [0, null]}
+        mirostat: {$ref: '#/components/schemas/Unsupported', enum: [0, null]}
+        dynatemp_range: {$ref: '#/components/schemas/Unsupported', enum: [0, null]}
+        dry_multiplier: {$ref: '#/components/schemas/Unsupported', enum: [0, null]}
+        xtc_probability: {$ref: '#/components/schemas/Unsupported', enum: [0, null]}
+        truncate_prompt_tokens: {$ref: '#/components/schemas/Unsupported', enum: [null]}
+        lora_path: {$ref: '#/components/schemas/Unsupported', enum: [null]}
+
+    ChoiceFields:
+      type: object
+      description: What the routes that reply with `choices` share
+      properties:
+        'n': {type: [integer, 'null'], minimum: 1, maximum: 128, default: 1, description: Choices for each prompt}
+        best_of: {type: [integer, 'null'], minimum: 1, description: Has no effect. Above `n` it gets a 400}
+        prompt_logprobs:
+          type: [integer, 'null']
+          minimum: 0
+          description: Score the prompt, with this many alternatives for each token, up to `--max-logprobs`
+        logprobs_mode:
+          enum: [raw, processed, raw_logprobs, processed_logprobs, null]
+          description: The model's own distribution, or the one drawn from. `--logprobs-mode` sets the default
+        return_token_ids: {type: [boolean, 'null'], default: false, description: Add `token_ids` and `prompt_token_ids`}
+        return_tokens_as_token_ids:
+          type: [boolean, 'null']
+          default: false
+          description: Spell the tokens in logprobs as `token_id:N`
+        stream_options:
+          type: [object, 'null']
+          properties:
+            include_usage: {type: [boolean, 'null'], default: false, description: End with a chunk that has the usage}
+            continuous_usage_stats: {type: [boolean, 'null'], default: false, description: Put the usage in every chunk}
+
+    CompletionRequest:
+      allOf:
+        - $ref: '#/components/schemas/GenerationFields'
+        - $ref: '#/components/schemas/ChoiceFields'
+        - type: object
+          required: [prompt]
+          properties:
+            prompt:
+              description: |
+                Text, token ids, or a list of either, for at most 4,096 choices in all. Nothing is added to ids. An
+                empty prompt starts from the model's BOS or end-of-text token.
+              anyOf:
+                - {type: string}
+                - {$ref: '#/components/schemas/TokenIds'}
+                - type: array
+                  maxItems: 4096
+                  items: {type: [string, array], items: {$ref: '#/components/schemas/TokenId'}}
+            max_tokens: {type: [integer, 'null'], minimum: 0, default: 16, description: A full context also stops it}
+            logprobs:
+              type: [integer, 'null']
+              minimum: 0
+              description: Give logprobs, with this many alternatives for each token, up to `--max-logprobs`
+            echo:
+              type: [boolean, 'null']
+              default: false
+              description: Put the prompt before the text, and with `logprobs` score it
+            suffix: {$ref: '#/components/schemas/Unsupported', enum: ['', null]}
+            negative_messages: {$ref: '#/components/schemas/Unsupported', enum: [null]}
+            prompt_embeds: {$ref: '#/components/schemas/Unsupported', enum: [null]}
+
+    TemplateFields:
+      type: object
+      description: What goes into the chat template, beside the messages and the tools
+      properties:
+        tool_choice:
+          description: '`required` and a named function are enforced by a grammar. The default is `auto`'
+          anyOf:
+            - enum: [none, auto, required, null]
+            - type: object
+              required: [type]
+              description: Chat nests the other members under the type's name, and Responses does not. Either works
+              properties:
+                type: {enum: [function, allowed_tools]}
+                function: {description: An object with the function's `name`}
+                name: {description: The function to call}
+                allowed_tools: {description: An object with `mode` and `tools`}
+                mode: {description: '`auto` or `required`'}
+                tools: {description: 'The functions that may be called, each as a choice of type `function`'}
+        parallel_tool_calls: {type: [boolean, 'null'], default: true, description: False allows one call}
+        chat_template_kwargs: {type: [object, 'null'], description: More variables for the template}
+        add_generation_prompt: {type: [boolean, 'null'], default: true, description: Open the assistant's turn}
+        continue_final_message:
+          type: [boolean, 'null']
+          default: false
+          description: Go on with the last message, and open no turn
+        chat_template: {$ref: '#/components/schemas/Unsupported', enum: [null]}
+        documents: {$ref: '#/components/schemas/Unsupported', enum: [null]}
+
+    ConversationFields:
+      type: object
+      description: What chat and Responses share
+      properties:
+        max_tokens:
+          type: [integer, 'null']
+          minimum: 0
+          description: By default, a reply may run to the end of the context
+        negative_messages: {$ref: '#/components/schemas/Messages', description: In place of `negative_prompt`}
+        store: {type: [boolean, 'null'], description: Has no effect}
+        metadata: {type: [object, 'null'], description: Has no effect}
+
+    Messages: {type: [array, 'null'], minItems: 1, items: {$ref: '#/components/schemas/Message'}}
+    Message:
+      type: object
+      required: [role]
+      description: Other members, such as `name` and `tool_call_id`, reach the template as they are
+      properties:
+        role: {type: string, minLength: 1, examples: [system, developer, user, assistant, tool]}
+        content: {$ref: '#/components/schemas/Content', description: Only the assistant may leave it out}
+        reasoning_content: {$ref: '#/components/schemas/Content'}
+        tool_calls:
+          type: [array, 'null']
+          description: The assistant's calls, as a reply gave them
+          items:
+            type: object
+            required: [function]
+            properties:
+              function:
+                type: object
+                required: [name]
+                properties:
+                  name: {type: string}
+                  arguments: {type: [string, object, 'null']}
+        function_call: {$ref: '#/components/schemas/Unsupported', enum: [null]}
+        audio: {$ref: '#/components/schemas/Unsupported', enum: [null]}
+    Content:
+      type: [string, array, 'null']
+      description: Text, or parts that are joined with newlines. A part that is not text gets a 400
+      items:
+        anyOf:
+          - type: string
+          - type: object
+            required: [type, text]
+            properties:
+              type: {enum: [text, input_text, output_text, reasoning_text]}
+              text: {type: string}
+          - type: object
+            required: [type, refusal]
+            properties:
+              type: {const: refusal}
+              refusal: {type: string}
+
+    Function:
+      type: object
+      required: [name]
+      properties:
+        name: {type: string, minLength: 1, maxLength: 256, pattern: '^[^"\\\x00-\x1f]+$'}
+        description: {type: [string, 'null']}
+        parameters: {type: [object, 'null'], description: A JSON Schema}
+        strict: {type: [boolean, 'null'], description: Enforce the schema under `auto` too}
+    ChatTools:
+      type: [array, 'null']
+      maxItems: 1024
+      items:
+        type: object
+        required: [type, function]
+        properties:
+          type: {const: function}
+          function: {$ref: '#/components/schemas/Function'}
+    ReasoningEffort:
+      type: [string, 'null']
+      description: Gives the template `reasoning_effort`, and `enable_thinking`, which is false for `none`
+
+    ChatRequest:
+      allOf:
+        - $ref: '#/components/schemas/GenerationFields'
+        - $ref: '#/components/schemas/ChoiceFields'
+        - $ref: '#/components/schemas/TemplateFields'
+        - $ref: '#/components/schemas/ConversationFields'
+        - type: object
+          required: [messages]
+          properties:
+            messages: {$ref: '#/components/schemas/Messages', type: array}
+            tools: {$ref: '#/components/schemas/ChatTools'}
+            reasoning_effort: {$ref: '#/components/schemas/ReasoningEffort'}
+            max_completion_tokens: {$ref: '#/components/schemas/ConversationFields/properties/max_tokens'}
+            logprobs: {type: [boolean, 'null'], default: false, description: Give each token's logprob}
+            top_logprobs:
+              type: [integer, 'null']
+              minimum: 0
+              description: Alternatives for each token, up to `--max-logprobs`. Needs `logprobs`
+            echo: {$ref: '#/components/schemas/Unsupported', enum: [false, null]}
+            functions: {$ref: '#/components/schemas/Unsupported', enum: [[], null]}
+            function_call: {$ref: '#/components/schemas/Unsupported', enum: [none, null]}
+            modalities: {$ref: '#/components/schemas/Unsupported', enum: [[text], null]}
+            audio: {$ref: '#/components/schemas/Unsupported', enum: [null]}
+            web_search_options: {$ref: '#/components/schemas/Unsupported', enum: [null]}
+
+    ResponseRequest:
+      allOf:
+        - $ref: '#/components/schemas/GenerationFields'
+        - $ref: '#/components/schemas/TemplateFields'
+        - $ref: '#/components/schemas/ConversationFields'
+        - type: object
+          properties:
+            input:
+              type: [string, array, 'null']
+              description: The user's words, or the whole conversation. Required unless there are `instructions`
+              items: {$ref: '#/components/schemas/InputItem'}
+            instructions: {type: [string, 'null'], description: A system message before the input}
+            tools:
+              type: [array, 'null']
+              maxItems: 1024
+              items: {$ref: '#/components/schemas/Function', required: [type], properties: {type: {const: function}}}
+            text:
+              type: [object, 'null']
+              properties:
+                format:
+                  type: [object, 'null']
+                  description: A constraint on the text
+                  required: [type]
+                  properties:
+                    type: {enum: [text, json_object, json_schema]}
+                    schema: {description: A JSON Schema. Required for `json_schema`}
+            reasoning:
+              type: [object, 'null']
+              properties:
+                effort: {$ref: '#/components/schemas/ReasoningEffort'}
+            max_output_tokens: {$ref: '#/components/schemas/ConversationFields/properties/max_tokens'}
+            'n': {type: [integer, 'null'], minimum: 1, maximum: 1, default: 1}
+            include: {description: Has no effect}
+            stream_options: {type: [object, 'null'], description: Has no effect}
+            previous_response_id: {$ref: '#/components/schemas/Unsupported', enum: [null]}
+            conversation: {$ref: '#/components/schemas/Unsupported', enum: [null]}
+            prompt: {$ref: '#/components/schemas/Unsupported', enum: [null]}
+            background: {$ref: '#/components/schemas/Unsupported', enum: [false, null]}
+            top_logprobs: {$ref: '#/components/schemas/Unsupported', enum: [0, null]}
+
+    InputItem:
+      anyOf:
+        - type: object
+          required: [role]
+          properties:
+            type: {enum: [message, null]}
+            role: {$ref: '#/components/schemas/Message/properties/role'}
+            content: {$ref: '#/components/schemas/Content'}
+        - type: object
+          required: [type]
+          properties:
+            type: {const: reasoning}
+            content: {$ref: '#/components/schemas/Content'}
+        - type: object
+          required: [type, name]
+          properties:
+            type: {const: function_call}
+            call_id: {description: Reaches the template as the call's `id`}
+            name: {type: string}
+            arguments: {type: [string, object, 'null']}
+        - type: object
+          required: [type, output]
+          properties:
+            type: {const: function_call_output}
+            call_id: {description: Reaches the template as `tool_call_id`}
+            output: {$ref: '#/components/schemas/Content'}
+
+    TokenizeRequest:
+      allOf:
+        - $ref: '#/components/schemas/TemplateFields'
+        - type: object
+          description: Either `prompt` or `messages`
+          properties:
+            model: {$ref: '#/components/schemas/ModelName'}
+            prompt: {type: [string, 'null']}
+            add_special_tokens: {type: [boolean, 'null'], default: true, description: Add the BOS to `prompt`}
+            messages: {$ref: '#/components/schemas/Messages'}
+            tools: {$ref: '#/components/schemas/ChatTools'}
+            reasoning_effort: {$ref: '#/components/schemas/ReasoningEffort'}
+
+    DetokenizeRequest:
+      type: object
+      required: [tokens]
+      properties:
+        model: {$ref: '#/components/schemas/ModelName'}
+        tokens: {type: array, maxItems: 1048576, items: {$ref: '#/components/schemas/TokenId'}}
+
+    # Replies
+
+    Error:
+      type: object
+      additionalProperties: false
+      required: [error]
+      properties:
+        error:
+          type: object
+          additionalProperties: false
+          required: [message, type, param, code]
+          properties:
+            message: {type: string, minLength: 1}
+            type: {enum: [invalid_request_error, rate_limit_error, server_error]}
+            param: {type: [string, 'null'], description: The field at fault}
+            code: {enum: [context_length_exceeded, model_not_found, queue_full, unavailable, null]}
+
+    Model:
+      type: object
+      additionalProperties: false
+      required: [id, object, created, owned_by, max_model_len]
+      properties:
+        id: {type: string}
+        object: {const: model}
+        created: {$ref: '#/components/schemas/UnixTime'}
+        owned_by: {const: tombola}
+        max_model_len: {$ref: '#/components/schemas/Count'}
+
+    CommandResult:
+      type: object
+      additionalProperties: false
+      required: [status, system_fingerprint]
+      properties:
+        status: {enum: [paused, resumed, updated]}
+        system_fingerprint: {$ref: '#/components/schemas/Fingerprint'}
+
+    UnixTime: {type: integer, description: Seconds since 1970}
+    Seed: {type: integer, description: The seed that was used}
+    Fingerprint: {type: string, pattern: '^fp_', description: Servers with the same one give the same bits}
+    Logprob: {type: number, maximum: 0, description: Minus infinity is written as -9999}
+    StopReason: {type: [string, integer, 'null'], description: The stop string or stop token that ended the choice}
+
+    Usage:
+      type: object
+      additionalProperties: false
+      required: [prompt_tokens, completion_tokens, total_tokens, prompt_tokens_details]
+      properties:
+        prompt_tokens: {$ref: '#/components/schemas/Count', description: Each prompt counts once}
+        completion_tokens: {$ref: '#/components/schemas/Count', description: An end token counts}
+        total_tokens: {$ref: '#/components/schemas/Count'}
+        prompt_tokens_details:
+          type: object
+          additionalProperties: false
+          required: [cached_tokens]
+          properties:
+            cached_tokens: {$ref: '#/components/schemas/Count'}
+
+    PromptLogprobs:
+      type: array
+      description: For each prompt token, token ids to their scores, its own first. The first token has null
+      items:
+        type: [object, 'null']
+        propertyNames: {pattern: '^[0-9]+$'}
+        additionalProperties:
+          type: object
+          additionalProperties: false
+          required: [logprob, rank, decoded_token]
+          properties:
+            logprob: {$ref: '#/components/schemas/Logprob'}
+            rank: {type: integer, minimum: 1}
+            decoded_token: {type: string}
+
+    Completion:
+      type: object
+      additionalProperties: false
+      required: [id, object, created, model, system_fingerprint, seed, choices, usage]
+      properties:
+        id: {type: string, pattern: '^cmpl-'}
+        object: {const: text_completion}
+        created: {$ref: '#/components/schemas/UnixTime'}
+        model: {type: string}
+        system_fingerprint: {$ref: '#/components/schemas/Fingerprint'}
+        seed: {$ref: '#/components/schemas/Seed'}
+        choices:
+          type: array
+          minItems: 1
+          description: '`n` for each prompt, prompt by prompt'
+          items: {$ref: '#/components/schemas/CompletionChoice'}
+        usage: {$ref: '#/components/schemas/Usage'}
+
+    CompletionChunk:
+      type: object
+      additionalProperties: false
+      required: [id, object, created, model, system_fingerprint, seed, choices]
+      properties:
+        id: {type: string, pattern: '^cmpl-'}
+        object: {const: text_completion}
+        created: {$ref: '#/components/schemas/UnixTime'}
+        model: {type: string}
+        system_fingerprint: {$ref: '#/components/schemas/Fingerprint'}
+        seed: {$ref: '#/components/schemas/Seed'}
+        choices:
+          type: array
+          maxItems: 1
+          description: One token of one choice. Empty in the chunk that has the final usage
+          items: {$ref: '#/components/schemas/CompletionChoice'}
+        usage: {anyOf: [{$ref: '#/components/schemas/Usage'}, {type: 'null'}]}
+
+    CompletionChoice:
+      type: object
+      additionalProperties: false
+      required: [index, text, logprobs, finish_reason, stop_reason]
+      properties:
+        index: {$ref: '#/components/schemas/Count'}
+        text: {type: string}
+        finish_reason: {enum: [stop, length, null], description: Null only in a chunk that is not the choice's last}
+        stop_reason: {$ref: '#/components/schemas/StopReason'}
+        token_ids: {$ref: '#/components/schemas/TokenIds'}
+        prompt_token_ids: {$ref: '#/components/schemas/TokenIds'}
+        prompt_logprobs: {$ref: '#/components/schemas/PromptLogprobs'}
+        logprobs:
+          type: [object, 'null']
+          description: Each list has an entry for each token. An echoed prompt's first token has null scores
+          additionalProperties: false
+          required: [tokens, token_logprobs, top_logprobs, text_offset]
+          properties:
+            tokens:
+              type: array
+              items: {type: string}
+              description: A token that is not valid UTF-8 alone is spelt `bytes:\xe2\x80`
+            token_logprobs: {type: array, items: {anyOf: [{$ref: '#/components/schemas/Logprob'}, {type: 'null'}]}}
+            top_logprobs:
+              type: array
+              items: {type: [object, 'null'], additionalProperties: {$ref: '#/components/schemas/Logprob'}}
+              description: The best tokens, and the token itself
+            text_offset: {type: array, items: {$ref: '#/components/schemas/Count'}, description: In code points}
+
+    ChatCompletion:
+      type: object
+      additionalProperties: false
+      required: [id, object, created, model, system_fingerprint, seed, choices, usage]
+      properties:
+        id: {type: string, pattern: '^chatcmpl-'}
+        object: {const: chat.completion}
+        created: {$ref: '#/components/schemas/UnixTime'}
+        model: {type: string}
+        system_fingerprint: {$ref: '#/components/schemas/Fingerprint'}
+        seed: {$ref: '#/components/schemas/Seed'}
+        prompt_token_ids: {$ref: '#/components/schemas/TokenIds'}
+        prompt_logprobs: {$ref: '#/components/schemas/PromptLogprobs'}
+        choices: {type: array, minItems: 1, items: {$ref: '#/components/schemas/ChatChoice'}}
+        usage: {$ref: '#/components/schemas/Usage'}
+
+    ChatChunk:
+      type: object
+      description: One token of one choice. The prompt's ids and scores are in the first chunk
+      additionalProperties: false
+      required: [id, object, created, model, system_fingerprint, seed, choices]
+      properties:
+        id: {type: string, pattern: '^chatcmpl-'}
+        object: {const: chat.completion.chunk}
+        created: {$ref: '#/components/schemas/UnixTime'}
+        model: {type: string}
+        system_fingerprint: {$ref: '#/components/schemas/Fingerprint'}
+        seed: {$ref: '#/components/schemas/Seed'}
+        prompt_token_ids: {$ref: '#/components/schemas/TokenIds'}
+        prompt_logprobs: {$ref: '#/components/schemas/PromptLogprobs'}
+        choices: {type: array, maxItems: 1, items: {$ref: '#/components/schemas/ChatChunkChoice'}}
+        usage: {anyOf: [{$ref: '#/components/schemas/Usage'}, {type: 'null'}]}
+
+    ChatChoice:
+      type: object
+      additionalProperties: false
+      required: [index, message, finish_reason, stop_reason, logprobs]
+      properties:
+        index: {$ref: '#/components/schemas/Count'}
+        message: {$ref: '#/components/schemas/ChatMessage'}
+        finish_reason: {enum: [stop, length, tool_calls]}
+        stop_reason: {$ref: '#/components/schemas/StopReason'}
+        logprobs: {anyOf: [{$ref: '#/components/schemas/ChatLogprobs'}, {type: 'null'}]}
+        token_ids: {$ref: '#/components/schemas/TokenIds'}
+        prompt_token_ids: {$ref: '#/components/schemas/TokenIds'}
+
+    ChatChunkChoice:
+      type: object
+      additionalProperties: false
+      required: [index, delta, finish_reason, stop_reason, logprobs]
+      properties:
+        index: {$ref: '#/components/schemas/Count'}
+        delta: {$ref: '#/components/schemas/ChatDelta'}
+        finish_reason: {enum: [stop, length, tool_calls, null]}
+        stop_reason: {$ref: '#/components/schemas/StopReason'}
+        logprobs: {anyOf: [{$ref: '#/components/schemas/ChatLogprobs'}, {type: 'null'}]}
+        token_ids: {$ref: '#/components/schemas/TokenIds'}
+        prompt_token_ids: {$ref: '#/components/schemas/TokenIds'}
+
+    ChatMessage:
+      type: object
+      additionalProperties: false
+      required: [role, content]
+      properties:
+        role: {const: assistant}
+        content: {type: [string, 'null']}
+        reasoning_content: {type: string}
+        tool_calls: {type: array, minItems: 1, items: {$ref: '#/components/schemas/ToolCall'}}
+
+    ChatDelta:
+      type: object
+      additionalProperties: false
+      properties:
+        role: {const: assistant}
+        content: {type: [string, 'null']}
+        reasoning_content: {type: string}
+        tool_calls: {type: array, minItems: 1, items: {$ref: '#/components/schemas/ToolCallDelta'}}
+
+    ToolCall:
+      type: object
+      additionalProperties: false
+      required: [id, type, function]
+      properties:
+        id: {type: string}
+        type: {const: function}
+        function:
+          type: object
+          additionalProperties: false
+          required: [name, arguments]
+          properties:
+            name: {type: string}
+            arguments: {type: string, description: JSON}
+
+    ToolCallDelta:
+      type: object
+      description: The id, type and name come in a call's first delta
+      additionalProperties: false
+      required: [index, function]
+      properties:
+        index: {$ref: '#/components/schemas/Count'}
+        id: {type: string}
+        type: {const: function}
+        function:
+          type: object
+          additionalProperties: false
+          required: [arguments]
+          properties:
+            name: {type: string}
+            arguments: {type: string, description: The next piece of the JSON}
+
+    ChatLogprobs:
+      type: object
+      additionalProperties: false
+      required: [content, refusal]
+      properties:
+        content: {type: array, items: {$ref: '#/components/schemas/ChatTokenLogprob'}}
+        refusal: {type: 'null'}
+
+    ChatTokenLogprob:
+      type: object
+      additionalProperties: false
+      required: [token, logprob, bytes, top_logprobs]
+      properties:
+        token: {type: string}
+        logprob: {$ref: '#/components/schemas/Logprob'}
+        bytes: {$ref: '#/components/schemas/ChatAlternative/properties/bytes'}
+        top_logprobs: {type: array, items: {$ref: '#/components/schemas/ChatAlternative'}}
+
+    ChatAlternative:
+      type: object
+      additionalProperties: false
+      required: [token, logprob, bytes]
+      properties:
+        token: {type: string}
+        logprob: {$ref: '#/components/schemas/Logprob'}
+        bytes: {type: array, items: {type: integer, minimum: 0, maximum: 255}, description: The token's true bytes}
+
+    Response:
+      type: object
+      description: From `instructions` on, the properties repeat the request's own values, or their defaults
+      additionalProperties: false
+      required:
+        [id, object, created_at, model, system_fingerprint, seed, status, error, incomplete_details, output, usage,
+        instructions, max_output_tokens, metadata, parallel_tool_calls, temperature, text, tool_choice, tools,
+        top_p]
+      properties:
+        id: {type: string, pattern: '^resp_'}
+        object: {const: response}
+        created_at: {$ref: '#/components/schemas/UnixTime'}
+        model: {type: string}
+        system_fingerprint: {$ref: '#/components/schemas/Fingerprint'}
+        seed: {$ref: '#/components/schemas/Seed'}
+        status: {$ref: '#/components/schemas/Progress'}
+        error: {type: 'null'}
+        incomplete_details: {enum: [{reason: max_output_tokens}, null]}
+        output: {type: array, items: {$ref: '#/components/schemas/OutputItem'}}
+        usage: {anyOf: [{$ref: '#/components/schemas/ResponseUsage'}, {type: 'null'}]}
+        instructions: {type: [string, 'null']}
+        max_output_tokens: {type: [integer, 'null']}
+        metadata: {type: object}
+        parallel_tool_calls: {type: boolean}
+        temperature: {type: number}
+        text: {type: object}
+        tool_choice: {type: [string, object]}
+        tools: {type: array, items: {type: object}}
+        top_p: {type: number}
+
+    ResponseUsage:
+      type: object
+      additionalProperties: false
+      required: [input_tokens, output_tokens, total_tokens, input_tokens_details, output_tokens_details]
+      properties:
+        input_tokens: {$ref: '#/components/schemas/Count'}
+        output_tokens: {$ref: '#/components/schemas/Count'}
+        total_tokens: {$ref: '#/components/schemas/Count'}
+        input_tokens_details:
+          type: object
+          additionalProperties: false
+          required: [cached_tokens, cache_write_tokens]
+          properties:
+            cached_tokens: {$ref: '#/components/schemas/Count'}
+            cache_write_tokens: {const: 0}
+        output_tokens_details:
+          type: object
+          additionalProperties: false
+          required: [reasoning_tokens]
+          properties:
+            reasoning_tokens: {$ref: '#/components/schemas/Count'}
+
+    Progress: {enum: [in_progress, completed, incomplete]}
+    EmptyList: {type: array, maxItems: 0}
+    OutputItem:
+      anyOf:
+        - $ref: '#/components/schemas/MessageItem'
+        - $ref: '#/components/schemas/ReasoningItem'
+        - $ref: '#/components/schemas/FunctionCallItem'
+
+    MessageItem:
+      type: object
+      additionalProperties: false
+      required: [id, type, status, role, content]
+      properties:
+        id: {type: string}
+        type: {const: message}
+        status: {$ref: '#/components/schemas/Progress'}
+        role: {const: assistant}
+        content: {type: array, maxItems: 1, items: {$ref: '#/components/schemas/OutputText'}}
+
+    ReasoningItem:
+      type: object
+      additionalProperties: false
+      required: [id, type, status, summary, content]
+      properties:
+        id: {type: string}
+        type: {const: reasoning}
+        status: {$ref: '#/components/schemas/Progress'}
+        summary: {$ref: '#/components/schemas/EmptyList'}
+        content: {type: array, maxItems: 1, items: {$ref: '#/components/schemas/ReasoningText'}}
+
+    FunctionCallItem:
+      type: object
+      additionalProperties: false
+      required: [id, type, status, call_id, name, arguments]
+      properties:
+        id: {type: string}
+        type: {const: function_call}
+        status: {$ref: '#/components/schemas/Progress'}
+        call_id: {type: string}
+        name: {type: string}
+        arguments: {type: string}
+
+    OutputText:
+      type: object
+      additionalProperties: false
+      required: [type, text, annotations, logprobs]
+      properties:
+        type: {const: output_text}
+        text: {type: string}
+        annotations: {$ref: '#/components/schemas/EmptyList'}
+        logprobs: {$ref: '#/components/schemas/EmptyList'}
+
+    ReasoningText:
+      type: object
+      additionalProperties: false
+      required: [type, text]
+      properties:
+        type: {const: reasoning_text}
+        text: {type: string}
+
+    ResponseStatusEvent:
+      type: object
+      additionalProperties: false
+      required: [type, sequence_number, response]
+      properties:
+        type: {enum: [response.created, response.in_progress, response.completed, response.incomplete]}
+        sequence_number: {$ref: '#/components/schemas/Count'}
+        response: {$ref: '#/components/schemas/Response'}
+
+    ResponseItemEvent:
+      type: object
+      additionalProperties: false
+      required: [type, sequence_number, output_index, item]
+      properties:
+        type: {enum: [response.output_item.added, response.output_item.done]}
+        sequence_number: {$ref: '#/components/schemas/Count'}
+        output_index: {$ref: '#/components/schemas/Count'}
+        item: {$ref: '#/components/schemas/OutputItem'}
+
+    ResponsePartEvent:
+      type: object
+      additionalProperties: false
+      required: [type, sequence_number, item_id, output_index, content_index, part]
+      properties:
+        type: {enum: [response.content_part.added, response.content_part.done]}
+        sequence_number: {$ref: '#/components/schemas/Count'}
+        item_id: {type: string}
+        output_index: {$ref: '#/components/schemas/Count'}
+        content_index: {$ref: '#/components/schemas/Count'}
+        part: {anyOf: [{$ref: '#/components/schemas/OutputText'}, {$ref: '#/components/schemas/ReasoningText'}]}
+
+    ResponseDeltaEvent:
+      type: object
+      additionalProperties: false
+      required: [type, sequence_number, item_id, output_index, delta]
+      properties:
+        type:
+          enum: [response.output_text.delta, response.reasoning_text.delta, response.function_call_arguments.delta]
+        sequence_number: {$ref: '#/components/schemas/Count'}
+        item_id: {type: string}
+        output_index: {$ref: '#/components/schemas/Count'}
+        content_index: {$ref: '#/components/schemas/Count'}
+        delta: {type: string}
+        logprobs: {$ref: '#/components/schemas/EmptyList'}
+
+    ResponseTextEvent:
+      type: object
+      additionalProperties: false
+      required: [type, sequence_number, item_id, output_index, content_index, text]
+      properties:
+        type: {enum: [response.output_text.done, response.reasoning_text.done]}
+        sequence_number: {$ref: '#/components/schemas/Count'}
+        item_id: {type: string}
+        output_index: {$ref: '#/components/schemas/Count'}
+        content_index: {$ref: '#/components/schemas/Count'}
+        text: {type: string}
+        logprobs: {$ref: '#/components/schemas/EmptyList'}
+
+    ResponseArgumentsEvent:
+      type: object
+      additionalProperties: false
+      required: [type, sequence_number, item_id, output_index, name, arguments]
+      properties:
+        type: {enum: [response.function_call_arguments.done]}
+        sequence_number: {$ref: '#/components/schemas/Count'}
+        item_id: {type: string}
+        output_index: {$ref: '#/components/schemas/Count'}
+        name: {type: string}
+        arguments: {type: string}
+
+    ResponseErrorEvent:
+      type: object
+      additionalProperties: false
+      required: [type, sequence_number, message, code, param, error]
+      properties:
+        type: {const: error}
+        sequence_number: {$ref: '#/components/schemas/Count'}
+        message: {type: string}
+        code: {type: 'null'}
+        param: {type: 'null'}
+        error: {$ref: '#/components/schemas/Error/properties/error'}
