@@ -5,7 +5,7 @@ import json
 import socket
 import time
 
-from support.server import TIMEOUT
+from support.server import TIMEOUT, checked
 
 
 def forced(token):
@@ -84,7 +84,7 @@ def read_reply(client):
     """Reads and closes a socket from `open_request`. Returns what `Server.send` does."""
     with client, http.client.HTTPResponse(client) as reply:
         reply.begin()
-        return reply.status, reply.headers, reply.read()
+        return checked("POST", "/v1/completions", reply)
 
 
 def wait_until(condition, seconds=120):

@@ -1,4 +1,4 @@
-"""Starts the real program on a free loopback port, and talks to it."""
+"""Starts the real program on a free loopback port, and talks to it. Every reply is held to api/openapi.yaml."""
 
 import json
 import os
@@ -8,7 +8,14 @@ import tempfile
 import time
 import urllib.error
 import urllib.request
+import warnings
 from pathlib import Path
+
+try:
+    from support import contract
+except ModuleNotFoundError as missing:  # scripts/gpu-check runs with what its machine has
+    contract = None
+    warnings.warn(f"replies are NOT checked against api/openapi.yaml: {missing}", stacklevel=1)
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("TOMBOLA_TEST_BUILD", ROOT / "build"))
@@ -36,6 +43,14 @@ def refusal(model, *flags, env=None):
     return run.stderr.strip().splitlines()[-1]
 
 
+def checked(method, path, reply):
+    """Reads a reply of http.client as (status, headers, bytes)."""
+    result = reply.status, reply.headers, reply.read()
+    if contract:
+        contract.check_reply(method, path, *result)
+    return result
+
+
 class Server:
     """A context manager. Leaving it asserts a clean exit, which is how sanitizer findings fail a test."""
 
@@ -51,6 +66,8 @@ class Server:
                 raise RuntimeError(f"the server did not start:\n{self.log}")
             time.sleep(0.01)
         self.url, self.port = ready[1], int(ready[2])
+        if contract:
+            contract.SERVER_PORTS.add(self.port)
 
     def __enter__(self):
         return self
@@ -63,6 +80,8 @@ class Server:
         return Path(self._log.name).read_text(errors="replace")
 
     def stop(self):
+        if contract:
+            contract.SERVER_PORTS.discard(self.port)
         self.process.terminate()
         try:
             return self.process.wait(60)
@@ -78,7 +97,7 @@ class Server:
         except urllib.error.HTTPError as refused:
             reply = refused
         with reply:
-            return reply.status, reply.headers, reply.read()
+            return checked(request.get_method(), path, reply)
 
     def call(self, path, body=None, status=200):
         got, _, data = self.send(path, body)

@@ -1,0 +1,90 @@
+"""api/openapi.yaml against the server's tables of routes and fields."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+from support.contract import SPEC, at
+from support.server import BUILD
+
+POSTS = [path for path, item in SPEC["paths"].items() if "post" in item]
+NO_LIMIT = 2**31 - 1
+TYPES = {kind: kind for kind in ("boolean", "integer", "number", "string", "object")}
+TYPES |= {"switch": "boolean", "text": "string", "map": "object"}
+UNSUPPORTED = "#/components/schemas/Unsupported"
+
+
+@pytest.fixture(scope="module")
+def tables():
+    return json.loads(subprocess.check_output([BUILD / "tests/unit/server/tables_probe"]))
+
+
+def properties(schema):
+    found = dict(schema.get("properties", {}))
+    for part in [*schema.get("allOf", []), *([at(schema["$ref"])] if "$ref" in schema else [])]:
+        found |= properties(part)
+    return found
+
+
+def resolved(schema):
+    while schema.get("$ref", UNSUPPORTED) != UNSUPPORTED:
+        schema = at(schema["$ref"])
+    return schema
+
+
+def rows_and_fields(tables, path):
+    """A route's rows, and its fields in the description, under the rows' dotted names."""
+    scope = next(route["scope"] for route in tables["routes"] if route["path"] == path)
+    rows = [row for row in tables["fields"] if row["scopes"] & scope]
+    fields = properties(SPEC["paths"][path]["post"]["requestBody"]["content"]["application/json"]["schema"])
+    for parent in (row["name"] for row in rows if row["kind"] == "object"):
+        fields |= {f"{parent}.{name}": schema for name, schema in properties(fields.get(parent, {})).items()}
+    return rows, fields
+
+
+def keywords_for(row):
+    """What a row's schema must say. None is a keyword that it must leave out."""
+    low, high = row["min"], None if row["max"] == sys.float_info.max else row["max"]
+    match row["kind"]:
+        case "boolean":
+            return {"default": bool(row["neutral"])}
+        case "integer" | "number":
+            return {"minimum": low, "maximum": high, "default": None if row["neutral"] == NO_LIMIT else row["neutral"]}
+        case "string":
+            return {"maxLength": high}
+        case "token_ids":
+            return {"minItems": low or None, "maxItems": high}
+        case "biases":
+            bias = {"type": "number", "minimum": low, "maximum": high}
+            return {"items": bias, "additionalProperties": {**bias, "type": ["number", "null"]}}
+        case "unsupported":
+            harmless = [json.loads(row["neutral_json"])] if row["neutral_json"] else []
+            return {"$ref": UNSUPPORTED, "enum": [*harmless, None]}
+    return {"$ref": None}
+
+
+def test_the_routes_are_the_same(tables):
+    described = {(path.replace("{id}", ""), method) for path, item in SPEC["paths"].items() for method in item}
+    assert described == {(route["path"], "post" if route["scope"] else "get") for route in tables["routes"]}
+
+
+@pytest.mark.parametrize("path", POSTS)
+def test_names_and_aliases_are_the_same(tables, path):
+    rows, fields = rows_and_fields(tables, path)
+    assert fields.keys() == {name for row in rows for name in (row["name"], row["alias"]) if name}
+    for row in (row for row in rows if row["alias"]):
+        assert resolved(fields[row["alias"]]) is resolved(fields[row["name"]]), row["alias"]
+
+
+@pytest.mark.parametrize("path", POSTS)
+def test_types_ranges_and_defaults_are_the_same(tables, path):
+    rows, fields = rows_and_fields(tables, path)
+    for row in rows:
+        schema = resolved(fields[row["name"]])
+        if json_type := TYPES.get(row["kind"]):
+            assert schema["type"] in (json_type, [json_type, "null"]), row["name"]
+        for keyword, value in keywords_for(row).items():
+            # The limits of a float are written with a float's digits.
+            expected = pytest.approx(value, rel=1e-7, abs=0) if isinstance(value, float) else value
+            assert schema.get(keyword) == expected, (row["name"], keyword)
