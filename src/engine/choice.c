@@ -92,7 +92,7 @@ static void read_token(struct choice *choice, struct output_event *event)
                   (params->skip_special_tokens && tokenizer_is_special(tokenizer, event->token));
     if (!hidden)
         event->stop_string = text_stream_push(choice->text, tokenizer_bytes(tokenizer, event->token),
-                                              choice->n_generated >= params->min_tokens, &choice->released);
+                                              row_state_matches_stops(choice->row), &choice->released);
     if (ends || event->stop_token || event->stop_string >= 0)
         event->finish = FINISH_STOP;
 }

@@ -84,9 +84,7 @@ static bool prepare(struct submission *submission, const struct vocabulary *voca
     if (params->prompt_logprobs >= 0 &&
         !(submission->sheets = arena_alloc(arena, n_prompts, sizeof(struct score_sheet))))
         return fail_no_memory(error);
-    /* A stop string would cut a constraint short, and `stop` promises that it has been met. */
-    if (params->n_stops > 0 && !params->grammar &&
-        !(submission->stops = stop_set_create(params->stops, params->n_stops)))
+    if (params->n_stops > 0 && !(submission->stops = stop_set_create(params->stops, params->n_stops)))
         return fail_no_memory(error);
     return digest_salt(params->cache_salt, &submission->scope, error) &&
            row_rules_init(&submission->rules, params, vocabulary, serial, arena, error);

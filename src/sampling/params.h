@@ -40,7 +40,8 @@ struct sampling_params {
     struct token_list
         *bad_words; /* [n_bad_words], none empty: the last token may not follow the others in the output */
     int32_t n_bad_words;
-    struct grammar *grammar;           /* or NULL; the request's arena holds the reference */
+    struct grammar *grammar; /* or NULL; the request's arena holds the reference */
+    bool has_free_text;      /* wherever the grammar is complete it is in free text, which a stop string may cut */
     struct processor_call *processors; /* [n_processors] */
     int32_t n_processors;
 

@@ -162,6 +162,12 @@ bool row_state_suppose(struct row_state *next, const struct row_state *state)
     return copy_state(next, state, &unused) && row_state_advance(next, false, &unused) && !row_state_is_finished(next);
 }
 
+bool row_state_matches_stops(const struct row_state *state)
+{
+    return !is_early(state) && (!state->matcher || (state->rules->params->has_free_text &&
+                                                    grammar_matcher_progress(state->matcher) == GRAMMAR_COMPLETE));
+}
+
 bool row_state_is_finished(const struct row_state *state)
 {
     return state->matcher && grammar_matcher_progress(state->matcher) == GRAMMAR_FINISHED;

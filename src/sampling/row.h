@@ -36,5 +36,8 @@ bool row_state_advance(struct row_state *state, bool is_ending, struct error *er
  * or memory runs out. */
 bool row_state_suppose(struct row_state *next, const struct row_state *state);
 
+/* Whether a stop string may end in the next token. It must not cut a constraint short: `stop` says that it was met. */
+bool row_state_matches_stops(const struct row_state *state);
+
 /* Whether a constraint has been met and allows nothing more. */
 bool row_state_is_finished(const struct row_state *state);

@@ -130,6 +130,12 @@ def test_strict_constrains_arguments_under_auto(qwen, llama):
         assert outcome(llama, tools=STRICT_TOOLS, **saying(disguised)) == (disguised, [], "stop")
 
 
+def test_a_stop_string_cuts_free_text_but_not_a_strict_call(qwen):
+    fields = {"tools": STRICT_TOOLS, "stop": ["Oslo", "END"]}
+    assert outcome(qwen, **fields, **saying("So END more")) == ("So ", [], "stop")
+    assert outcome(qwen, **fields, **saying(IN_OSLO)) == (None, [("weather", OSLO)], "tool_calls")
+
+
 def test_only_a_strict_tool_needs_a_schema_that_can_be_enforced(qwen):
     parameters = {"type": "object", "properties": {"a": {"type": "array", "uniqueItems": True}}, "required": ["a"]}
     tool = {"type": "function", "function": {"name": "f", "parameters": parameters}}

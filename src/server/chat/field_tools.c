@@ -214,6 +214,7 @@ bool field_shape_reply(const struct field_reading *reading, const struct chat_pr
         .syntax = syntax->format ? &syntax->format->syntax : NULL,
         .allows_several_calls = allows_several_calls(reading),
     };
+    reading->fields->sampling.has_free_text = shape.answer == ANSWER_FREE;
     /* Only `strict` promises valid arguments, so only it makes a schema that cannot be enforced an error. */
     return (must_call && set_grammar(reading, shape, true)) || set_grammar(reading, shape, false);
 }
