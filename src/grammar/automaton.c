@@ -13,10 +13,11 @@ void automaton_add_state(struct effort *effort, struct automaton *automaton, boo
 
 void automaton_add_edge(struct effort *effort, struct automaton *automaton, struct edge edge)
 {
-    if (effort->failed || automaton->states.count == 0)
+    if (effort->failed || !automaton->states.at)
         return;
     struct automaton_state *state = &automaton->states.at[automaton->states.count - 1];
-    struct edge *last = state->end_edge > state->first_edge ? &automaton->edges.at[state->end_edge - 1] : NULL;
+    struct edge *last =
+        automaton->edges.at && state->end_edge > state->first_edge ? &automaton->edges.at[state->end_edge - 1] : NULL;
     if (last && last->target == edge.target && last->high + 1 == edge.low)
         last->high = edge.high;
     else if (vector_push(effort, automaton->edges, edge))

@@ -129,7 +129,7 @@ static struct grammar *share(struct grammar_compiler *compiler, struct grammar *
         evict_from(link);
     }
     pthread_mutex_unlock(&compiler->lock);
-    return grammar;
+    return grammar; /* NOLINT(clang-analyzer-unix.Malloc): the caller's reference outlives an eviction */
 }
 
 static bool build(struct grammar *grammar, enum grammar_kind kind, const json_t *source, struct error *error)
@@ -159,5 +159,5 @@ struct grammar *grammar_compile(struct grammar_compiler *compiler, enum grammar_
         prepare_index(compiler, error) && build(fresh, kind, source, error))
         grammar = share(compiler, fresh, true);
     grammar_release(fresh);
-    return grammar;
+    return grammar; /* NOLINT(clang-analyzer-unix.Malloc): if it is `fresh`, it has another reference */
 }

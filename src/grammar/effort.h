@@ -37,7 +37,7 @@ bool effort_grow(struct effort *effort, void *items_pointer, int32_t *capacity, 
 
 /* Appends an item, and is false if it could not. The item must not itself push to this vector. */
 #define vector_push(effort, vector, ...)                                                                               \
-    (((vector).count < (vector).capacity ||                                                                            \
+    ((((vector).at && (vector).count < (vector).capacity) ||                                                           \
       effort_grow(effort, &(vector).at, &(vector).capacity, sizeof *(vector).at)) &&                                   \
      ((vector).at[(vector).count] = (__VA_ARGS__), ++(vector).count))
 

@@ -1,11 +1,21 @@
 #include "grammar/schema_private.h"
 
-int32_t rule_of_whitespace(struct rule_builder *builder)
+static int32_t rule_of_spaces(struct rule_builder *builder, int32_t most)
 {
     char_set spaces = {0};
     for (const char *c = "\t\n\r "; *c; c++)
         char_set_add(builder->effort, &spaces, *c, *c);
-    return rule_text(builder, automaton_of_set(builder->effort, spaces), (struct limits){0, MAX_WHITESPACE}, SPELT_RAW);
+    return rule_text(builder, automaton_of_set(builder->effort, spaces), (struct limits){0, most}, SPELT_RAW);
+}
+
+int32_t rule_of_whitespace(struct rule_builder *builder)
+{
+    return rule_of_spaces(builder, MAX_WHITESPACE);
+}
+
+int32_t rule_of_leading_whitespace(struct rule_builder *builder)
+{
+    return rule_of_spaces(builder, MAX_LEADING_WHITESPACE);
 }
 
 int32_t translate(struct translation *translation, int_vector terms)

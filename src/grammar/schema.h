@@ -4,7 +4,8 @@
 #include "base/json_input.h"
 #include "grammar/rules.h"
 
-enum { MAX_WHITESPACE = 16 };
+/* In bytes. Before a document, a small model would spend all that it is given, and none of it helps. */
+enum { MAX_WHITESPACE = 16, MAX_LEADING_WHITESPACE = 2 };
 
 /* A value that satisfies `schema`, with no whitespace around it. References are resolved within `schema`, so one
  * builder may take many. */
@@ -12,3 +13,4 @@ int32_t rule_of_schema(struct rule_builder *builder, const json_t *schema);
 
 /* What may stand between two JSON tokens. */
 int32_t rule_of_whitespace(struct rule_builder *builder);
+int32_t rule_of_leading_whitespace(struct rule_builder *builder);

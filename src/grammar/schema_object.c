@@ -23,7 +23,7 @@ static struct names read_names(struct translation *translation, int_vector terms
     for (int32_t i = 0; i < terms.count; i++)
         terms_add_schema(graph, &name_terms, term_keyword(graph, terms.at[i], "propertyNames"));
     int32_t branches = terms_find(name_terms, TERM_ANY_OF, TERM_ONE_OF);
-    if (branches >= 0)
+    if (name_terms.at && branches >= 0)
         effort_fail(translation->effort, "'propertyNames' cannot be enforced with the branches at %s",
                     term_part(graph, name_terms.at[branches]).path);
     struct facts facts = terms_facts(graph, name_terms);

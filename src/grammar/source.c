@@ -6,7 +6,7 @@
 
 static int32_t rule_of_document(struct rule_builder *builder, const json_t *schema)
 {
-    int32_t space = rule_of_whitespace(builder);
+    int32_t space = rule_of_leading_whitespace(builder);
     return rule_sequence(builder, space, rule_of_schema(builder, schema));
 }
 

@@ -71,11 +71,11 @@ def test_every_spelling_plain_and_streamed(tiny, fields, pattern):
 
 
 @pytest.mark.sanitize
-@pytest.mark.parametrize("schema", [BOOLEAN, True])
-def test_forced_whitespace_runs_out(tiny, schema):
+@pytest.mark.parametrize(("schema", "pattern"), [(BOOLEAN, "true"), (True, "true"), (record(), r"\{\s{16}\}")])
+def test_forced_whitespace_runs_out(tiny, schema, pattern):
     fields = {"logit_bias": biases((b" \n", 100), (b"t", 50)), "max_tokens": 30}
     choice = first_choice(tiny, prompt="Hello", guided_json=schema, **fields)
-    assert re.fullmatch("[ \n]{16}true", choice["text"]) and choice["finish_reason"] == "stop"
+    assert re.fullmatch(r"\s{2}" + pattern, choice["text"]) and choice["finish_reason"] == "stop"
 
 
 @pytest.mark.sanitize

@@ -8,12 +8,15 @@ from support import tokenizer_files
 from support.checkpoints import write_tokenizer
 from support.server import BUILD, TIMEOUT
 
+PROBE = BUILD / "tests/unit/grammar/grammar_probe"
 KINDS = ["schema", "object", "regex", "choice"]
 
 
 @pytest.fixture(scope="session")
 def probe(tmp_path_factory):
     """Asks tests/unit/grammar/probe.c about one grammar. The vocabulary "bytes" is small and has every byte."""
+    if b"__tsan_init" in PROBE.read_bytes():
+        pytest.skip("the probe has one thread; the C test grammar_sharing is the one for ThreadSanitizer")
     small = tmp_path_factory.mktemp("bytes")
     write_tokenizer(small)
     started = []
@@ -21,7 +24,7 @@ def probe(tmp_path_factory):
     @functools.cache
     def process(vocabulary, cache_bytes):
         folder = small if vocabulary == "bytes" else tokenizer_files.folder(vocabulary)
-        command = [BUILD / "tests/unit/grammar/grammar_probe", folder, str(cache_bytes)]
+        command = [PROBE, folder, str(cache_bytes)]
         started.append(subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE))
         return started[-1]
 

@@ -165,7 +165,7 @@ def test_formats(written, name):
 @pytest.mark.parametrize(
     ("schema", "good", "bad"),
     [
-        (BOOLEAN, [" " * 16 + "true"], [" " * 17 + "true", "true ", "\ftrue"]),
+        (BOOLEAN, ["\n true"], ["   true", "true ", "\ftrue"]),
         ({"type": "array"}, ["[" + "\n" * 16 + "]"], ["[" + "\n" * 17 + "]", "[1" + " " * 17 + "]", "[1,]", "[01]"]),
         (
             string(maxLength=1),
