@@ -703,7 +703,7 @@ components:
         store: {type: [boolean, 'null'], description: Has no effect}
         metadata: {type: [object, 'null'], description: Has no effect}
 
-    Messages: {type: [array, 'null'], minItems: 1, items: {$ref: '#/components/schemas/Message'}}
+    Messages: {type: [array, 'null'], minItems: 1, maxItems: 32768, items: {$ref: '#/components/schemas/Message'}}
     Message:
       type: object
       required: [role]
@@ -800,6 +800,7 @@ components:
             input:
               type: [string, array, 'null']
               description: The user's words, or the whole conversation. Required unless there are `instructions`
+              maxItems: 32768
               items: {$ref: '#/components/schemas/InputItem'}
             instructions: {type: [string, 'null'], description: A system message before the input}
             tools:
