@@ -5,16 +5,16 @@
 #include "server/routes.h"
 
 static const unsigned char page[] = {
-#include "page.html.inc"
+#include <page.html.inc>
 };
 static const unsigned char style[] = {
-#include "style.css.inc"
+#include <style.css.inc>
 };
 static const unsigned char script[] = {
-#include "script.js.inc"
+#include <script.js.inc>
 };
 static const unsigned char openapi[] = {
-#include "openapi.yaml.inc"
+#include <openapi.yaml.inc>
 };
 
 /* The call's random id is the nonce, so the style and the script put here are the only ones that a browser runs. */
