@@ -107,6 +107,8 @@ def test_metrics_count_the_work():
             "generation_tokens_total": 6,
             "prefix_cache_queries_total": 40,
             "prefix_cache_hits_total": 16,
+            "spec_decode_num_draft_tokens_total": 0,
+            "spec_decode_num_accepted_tokens_total": 0,
         }
 
 
