@@ -16,8 +16,10 @@ static void add_int8_column(float *row, const struct matrix *matrix, int32_t col
         uint32_t scales = ((const uint32_t *)matrix_scales(matrix, panel, group))[lane];
         float scale = float_from_bits(half ? scales & 0xffff0000 : scales << 16);
         const int8_t *first = (const int8_t *)matrix_unit(matrix, panel, group) + half * CACHE_LINE + lane * 4;
-        for (int32_t i = 0; i < MIN(GROUP, matrix->n_inputs - group * GROUP); i++)
-            row[i] += scale * (float)first[i % CHUNK / 2 * matrix->stripe_bytes + i % 2 * 2 + i / CHUNK];
+        for (int32_t i = 0; i < MIN(GROUP, matrix->n_inputs - group * GROUP); i++) {
+            int64_t offset = i % CHUNK / 2 * matrix->stripe_bytes + i % 2 * 2 + i / CHUNK;
+            row[i] += scale * (float)first[offset];
+        }
     }
 }
 
