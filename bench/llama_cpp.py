@@ -14,7 +14,7 @@ def _run(*command: str | Path) -> None:
     subprocess.run(command, check=True, stdout=sys.stderr)
 
 
-def _source(peers: Path) -> Path:
+def source_tree(peers: Path) -> Path:
     name = f"{PACKAGE.replace('-', '_')}-{VERSION}"
     source = peers / name / "vendor" / "llama.cpp"
     if not source.exists():
@@ -29,7 +29,7 @@ def convert(peers: Path, model_folder: Path, model_id: str, precision: str) -> P
     """The GGUF file, made on first use. `precision` is f16, bf16 or q8_0."""
     weights = peers / f"{model_id.replace('/', '--')}-{precision}.gguf"
     if not weights.exists():
-        converter, draft = _source(peers) / "convert_hf_to_gguf.py", weights.with_suffix(".part")
+        converter, draft = source_tree(peers) / "convert_hf_to_gguf.py", weights.with_suffix(".part")
         _run(sys.executable, converter, model_folder, "--outtype", precision, "--outfile", draft)
         draft.rename(weights)
     return weights
@@ -41,7 +41,7 @@ def command(peers: Path, model_folder: Path, model_id: str, precision: str) -> l
     program = build / "bin" / "llama-server"
     if not program.exists():
         options = ["-DGGML_NATIVE=ON", "-DLLAMA_OPENSSL=OFF", "-DLLAMA_USE_PREBUILT_UI=OFF"]
-        _run("cmake", "-S", _source(peers), "-B", build, "-DCMAKE_BUILD_TYPE=Release", *options)
+        _run("cmake", "-S", source_tree(peers), "-B", build, "-DCMAKE_BUILD_TYPE=Release", *options)
         _run("cmake", "--build", build, "--target", "llama-server", "-j", n_cpus)
     weights = convert(peers, model_folder, model_id, precision)
     return [str(program), "-m", str(weights), "-t", n_cpus, "-np", "32", "-c", "16384", "-kvu"]

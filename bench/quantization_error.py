@@ -40,7 +40,7 @@ def peer_commands(folder: Path, model: str) -> dict[str, Command]:
     """The reference comes first."""
     servers = {kind: llama_cpp.command(PEERS, folder, model, kind) for kind in ("f32", "q8_0")}
     libraries, program = Path(servers["f32"][0]).parent, PEERS / "llama_logits"
-    source = llama_cpp._source(PEERS)
+    source = llama_cpp.source_tree(PEERS)
     flags = [f"-I{source}/include", f"-I{source}/ggml/include", f"-L{libraries}", f"-Wl,-rpath,{libraries}", "-lllama"]
     subprocess.run(["c++", "-w", ROOT / "bench" / "llama_logits.cpp", "-o", program, *flags], check=True)
     return {
