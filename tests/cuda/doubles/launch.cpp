@@ -34,11 +34,18 @@ bool is_host_pointer(uintptr_t word)
     return word >> 46 == 1 && mincore(page, 1, &resident) == 0;
 }
 
+/* Two 32-bit counts side by side fall inside the vast arena when the second, a vocabulary of 32,600 say, happens to be
+ * the upper half of its address. */
+bool may_be_two_counts(uintptr_t word)
+{
+    return (uint32_t)word < 1 << 18;
+}
+
 std::string bad_pointer_among(const std::vector<uintptr_t> &words)
 {
     for (uintptr_t word : words) {
         Space space = space_of((const void *)word, 0); // NOLINT(performance-no-int-to-ptr)
-        if (space == Space::INVALID)
+        if (space == Space::INVALID && !may_be_two_counts(word))
             return "an argument points at freed memory, or outside its allocation";
         if (space == Space::PAGEABLE && is_host_pointer(word))
             return "an argument is a host pointer";
