@@ -5,7 +5,11 @@
 
 #include "text/template/template.h"
 
+#ifdef __SANITIZE_THREAD__ /* it keeps most of a megabyte of its own on each thread's stack */
+enum { SMALL_STACK_BYTES = 2 << 20 };
+#else
 enum { SMALL_STACK_BYTES = 1 << 20 };
+#endif
 
 struct attempt {
     const struct chat_template *template; /* or NULL, to compile `source` */
