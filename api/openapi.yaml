@@ -10,6 +10,8 @@ info:
     A request that fits its schema can still get a 400, since token ids, the context length and some limits depend on
     the model and the server's flags. Limits on the length of strings are in bytes.
 
+    Under `--allowed-origins`, a CORS preflight from one of those origins gets a 204 on any path, and needs no key.
+
     OpenAPI 3.1 cannot describe a stream, so for `text/event-stream`, `x-event-data` gives the schema of each event's
     data. That is JSON, except for the `[DONE]` that ends a stream.
   license: {name: Apache-2.0, identifier: Apache-2.0}
@@ -17,7 +19,7 @@ servers:
   - url: .
     description: The server that this file came from
   - url: http://127.0.0.1:8000
-security: []
+security: [{ApiKey: []}, {}]
 tags:
   - {name: Generation, description: Text from the model}
   - {name: Tokenizer, description: Between text and token ids}
@@ -52,6 +54,7 @@ paths:
                   - $ref: '#/components/schemas/Error'
                   - const: '[DONE]'
         '400': {$ref: '#/components/responses/BadRequest'}
+        '401': {$ref: '#/components/responses/Unauthorized'}
         '404': {$ref: '#/components/responses/NotFound'}
         '413': {$ref: '#/components/responses/TooLarge'}
         '429': {$ref: '#/components/responses/QueueFull'}
@@ -83,6 +86,7 @@ paths:
                   - $ref: '#/components/schemas/Error'
                   - const: '[DONE]'
         '400': {$ref: '#/components/responses/BadRequest'}
+        '401': {$ref: '#/components/responses/Unauthorized'}
         '404': {$ref: '#/components/responses/NotFound'}
         '413': {$ref: '#/components/responses/TooLarge'}
         '429': {$ref: '#/components/responses/QueueFull'}
@@ -119,6 +123,7 @@ paths:
                   - $ref: '#/components/schemas/ResponseErrorEvent'
                   - const: '[DONE]'
         '400': {$ref: '#/components/responses/BadRequest'}
+        '401': {$ref: '#/components/responses/Unauthorized'}
         '404': {$ref: '#/components/responses/NotFound'}
         '413': {$ref: '#/components/responses/TooLarge'}
         '429': {$ref: '#/components/responses/QueueFull'}
@@ -150,6 +155,7 @@ paths:
                   max_model_len: {$ref: '#/components/schemas/Count'}
                   tokens: {$ref: '#/components/schemas/TokenIds'}
         '400': {$ref: '#/components/responses/BadRequest'}
+        '401': {$ref: '#/components/responses/Unauthorized'}
         '404': {$ref: '#/components/responses/NotFound'}
         '413': {$ref: '#/components/responses/TooLarge'}
         '500': {$ref: '#/components/responses/Failed'}
@@ -177,6 +183,7 @@ paths:
                 properties:
                   prompt: {type: string}
         '400': {$ref: '#/components/responses/BadRequest'}
+        '401': {$ref: '#/components/responses/Unauthorized'}
         '404': {$ref: '#/components/responses/NotFound'}
         '413': {$ref: '#/components/responses/TooLarge'}
         '500': {$ref: '#/components/responses/Failed'}
@@ -202,6 +209,7 @@ paths:
                   eos_token: {type: [string, 'null']}
                   pad_token: {type: [string, 'null']}
                   chat_template: {type: [string, 'null']}
+        '401': {$ref: '#/components/responses/Unauthorized'}
 
   /v1/models:
     get:
@@ -221,6 +229,7 @@ paths:
                 properties:
                   object: {const: list}
                   data: {type: array, items: {$ref: '#/components/schemas/Model'}}
+        '401': {$ref: '#/components/responses/Unauthorized'}
 
   /v1/models/{id}:
     get:
@@ -240,11 +249,13 @@ paths:
           content:
             application/json:
               schema: {$ref: '#/components/schemas/Model'}
+        '401': {$ref: '#/components/responses/Unauthorized'}
         '404': {$ref: '#/components/responses/NotFound'}
 
   /health:
     get:
       operationId: getHealth
+      security: []
       tags: [Server]
       summary: Whether the server can generate
       responses:
@@ -278,10 +289,12 @@ paths:
                 required: [version]
                 properties:
                   version: {type: string}
+        '401': {$ref: '#/components/responses/Unauthorized'}
 
   /metrics:
     get:
       operationId: getMetrics
+      security: []
       tags: [Server]
       summary: Counters and gauges
       responses:
@@ -303,10 +316,12 @@ paths:
           headers: *headers
           content:
             application/yaml: {}
+        '401': {$ref: '#/components/responses/Unauthorized'}
 
   /:
     get:
       operationId: getPlayground
+      security: []
       tags: [Server]
       summary: The playground
       responses:
@@ -341,6 +356,7 @@ paths:
             application/json:
               schema: {$ref: '#/components/schemas/CommandResult'}
         '400': {$ref: '#/components/responses/BadRequest'}
+        '401': {$ref: '#/components/responses/Unauthorized'}
         '404': {$ref: '#/components/responses/NotFound'}
         '413': {$ref: '#/components/responses/TooLarge'}
         '500': {$ref: '#/components/responses/Failed'}
@@ -379,6 +395,12 @@ paths:
       responses: *command-responses
 
 components:
+  securitySchemes:
+    ApiKey:
+      type: http
+      scheme: bearer
+      description: Needed only by a server that has `--api-key` or TOMBOLA_API_KEY
+
   headers:
     RequestId:
       required: true
@@ -395,6 +417,12 @@ components:
       content: &error
         application/json:
           schema: {$ref: '#/components/schemas/Error'}
+    Unauthorized:
+      description: The API key is missing or wrong (`invalid_api_key`)
+      headers:
+        x-request-id: {$ref: '#/components/headers/RequestId'}
+        WWW-Authenticate: {required: true, schema: {const: Bearer}}
+      content: *error
     NotFound:
       description: Another model's name (`model_not_found`), or a route that is unknown or turned off
       headers: *body-headers
@@ -893,7 +921,7 @@ components:
             message: {type: string, minLength: 1}
             type: {enum: [invalid_request_error, rate_limit_error, server_error]}
             param: {type: [string, 'null'], description: The field at fault}
-            code: {enum: [context_length_exceeded, model_not_found, queue_full, unavailable, null]}
+            code: {enum: [context_length_exceeded, invalid_api_key, model_not_found, queue_full, unavailable, null]}
 
     Model:
       type: object

@@ -27,13 +27,16 @@ static void ask_to_stop(void)
     kill(getpid(), SIGTERM);
 }
 
-static void announce(const char *host, int32_t port)
+static void announce(const struct server_options *options, int32_t port)
 {
+    const char *host = options->host;
     char url[320];
     bool is_ipv6 = strchr(host, ':') != NULL;
-    snprintf(url, sizeof url, "http://%s%s%s:%d", is_ipv6 ? "[" : "", host, is_ipv6 ? "]" : "", port);
+    snprintf(url, sizeof url, "%s://%s%s%s:%d", options->tls ? "https" : "http", is_ipv6 ? "[" : "", host,
+             is_ipv6 ? "]" : "", port);
     log_info("listening on %s", url);
-    log_info("try: curl %s/v1/completions -d '{\"prompt\": \"Once upon a time\", \"max_tokens\": 40}'", url);
+    log_info("try: curl %s/v1/completions%s -d '{\"prompt\": \"Once upon a time\", \"max_tokens\": 40}'", url,
+             options->keys.count > 0 ? " -H \"Authorization: Bearer $TOMBOLA_API_KEY\"" : "");
 }
 
 static bool serve_until_stopped(const struct server_options *options, const struct engine_setup *setup,
@@ -45,7 +48,7 @@ static bool serve_until_stopped(const struct server_options *options, const stru
     malloc_trim(0); /* parsing the model's files leaves tens of megabytes free */
     struct server *server = server_start(options, engine, error);
     if (server) {
-        announce(options->host, server_port(server));
+        announce(options, server_port(server));
         sigset_t signals = stop_signals();
         int received;
         sigwait(&signals, &received);
@@ -109,11 +112,16 @@ static bool serve_model(struct options *options, const struct plugins *plugins, 
 static bool serve(struct options *options, struct error *error)
 {
     struct plugins plugins = {0};
-    bool served = true;
+    struct tls_identity identity = {0};
+    options->server.tls = options->key_path ? &identity : NULL;
+    bool served =
+        !options->key_path || tls_identity_load(&identity, options->certificate_path, options->key_path, error);
     for (int32_t i = 0; served && i < options->plugin_paths.count; i++)
         served = plugins_load(&plugins, options->plugin_paths.text[i], error);
     served = served && serve_model(options, &plugins, error);
     plugins_unload(&plugins);
+    options->server.tls = NULL;
+    tls_identity_free(&identity);
     return served;
 }
 

@@ -4,7 +4,21 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum flag_type { FLAG_TEXT, FLAG_TEXTS, FLAG_CHOICE, FLAG_INTEGER, FLAG_SHARE, FLAG_ON, FLAG_OFF };
+#define KEY_FLAG "--api-key"
+#define KEY_VARIABLE "TOMBOLA_API_KEY"
+#define WORD_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ_0123456789"
+
+enum flag_type {
+    FLAG_TEXT,
+    FLAG_TEXTS,
+    FLAG_CHOICE,
+    FLAG_INTEGER,
+    FLAG_SHARE,
+    FLAG_KEY,
+    FLAG_ORIGINS,
+    FLAG_ON,
+    FLAG_OFF
+};
 
 struct flag {
     const char *name;
@@ -40,6 +54,12 @@ struct flag {
 static const struct flag flags[] = {
     TEXT("--host", "ADDRESS", server.host, "Where to listen. Default: 127.0.0.1."),
     INTEGER("--port", 0, 65535, server.port, "0 takes a free port. Default: 8000."),
+    {KEY_FLAG, "KEY", FLAG_KEY, AT(server.keys),
+     "A key that clients must send as a bearer token. Repeat it for more. Default: " KEY_VARIABLE ", or none.", 0, 0},
+    TEXT("--ssl-certfile", "FILE", certificate_path, "Serves HTTPS with this PEM certificate, and any chain after it."),
+    TEXT("--ssl-keyfile", "FILE", key_path, "The certificate's private key: PEM, with no passphrase."),
+    {"--allowed-origins", "LIST", FLAG_ORIGINS, AT(server.origins),
+     "Sites whose pages may call the API: origins between commas or as a JSON list, or *. Default: none.", 0, 0},
     TEXT("--served-model-name", "NAME", server.model_name, "The model's name in the API. Default: MODEL as typed."),
     TEXT("--revision", "NAME", revision, "The branch, tag or commit of a hub model. Default: main."),
     TEXT("--device", "auto|cpu|cuda[:N]", device, "auto takes CUDA if it is usable, and otherwise the CPU."),
@@ -138,7 +158,10 @@ static const struct flag *find_flag(struct str typed, struct error *error)
         if (edit_distance(typed, flag->name) < edit_distance(typed, nearest->name))
             nearest = flag;
     }
-    if (edit_distance(typed, nearest->name) <= MAX(2, typed.length / 3))
+    /* What has run into the flag's name may be a key. */
+    if (strncmp(typed.data, KEY_FLAG, strlen(KEY_FLAG)) == 0)
+        fail_as(error, ERROR_INVALID, "write %s KEY as two arguments, or %s=KEY", KEY_FLAG, KEY_FLAG);
+    else if (edit_distance(typed, nearest->name) <= MAX(2, typed.length / 3))
         fail_as(error, ERROR_INVALID, "unknown flag %.*s; did you mean %s?", (int)typed.length, typed.data,
                 nearest->name);
     else
@@ -173,10 +196,14 @@ static bool parse_share(const char *text, float *share)
     return *rest == '\0' && *share > 0 && *share <= 1;
 }
 
-static bool set_value(const struct flag *flag, const char *value, void *member, struct error *error)
+static bool set_value(const struct flag *flag, char *value, void *member, struct error *error)
 {
     if (!value || !*value)
         return fail_as(error, ERROR_INVALID, "%s needs a value (%s)", flag->name, flag->value);
+    if (flag->type == FLAG_KEY)
+        return api_keys_add(member, value, error) || fail_within(error, "%s", flag->name);
+    if (flag->type == FLAG_ORIGINS)
+        return origins_parse(member, value, error) || fail_within(error, "%s", flag->name);
     if (flag->type == FLAG_INTEGER)
         return parse_integer(value, flag->least, flag->most, member) ||
                fail_as(error, ERROR_INVALID, "%s must be a whole number from %d to %d, not \"%s\"", flag->name,
@@ -200,9 +227,9 @@ static bool set_value(const struct flag *flag, const char *value, void *member, 
 /* Reads `--flag`, `--flag=value` or `--flag value`, and moves past it. */
 static bool parse_flag(char ***arguments, struct options *options, struct error *error)
 {
-    const char *argument = *(*arguments)++;
+    char *argument = *(*arguments)++;
     struct str name = {argument, strcspn(argument, "=")};
-    const char *value = argument[name.length] ? argument + name.length + 1 : NULL;
+    char *value = argument[name.length] ? argument + name.length + 1 : NULL;
     const struct flag *flag = find_flag(name, error);
     if (!flag)
         return false;
@@ -216,6 +243,13 @@ static bool parse_flag(char ***arguments, struct options *options, struct error 
     return set_value(flag, value, member, error);
 }
 
+/* An empty variable counts as absent, since that is what a compose file makes of one that is not set. */
+static bool read_key_variable(struct api_keys *keys, struct error *error)
+{
+    char *key = getenv(KEY_VARIABLE);
+    return keys->count > 0 || !key || !*key || api_keys_add(keys, key, error) || fail_within(error, KEY_VARIABLE);
+}
+
 /* Checks and derives what the table cannot. */
 static bool complete(struct options *options, struct error *error)
 {
@@ -226,9 +260,12 @@ static bool complete(struct options *options, struct error *error)
           parse_integer(options->device + 5, 0, 1023, &options->backend.device_index)))
         return fail_as(error, ERROR_INVALID, "--device must be auto, cpu, cuda or cuda:N, not \"%s\"", options->device);
     const char *prefix = options->server.metrics_prefix;
-    if (prefix[strspn(prefix, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ_0123456789")] ||
-        strspn(prefix, "0123456789") > 0)
+    if (prefix[strspn(prefix, WORD_CHARACTERS)] || strspn(prefix, "0123456789") > 0)
         return fail_as(error, ERROR_INVALID, "--metrics-prefix takes letters, digits and _, and no digit first");
+    if (!options->certificate_path != !options->key_path)
+        return fail_as(error, ERROR_INVALID, "--ssl-certfile and --ssl-keyfile go together; they may name one file");
+    if (!read_key_variable(&options->server.keys, error))
+        return false;
 
     if (!options->server.model_name)
         options->server.model_name = options->model;
@@ -252,6 +289,8 @@ bool options_parse(int argc, char **argv, struct options *options, struct error 
         if (**arguments == '-') {
             if (!parse_flag(&arguments, options, error))
                 return false;
+        } else if (options->model && options->server.keys.count > 0) {
+            return fail_as(error, ERROR_INVALID, "two models were named; for more keys, repeat %s", KEY_FLAG);
         } else if (options->model) {
             return fail_as(error, ERROR_INVALID, "two models were named: %s and %s", options->model, *arguments);
         } else {

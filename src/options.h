@@ -19,11 +19,13 @@ struct options {
     const char *dtype;        /* "auto", "float32" or "bfloat16" */
     const char *quantization; /* "none" or "int8" */
     const char *logprobs_mode, *generation_config;
+    const char *certificate_path, *key_path; /* both or neither */
     struct text_list plugin_paths;
     struct backend_config backend; /* all but the shape and the precision */
     struct engine_limits limits;
-    struct server_options server; /* all but the generation config's folder */
+    struct server_options server; /* all but the generation config's folder and `tls` */
 };
 
+/* Overwrites the API keys in `argv` and in the environment. */
 bool options_parse(int argc, char **argv, struct options *options, struct error *error);
 void options_print_help(void);

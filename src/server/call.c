@@ -38,14 +38,19 @@ struct buffer *call_begin_json(struct call *call)
     return &call->http->output;
 }
 
-void call_write_error(struct buffer *json, const struct error *error)
+static void write_error(struct buffer *json, const struct error *error, const char *code)
 {
     json_open_object(json, "error");
     json_write_text(json, "message", error->message);
     json_write_text(json, "type", error_styles[error->kind].type);
     json_write_text(json, "param", error->param[0] ? error->param : NULL);
-    json_write_text(json, "code", error_styles[error->kind].code);
+    json_write_text(json, "code", code);
     json_close_object(json);
+}
+
+void call_write_error(struct buffer *json, const struct error *error)
+{
+    write_error(json, error, error_styles[error->kind].code);
 }
 
 enum http_next call_refuse(struct call *call, int32_t status, const struct error *error)
@@ -53,7 +58,7 @@ enum http_next call_refuse(struct call *call, int32_t status, const struct error
     call->http->status = status;
     struct buffer *json = call_begin_json(call);
     json_open_object(json, NULL);
-    call_write_error(json, error);
+    write_error(json, error, status == 401 ? "invalid_api_key" : error_styles[error->kind].code);
     json_close_object(json);
     return HTTP_FINISH;
 }

@@ -2,10 +2,11 @@
 #pragma once
 
 #include "server/fields.h"
-#include "server/http.h"
+#include "server/server.h"
 
 /* Read-only while the server runs. */
 struct service {
+    const struct server_options *options;
     struct engine *engine;
     struct field_context fields;
     const char *metrics_prefix;

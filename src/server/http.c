@@ -200,14 +200,24 @@ static bool start_daemon(struct http *http, struct error *error)
     int listener = listener_open(options->host, &options->port, error);
     if (listener < 0)
         return false;
+    http->is_on_loopback = listener_is_on_loopback(listener);
+    const struct tls_identity *tls = options->tls;
+    struct MHD_OptionItem tls_options[] = {
+        {tls ? MHD_OPTION_HTTPS_MEM_CERT : MHD_OPTION_END, 0, tls ? tls->certificates.data : NULL},
+        {MHD_OPTION_HTTPS_MEM_KEY, 0, tls ? tls->key.data : NULL},
+        {MHD_OPTION_HTTPS_PRIORITIES, 0, "NORMAL:-VERS-ALL:+VERS-TLS1.3:+VERS-TLS1.2"},
+        {MHD_OPTION_END, 0, NULL},
+    };
+    unsigned flags = MHD_USE_EPOLL | MHD_ALLOW_SUSPEND_RESUME | (tls ? MHD_USE_TLS : 0);
     /* clang-format off */
-    http->daemon = MHD_start_daemon(MHD_USE_EPOLL | MHD_ALLOW_SUSPEND_RESUME, 0, NULL, NULL, exchange_on_request, http,
+    http->daemon = MHD_start_daemon(flags, 0, NULL, NULL, exchange_on_request, http,
         MHD_OPTION_LISTEN_SOCKET, listener,
         MHD_OPTION_CONNECTION_LIMIT, max_connections,
         MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)options->timeout_seconds,
         MHD_OPTION_NOTIFY_CONNECTION, on_connection, http,
         MHD_OPTION_URI_LOG_CALLBACK, on_request_line, http,
         MHD_OPTION_NOTIFY_COMPLETED, exchange_on_end, http,
+        MHD_OPTION_ARRAY, tls_options,
         MHD_OPTION_END);
     /* clang-format on */
     return http->daemon || fail_as(error, ERROR_SYSTEM, "cannot start libmicrohttpd: %s", strerror(errno));
@@ -245,6 +255,11 @@ struct http *http_start(const struct http_options *options, struct error *error)
 int32_t http_port(const struct http *http)
 {
     return http->options.port;
+}
+
+bool http_is_on_loopback(const struct http *http)
+{
+    return http->is_on_loopback;
 }
 
 void http_stop(struct http *http)

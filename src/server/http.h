@@ -4,6 +4,7 @@
 
 #include "base/buffer.h"
 #include "base/error.h"
+#include "server/tls.h"
 
 /* One request and its reply. */
 struct http_exchange {
@@ -11,6 +12,7 @@ struct http_exchange {
     const char *path;    /* percent-decoded, without the query */
     struct buffer body;  /* whole by the first turn; the handler may free it */
     bool body_too_large; /* `body` is then empty */
+    bool body_declined;  /* by `keeps_body`; `body` is then empty */
     bool on_worker;      /* this turn may take its time */
 
     /* The status and the headers leave with the first output. If `headers` or `output` fails, the connection drops. */
@@ -36,6 +38,9 @@ struct http_handler {
     void (*release)(void *context, struct http_exchange *exchange);
     void *context;
     size_t state_size;
+    /* On the I/O thread, before the first turn: whether a body that has come to `length` bytes may be stored. It is
+     * first asked with 0, and never again after a no. NULL stores every body. */
+    bool (*keeps_body)(void *context, struct http_exchange *exchange, size_t length);
 };
 
 struct http_options {
@@ -46,12 +51,14 @@ struct http_options {
     int32_t timeout_seconds; /* to stay idle, to send a request, and to leave a reply unread */
     int32_t n_workers;
     struct http_handler handler;
+    const struct tls_identity *tls; /* borrowed, or NULL */
 };
 
 struct http;
 
 struct http *http_start(const struct http_options *options, struct error *error);
 int32_t http_port(const struct http *http);
+bool http_is_on_loopback(const struct http *http);
 /* Gives open exchanges a moment to finish, closes every connection and frees `http`. */
 void http_stop(struct http *http);
 

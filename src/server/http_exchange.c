@@ -169,6 +169,17 @@ static enum MHD_Result answer(struct exchange *exchange)
     return progress == PROGRESS_SUSPENDED ? MHD_YES : MHD_NO;
 }
 
+/* Settles whether a body that has come to `length` bytes is stored or thrown away. */
+static bool keeps_body(struct exchange *exchange, size_t length)
+{
+    const struct http_options *options = &exchange->http->options;
+    struct http_exchange *shared = &exchange->shared;
+    shared->body_too_large |= length > options->max_body;
+    if (options->handler.keeps_body && !shared->body_too_large && !shared->body_declined)
+        shared->body_declined = !options->handler.keeps_body(options->handler.context, shared, length);
+    return !shared->body_too_large && !shared->body_declined;
+}
+
 static enum MHD_Result on_headers(struct exchange *exchange)
 {
     size_t max_body = exchange->http->options.max_body;
@@ -176,21 +187,19 @@ static enum MHD_Result on_headers(struct exchange *exchange)
     const char *expect = http_header(&exchange->shared, "Expect");
     unsigned long long length = declared ? strtoull(declared, NULL, 10) : 0;
     exchange->shared.body_too_large = length > max_body;
+    bool is_wanted = keeps_body(exchange, 0), asks_first = expect && strcasecmp(expect, "100-continue") == 0;
     /* A reply from this first call closes the connection, so every other reply waits for the last call. */
-    bool asks_first = expect && strcasecmp(expect, "100-continue") == 0;
-    return length > (asks_first ? max_body : max_body * DISCARD_FACTOR) ? answer(exchange) : MHD_YES;
+    return (asks_first && !is_wanted) || length > max_body * DISCARD_FACTOR ? answer(exchange) : MHD_YES;
 }
 
 static enum MHD_Result on_body(struct exchange *exchange, const char *data, size_t length)
 {
-    size_t max_body = exchange->http->options.max_body;
     exchange->n_received += length;
-    exchange->shared.body_too_large |= exchange->n_received > max_body;
-    if (exchange->shared.body_too_large)
-        buffer_free(&exchange->shared.body);
-    else
+    if (keeps_body(exchange, exchange->n_received))
         buffer_append(&exchange->shared.body, data, length);
-    return exchange->n_received <= max_body * DISCARD_FACTOR ? MHD_YES : MHD_NO;
+    else
+        buffer_free(&exchange->shared.body);
+    return exchange->n_received <= exchange->http->options.max_body * DISCARD_FACTOR ? MHD_YES : MHD_NO;
 }
 
 enum MHD_Result exchange_on_request(void *context, struct MHD_Connection *handle, const char *path, const char *method,

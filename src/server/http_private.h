@@ -28,6 +28,7 @@ struct http {
     pthread_t thread;
     int epoll_fd; /* the daemon's own epoll set, `wake_fd`, and each connection for its hang-up */
     int wake_fd;
+    bool is_on_loopback;
 
     LIST_HEAD(, connection) connections;
     int64_t n_exchanges;

@@ -11,6 +11,12 @@
 /* Left for the rest of the process: the log, model files and device drivers. */
 enum { SPARE_DESCRIPTORS = 128 };
 
+union address {
+    struct sockaddr_in6 v6;
+    struct sockaddr_in v4;
+    struct sockaddr any;
+};
+
 /* Returns -1 with errno set. */
 static int listen_at(const struct addrinfo *address, int32_t *port)
 {
@@ -22,11 +28,7 @@ static int listen_at(const struct addrinfo *address, int32_t *port)
     if (address->ai_family == AF_INET6)
         setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &off, sizeof off);
 
-    union {
-        struct sockaddr_in6 v6;
-        struct sockaddr_in v4;
-        struct sockaddr any;
-    } bound = {0};
+    union address bound = {0};
     socklen_t length = sizeof bound;
     if (bind(fd, address->ai_addr, address->ai_addrlen) || listen(fd, SOMAXCONN) ||
         getsockname(fd, &bound.any, &length)) {
@@ -69,6 +71,17 @@ int listener_open(const char *host, int32_t *port, struct error *error)
         fail_as(error, ERROR_SYSTEM, "cannot listen on %s port %d: %s", host, *port, strerror(errno));
     freeaddrinfo(addresses);
     return fd;
+}
+
+bool listener_is_on_loopback(int fd)
+{
+    union address bound = {0};
+    socklen_t length = sizeof bound;
+    if (getsockname(fd, &bound.any, &length))
+        return false;
+    if (bound.any.sa_family == AF_INET6)
+        return IN6_IS_ADDR_LOOPBACK(&bound.v6.sin6_addr);
+    return ntohl(bound.v4.sin_addr.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET;
 }
 
 int32_t listener_reserve_connections(int32_t wanted)

@@ -4,7 +4,7 @@ byte_lister = generator(find_program('sh'), output: '@PLAINNAME@.inc', capture: 
 documents = byte_lister.process('playground/page.html', 'playground/style.css', 'playground/script.js',
   '../../api/openapi.yaml')
 
-server_needs = [engine, microhttpd]
+server_needs = [engine, microhttpd, gnutls]
 server = declare_dependency(
   link_with: static_library('server',
     'call.c', 'choice_list.c', 'completions.c', 'field_constraints.c', 'field_lists.c', 'field_processors.c',
@@ -12,6 +12,7 @@ server = declare_dependency(
     'http_exchange.c', 'json_writer.c', 'listener.c', 'logprobs.c', 'metrics.c', 'reload_routes.c',
     'server.c', 'status_routes.c',
     'tokenizer_routes.c', 'workers.c',
+    'api_keys.c', 'cors.c', 'tls.c',
     'chat/adapt.c', 'chat/call_format.c', 'chat/chat_model.c', 'chat/field_messages.c', 'chat/field_tools.c',
     'chat/message.c', 'chat/prompt.c', 'chat/reply_parser.c', 'chat/reply_tokens.c', 'chat/route.c',
     'responses/field_input.c', 'responses/route.c',

@@ -8,6 +8,7 @@
 #include <sys/random.h>
 #include <time.h>
 
+#include "base/log.h"
 #include "server/bounds.h"
 #include "server/chat/chat_model.h"
 #include "server/routes.h"
@@ -62,6 +63,28 @@ static const struct route *find_route(const char *path)
 static bool allows_method(const struct route *route, const char *method)
 {
     return route->scope ? strcmp(method, "POST") == 0 : strcmp(method, "GET") == 0 || strcmp(method, "HEAD") == 0;
+}
+
+/* Probes, scrapers and a browser's address bar cannot be expected to send a key. */
+static bool needs_key(const struct route *route)
+{
+    return route->start != route_health && route->start != route_metrics && route->start != route_playground;
+}
+
+static bool has_key(const struct service *service, const struct http_exchange *exchange)
+{
+    return api_keys_accept(&service->options->keys, http_header(exchange, "Authorization"));
+}
+
+static enum http_next ask_for_key(struct call *call)
+{
+    struct error error;
+    fail_as(&error, ERROR_INVALID, "%s",
+            http_header(call->http, "Authorization")
+                ? "the API key is not valid"
+                : "this server needs an API key, sent as 'Authorization: Bearer KEY'");
+    http_add_header(call->http, "WWW-Authenticate", "Bearer");
+    return call_refuse(call, 401, &error);
 }
 
 static bool is_usable_request_id(const char *id)
@@ -121,6 +144,8 @@ static enum http_next dispatch(struct call *call)
     struct error error;
     if (!identify(call, &error))
         return call_fail(call, &error);
+    if (cors_answer(&call->service->options->origins, call->http))
+        return HTTP_FINISH;
     call->route = find_route(http->path);
     if (!call->route) {
         fail_as(&error, ERROR_INVALID, "there is no route %s", http->path);
@@ -132,6 +157,8 @@ static enum http_next dispatch(struct call *call)
         fail_as(&error, ERROR_INVALID, "this route takes %s, not %s", allowed, http->method);
         return call_refuse(call, 405, &error);
     }
+    if (needs_key(call->route) && !has_key(call->service, http))
+        return ask_for_key(call);
     if (http->body_too_large) {
         fail_as(&error, ERROR_INVALID, "the request body is larger than the limit of %d MiB", MAX_BODY_BYTES >> 20);
         return call_refuse(call, 413, &error);
@@ -143,6 +170,14 @@ static enum http_next dispatch(struct call *call)
         return call->route->start(call);
     call->turn = start_with_body;
     return HTTP_OFFLOAD;
+}
+
+static bool keeps_body(void *service, struct http_exchange *exchange, size_t length)
+{
+    if (length > 0)
+        return true;
+    const struct route *route = find_route(exchange->path);
+    return route && route->scope && allows_method(route, exchange->method) && has_key(service, exchange);
 }
 
 static enum http_next take_turn(void *service, struct http_exchange *exchange)
@@ -170,6 +205,7 @@ struct server *server_start(const struct server_options *options, struct engine 
         return NULL;
     }
     server->service = (struct service){
+        .options = options,
         .engine = engine,
         .fields = {engine_info(engine), options->model_name, options->processed_logprobs, NULL, NULL},
         .metrics_prefix = options->metrics_prefix,
@@ -183,7 +219,8 @@ struct server *server_start(const struct server_options *options, struct engine 
         .max_connections = MAX_CONNECTIONS,
         .timeout_seconds = TIMEOUT_SECONDS,
         .n_workers = N_WORKERS,
-        .handler = {take_turn, release, &server->service, sizeof(struct call)},
+        .handler = {take_turn, release, &server->service, sizeof(struct call), keeps_body},
+        .tls = options->tls,
     };
     json_object_seed(0); /* before the workers can race to do it */
     const char *folder = options->generation_config_folder;
@@ -192,10 +229,13 @@ struct server *server_start(const struct server_options *options, struct engine 
                                      !options->allows_special_tokens, error);
     if (fields->chat && (!folder || fields_load_defaults(fields, folder, error)))
         server->http = http_start(&http, error);
-    if (server->http)
-        return server;
-    server_stop(server);
-    return NULL;
+    if (!server->http) {
+        server_stop(server);
+        return NULL;
+    }
+    if (options->keys.count == 0 && !http_is_on_loopback(server->http))
+        log_warning("anyone who can reach %s can use this server: set --api-key or TOMBOLA_API_KEY", options->host);
+    return server;
 }
 
 int32_t server_port(const struct server *server)

@@ -2,8 +2,10 @@
 #pragma once
 
 #include "engine/engine.h"
+#include "server/api_keys.h"
+#include "server/cors.h"
 
-/* Strings are borrowed for the server's life. */
+/* Borrowed, with all that it points to, for the server's life. */
 struct server_options {
     const char *host;
     int32_t port; /* 0 takes a free one */
@@ -15,6 +17,9 @@ struct server_options {
     const char *generation_config_folder;
     const char *chat_template_path; /* or NULL for the model's own template */
     bool allows_special_tokens;     /* in the text of messages */
+    struct api_keys keys;
+    struct origins origins;
+    const struct tls_identity *tls; /* or NULL */
 };
 
 struct server;

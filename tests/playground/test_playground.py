@@ -193,6 +193,44 @@ def test_errors_are_shown(page):
         expect(page.get_by_role("alert")).to_contain_text(message)
 
 
+def test_a_server_with_a_key_asks_for_it(page):
+    expect(page.locator("#model")).to_have_text("test/tiny")
+    expect(page.get_by_label("API key")).to_be_hidden()
+    with Server(tiny_checkpoint("llama"), "--api-key", "sesame", "--served-model-name", "locked") as locked:
+        page.goto(locked.url)
+        expect(page.get_by_role("alert")).to_have_text("This server needs an API key.")
+        fill(page, max_tokens=3)
+        page.get_by_label("API key").fill("barley")
+        press(page, "#generate")
+        expect(page.get_by_role("alert")).to_have_text("the API key is not valid")
+
+        page.get_by_label("API key").fill("sesame")
+        text = press(page, "#generate")
+        assert page.text_content("#status").startswith("3 tokens")
+        expect(page.locator("#model")).to_have_text("locked")
+        press(page, "#copy")
+        line = page.text_content("#curl")
+        assert "sesame" not in line
+        environment = {**os.environ, "no_proxy": "*", "TOMBOLA_API_KEY": "sesame"}
+        run = subprocess.run(["sh", "-c", line], capture_output=True, check=True, env=environment)
+        assert json.loads(run.stdout)["choices"][0]["text"] == text
+
+
+def test_a_page_of_another_origin_can_call_only_if_it_is_allowed(browser, server):
+    call = """url => fetch(url + "/v1/completions", {
+        method: "POST", body: '{"prompt": "a", "stream": true}',
+        headers: {Authorization: "Bearer sesame", "Content-Type": "application/json", "X-Stainless-Lang": "js"},
+    }).then(async reply => reply.headers.has("x-request-id") && (await reply.text()).slice(-8), () => "blocked")"""
+    with (
+        Server(tiny_checkpoint("llama"), "--api-key", "sesame", "--allowed-origins", server.url) as allowing,
+        browser.new_page() as page,
+    ):
+        page.goto(server.url + "/health")
+        assert page.evaluate(call, allowing.url) == "[DONE]\n\n"
+        page.goto(allowing.url + "/health")
+        assert page.evaluate(call, server.url) == "blocked"
+
+
 def test_escape_stops_a_request(page):
     with Server(tiny_checkpoint("llama"), "--enable-weight-reload", "--threads", 1) as paused:
         paused.call("/pause", {})

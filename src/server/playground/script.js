@@ -56,7 +56,35 @@ function bodyOf(request) {
 
 function curlCommand(request) {
   const quote = (text) => `'${text.replaceAll("'", "'\\''")}'`;
-  return `curl -g ${quote(`${base}v1/completions`)} -H 'Content-Type: application/json' -d ${quote(bodyOf(request))}`;
+  // The key stays out of the clipboard.
+  const key = $("key-row").hidden ? "" : ' -H "Authorization: Bearer $TOMBOLA_API_KEY"';
+  const headers = `-H 'Content-Type: application/json'${key}`;
+  return `curl -g ${quote(`${base}v1/completions`)} ${headers} -d ${quote(bodyOf(request))}`;
+}
+
+// The key field appears once the server has asked for a key.
+async function callApi(path, options = {}) {
+  const key = $("key").value.trim();
+  if (/[^!-~]/.test(key)) throw new Error("An API key has only visible ASCII characters.");
+  const headers = { ...options.headers, ...(key && { Authorization: `Bearer ${key}` }) };
+  const reply = await fetch(base + path, { ...options, headers }).catch(() => {
+    throw new Error("The server cannot be reached.");
+  });
+  if (reply.ok) return reply;
+  if (reply.status === 401) {
+    $("key-row").hidden = false;
+    $("openapi").hidden = true; // a link cannot send the key
+    if (!key) throw new Error("This server needs an API key.");
+  }
+  const refusal = await reply.json().catch(() => null);
+  throw apiError(refusal?.error ?? { message: `The server answered with status ${reply.status}.` });
+}
+
+function showModel() {
+  callApi("v1/models")
+    .then((reply) => reply.json())
+    .then((models) => ($("model").textContent = models.data[0].id))
+    .catch(showError);
 }
 
 function apiError(error) {
@@ -66,15 +94,9 @@ function apiError(error) {
 // Yields the chunks of a streamed completion.
 async function* stream(request, signal, onHeaders = () => {}) {
   const body = bodyOf({ ...request, stream: "true" });
-  const reply = await fetch(`${base}v1/completions`, {
+  const reply = await callApi("v1/completions", {
     method: "POST", headers: { "Content-Type": "application/json" }, body, signal,
-  }).catch(() => {
-    throw new Error("The server cannot be reached.");
   });
-  if (!reply.ok) {
-    const refusal = await reply.json().catch(() => null);
-    throw apiError(refusal?.error ?? { message: `The server answered with status ${reply.status}.` });
-  }
   onHeaders(reply.headers);
   const reader = reply.body.pipeThrough(new TextDecoderStream()).getReader();
   for (let pending = ""; ;) {
@@ -345,10 +367,12 @@ $("output").addEventListener("keydown", (event) => {
   select(index).scrollIntoView({ block: "nearest" });
 });
 
+$("key").addEventListener("change", () => {
+  $("error").textContent = "";
+  showModel();
+});
+
 $("openapi").href = `${base}openapi.yaml`;
 form.querySelectorAll("[data-slider]").forEach(addSlider);
 $("legend").append(...BANDS.map(([, label], band) => element("li", `band-${band}`, label)));
-fetch(`${base}v1/models`)
-  .then((reply) => reply.json())
-  .then((models) => ($("model").textContent = models.data[0].id))
-  .catch(() => showError(new Error("The server did not say which model it serves.")));
+showModel();

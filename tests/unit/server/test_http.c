@@ -71,7 +71,7 @@ static void toy_start(struct toy *toy, int32_t timeout_seconds)
     sem_init(&toy->let_go, 0, 0);
     sem_init(&toy->released, 0, 0);
     struct http_options options = {
-        "127.0.0.1", 0, MAX_BODY, 100, timeout_seconds, N_WORKERS, {take_turn, release, toy, sizeof(int)},
+        "127.0.0.1", 0, MAX_BODY, 100, timeout_seconds, N_WORKERS, {take_turn, release, toy, sizeof(int), NULL}, NULL,
     };
     struct error error;
     toy->http = http_start(&options, &error);
