@@ -41,7 +41,7 @@ subdir('src/server')
 subdir('api')
 
 module_dir = get_option('prefix') / get_option('libdir') / 'tombola'
-tombola = executable('tombola', 'src/main.c', 'src/options.c', 'src/device.c',
+tombola = executable('tombola', 'src/main.c', 'src/options.c', 'src/device.c', 'src/shutdown.c',
   c_args: '-DTOMBOLA_MODULE_DIR="@0@"'.format(module_dir),
   dependencies: [server, engine, cpu_backend, libdl], install: true)
 

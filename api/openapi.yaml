@@ -449,7 +449,7 @@ components:
       headers: *body-headers
       content: *error
     Unavailable:
-      description: The server is stopping, or has lost its device
+      description: The server is draining or stopping, its engine has stalled, or it has lost its device
       headers: *body-headers
       content: *error
 

@@ -3,7 +3,6 @@
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "base/log.h"
 #include "device.h"
@@ -12,20 +11,6 @@
 #include "options.h"
 
 enum { EXIT_USAGE = 2 };
-
-static sigset_t stop_signals(void)
-{
-    sigset_t signals;
-    sigemptyset(&signals);
-    sigaddset(&signals, SIGINT);
-    sigaddset(&signals, SIGTERM);
-    return signals;
-}
-
-static void ask_to_stop(void)
-{
-    kill(getpid(), SIGTERM);
-}
 
 static void announce(const struct server_options *options, int32_t port)
 {
@@ -39,19 +24,16 @@ static void announce(const struct server_options *options, int32_t port)
              options->keys.count > 0 ? " -H \"Authorization: Bearer $TOMBOLA_API_KEY\"" : "");
 }
 
-static bool serve_until_stopped(const struct server_options *options, const struct engine_setup *setup,
-                                struct error *error)
+static bool serve_until_stopped(const struct options *options, const struct engine_setup *setup, struct error *error)
 {
     struct engine *engine = engine_start(setup, error);
     if (!engine)
         return false;
     malloc_trim(0); /* parsing the model's files leaves tens of megabytes free */
-    struct server *server = server_start(options, engine, error);
+    struct server *server = server_start(&options->server, engine, error);
     if (server) {
-        announce(options, server_port(server));
-        sigset_t signals = stop_signals();
-        int received;
-        sigwait(&signals, &received);
+        announce(&options->server, server_port(server));
+        shutdown_await(server, &options->drain);
     }
     engine_halt(engine);
     if (server)
@@ -72,17 +54,15 @@ static bool serve_model(struct options *options, const struct plugins *plugins, 
 {
     char folder[PATH_MAX];
     struct model_config config;
-    if (!hub_locate(options->model, options->revision, folder, error) || !model_config_load(folder, &config, error))
+    if (!hub_locate(options->model, options->revision, false, folder, error) ||
+        !model_config_load(folder, &config, error))
         return false;
     if (strcmp(options->generation_config, "model") == 0)
         options->server.generation_config_folder = folder;
     options->backend.shape = config.shape;
     options->backend.precision = choose_precision(options->dtype, &config);
 
-    /* Every thread inherits this mask, so that the signals reach only sigwait. */
-    sigset_t signals = stop_signals();
-    pthread_sigmask(SIG_BLOCK, &signals, NULL);
-
+    shutdown_block_signals();
     struct tokenizer *tokenizer = tokenizer_load(folder, error);
     if (!tokenizer)
         return false;
@@ -100,9 +80,9 @@ static bool serve_model(struct options *options, const struct plugins *plugins, 
             .backend = backend,
             .precision = options->backend.precision,
             .limits = options->limits,
-            .on_device_lost = ask_to_stop,
+            .on_device_lost = shutdown_now,
         };
-        served = serve_until_stopped(&options->server, &setup, error);
+        served = serve_until_stopped(options, &setup, error);
         backend->ops->close(backend);
     }
     tokenizer_free(tokenizer);
@@ -125,6 +105,17 @@ static bool serve(struct options *options, struct error *error)
     return served;
 }
 
+static bool pull(const struct options *options, struct error *error)
+{
+    char folder[PATH_MAX];
+    struct model_config config;
+    if (!hub_locate(options->model, options->revision, true, folder, error) ||
+        !model_config_load(folder, &config, error))
+        return false;
+    puts(folder);
+    return true;
+}
+
 int main(int argc, char **argv)
 {
     signal(SIGPIPE, SIG_IGN);
@@ -134,11 +125,13 @@ int main(int argc, char **argv)
         log_error("%s", error.message);
         return EXIT_USAGE;
     }
+    if (strcmp(options.log_format, "json") == 0)
+        log_use_json();
     if (options.command == COMMAND_HELP) {
         options_print_help();
     } else if (options.command == COMMAND_VERSION) {
         puts("tombola " TOMBOLA_VERSION);
-    } else if (!serve(&options, &error)) {
+    } else if (!(options.command == COMMAND_PULL ? pull(&options, &error) : serve(&options, &error))) {
         log_error("%s", error.message);
         return EXIT_FAILURE;
     }

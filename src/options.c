@@ -101,6 +101,15 @@ static const struct flag flags[] = {
     SWITCH("--enable-weight-reload", FLAG_ON, server.reloads_weights, "Opens /pause, /resume and /update_weights."),
     TEXT("--metrics-prefix", "NAME", server.metrics_prefix,
          "What precedes the colon in metric names; vllm suits its dashboards. Default: tombola."),
+    CHOICE("--metrics-separator", ":|_", server.metrics_separator,
+           "What follows that prefix. _ gives names in Prometheus's own style. Default: the colon."),
+    CHOICE("--log-format", "text|json", log_format, "json makes each log line an object. Default: text."),
+    SWITCH("--no-request-log", FLAG_OFF, server.logs_requests, "Do not log a line for each request."),
+    INTEGER("--stall-timeout", 1, 86400, server.stall_timeout,
+            "Seconds that one step may take before /health fails. Default: 300."),
+    INTEGER("--drain-delay", 0, 86400, drain.delay,
+            "Seconds after SIGTERM in which /health fails but requests are still taken. Default: 0."),
+    INTEGER("--drain-timeout", 0, 86400, drain.timeout, "Seconds that open requests then get to finish. Default: 30."),
 };
 
 static const struct options defaults = {
@@ -110,14 +119,23 @@ static const struct options defaults = {
     .logprobs_mode = "raw",
     .generation_config = "neutral",
     .limits = {.max_queue = 2048, .max_logprobs = 128, .caches_prefixes = true, .speculates = true},
-    .server = {.host = "127.0.0.1", .port = 8000, .metrics_prefix = "tombola"},
+    .log_format = "text",
+    .drain = {.timeout = 30},
+    .server = {.host = "127.0.0.1",
+               .port = 8000,
+               .metrics_prefix = "tombola",
+               .metrics_separator = ":",
+               .stall_timeout = 300,
+               .logs_requests = true},
 };
 
 void options_print_help(void)
 {
     puts("Usage: tombola serve MODEL [flags]\n"
+         "       tombola pull MODEL [--revision NAME] [--log-format text|json]\n"
          "       tombola --help | --version\n\n"
-         "Serves a Hugging Face model over an OpenAI-style API. MODEL is a folder or a hub id.\n\nFlags:");
+         "serve serves a Hugging Face model over an OpenAI-style API. MODEL is a folder or a hub id.\n"
+         "pull downloads or updates one ahead of time, and prints its folder.\n\nFlags:");
     for (size_t i = 0; i < COUNT_OF(flags); i++)
         printf("  %s%s%s\n      %s\n", flags[i].name, *flags[i].value ? " " : "", flags[i].value, flags[i].help);
     puts("\nDownloads honour HF_HOME, HF_HUB_CACHE, HF_ENDPOINT, HF_TOKEN and HF_HUB_OFFLINE.");
@@ -233,6 +251,8 @@ static bool parse_flag(char ***arguments, struct options *options, struct error 
     const struct flag *flag = find_flag(name, error);
     if (!flag)
         return false;
+    if (options->command == COMMAND_PULL && !is_one_of(flag->name, "--revision|--log-format"))
+        return fail_as(error, ERROR_INVALID, "%s is for tombola serve, not tombola pull", flag->name);
     void *member = (char *)options + flag->offset;
     if (flag->type == FLAG_ON || flag->type == FLAG_OFF) {
         *(bool *)member = flag->type == FLAG_ON;
@@ -254,7 +274,8 @@ static bool read_key_variable(struct api_keys *keys, struct error *error)
 static bool complete(struct options *options, struct error *error)
 {
     if (!options->model)
-        return fail_as(error, ERROR_INVALID, "name a model: tombola serve MODEL, where MODEL is a folder or a hub id");
+        return fail_as(error, ERROR_INVALID, "name a model: tombola %s MODEL, where MODEL is a folder or a hub id",
+                       options->command == COMMAND_PULL ? "pull" : "serve");
     if (!is_one_of(options->device, "auto|cpu|cuda") &&
         !(strncmp(options->device, "cuda:", 5) == 0 &&
           parse_integer(options->device + 5, 0, 1023, &options->backend.device_index)))
@@ -282,8 +303,10 @@ bool options_parse(int argc, char **argv, struct options *options, struct error 
             options->command = strcmp(argv[i], "--version") == 0 ? COMMAND_VERSION : COMMAND_HELP;
             return true;
         }
-    if (argc < 2 || strcmp(argv[1], "serve") != 0)
-        return fail_as(error, ERROR_INVALID, "usage: tombola serve MODEL [flags]; see tombola --help");
+    if (argc < 2 || !is_one_of(argv[1], "serve|pull"))
+        return fail_as(error, ERROR_INVALID,
+                       "usage: tombola serve MODEL [flags], or tombola pull MODEL; see tombola --help");
+    options->command = strcmp(argv[1], "pull") == 0 ? COMMAND_PULL : COMMAND_SERVE;
 
     for (char **arguments = argv + 2; *arguments;) {
         if (**arguments == '-') {

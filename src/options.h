@@ -3,8 +3,9 @@
 
 #include "engine/sizing.h"
 #include "server/server.h"
+#include "shutdown.h"
 
-enum command { COMMAND_SERVE, COMMAND_HELP, COMMAND_VERSION };
+enum command { COMMAND_SERVE, COMMAND_PULL, COMMAND_HELP, COMMAND_VERSION };
 
 struct text_list {
     const char *text[MAX_PLUGINS];
@@ -18,11 +19,12 @@ struct options {
     const char *device;       /* "auto", "cpu", "cuda" or "cuda:N" */
     const char *dtype;        /* "auto", "float32" or "bfloat16" */
     const char *quantization; /* "none" or "int8" */
-    const char *logprobs_mode, *generation_config;
+    const char *logprobs_mode, *generation_config, *log_format;
     const char *certificate_path, *key_path; /* both or neither */
     struct text_list plugin_paths;
     struct backend_config backend; /* all but the shape and the precision */
     struct engine_limits limits;
+    struct drain_options drain;
     struct server_options server; /* all but the generation config's folder and `tls` */
 };
 

@@ -1,6 +1,6 @@
 base_needs = [threads, libm, jansson]
 base = declare_dependency(
-  link_with: static_library('base', 'arena.c', 'buffer.c', 'error.c', 'file.c', 'json_input.c', 'log.c',
+  link_with: static_library('base', 'arena.c', 'buffer.c', 'error.c', 'file.c', 'histogram.c', 'json_input.c', 'log.c',
     include_directories: includes, dependencies: base_needs),
   include_directories: includes,
   dependencies: base_needs,

@@ -1,5 +1,6 @@
 #include "engine/batch.h"
 
+#include "base/clock.h"
 #include "engine/pack.h"
 #include "engine/request_log.h"
 
@@ -25,6 +26,7 @@ void batch_start_choice(struct batch *batch, struct submission *submission)
         return;
     }
     submission->n_live++;
+    histogram_add(&batch->totals.until_start, clock_seconds() - submission->request->arrived);
     scheduler_add(&batch->scheduler, &choice->job);
 }
 
@@ -73,6 +75,21 @@ static bool read_result(const struct batch *batch, int32_t row, struct token_sco
     }
 }
 
+static void count_event(struct engine_stats *totals, struct choice *choice, enum finish_reason finish)
+{
+    double now = clock_seconds(), age = now - choice->submission->request->arrived;
+    if (choice->n_generated == 1)
+        histogram_add(&totals->until_first_token, age);
+    else if (choice->n_generated > 1)
+        histogram_add(&totals->between_tokens, now - choice->last_drew);
+    choice->last_drew = now;
+    totals->n_generated_tokens += choice->n_generated > 0;
+    totals->n_stopped += finish == FINISH_STOP;
+    totals->n_cut_short += finish == FINISH_LENGTH;
+    if (finish != FINISH_NONE)
+        histogram_add(&totals->until_end, age);
+}
+
 /* Takes the draw at `row`, and those after it for as long as the guesses that they rest on come true. */
 static bool accept_draws(struct batch *batch, const struct work *work, int32_t row, struct error *error)
 {
@@ -83,21 +100,21 @@ static bool accept_draws(struct batch *batch, const struct work *work, int32_t r
         if (draws(work) && !read_result(batch, row, &score, error))
             return false;
         int32_t token = draws(work) ? batch->step.result[row].token : -1;
-        bool was_guessed = n_guesses > 0 && track->tokens[track->n_known] == token, finished;
-        batch->totals.n_generated_tokens += draws(work);
-        if (!choice_accept(choice, token, &score, &finished, error))
+        bool was_guessed = n_guesses > 0 && track->tokens[track->n_known] == token;
+        enum finish_reason finish;
+        if (!choice_accept(choice, token, &score, &finish, error))
             return false;
-        if (finished)
+        count_event(&batch->totals, choice, finish);
+        if (finish != FINISH_NONE)
             drop(batch, choice);
-        if (finished || !was_guessed)
+        if (finish != FINISH_NONE || !was_guessed)
             return true;
         scheduler_commit_guess(&batch->scheduler, work->job);
         batch->totals.n_right_guesses++;
     }
 }
 
-/* The work's results start at `row`. After a failure the choice is dropped with its request.
- */
+/* The work's results start at `row`. After a failure the choice is dropped with its request. */
 static bool finish_work(struct batch *batch, const struct work *work, int32_t row, struct error *error)
 {
     struct choice *choice = choice_of(work->job);

@@ -10,7 +10,7 @@ struct batch {
     struct step step;
     int32_t max_top;
     struct arena arena;
-    struct engine_stats totals; /* only the counts of steps and tokens */
+    struct engine_stats totals; /* only the counts of steps, tokens and ends, and the times */
 };
 
 /* After a failure it must still be destroyed. */

@@ -97,7 +97,7 @@ static void read_token(struct choice *choice, struct output_event *event)
         event->finish = FINISH_STOP;
 }
 
-bool choice_accept(struct choice *choice, int32_t token, const struct token_score *score, bool *finished,
+bool choice_accept(struct choice *choice, int32_t token, const struct token_score *score, enum finish_reason *finish,
                    struct error *error)
 {
     struct request *request = choice->submission->request;
@@ -121,8 +121,8 @@ bool choice_accept(struct choice *choice, int32_t token, const struct token_scor
         event.finish = FINISH_STOP;
     if (event.finish == FINISH_NONE && choice->n_generated == choice->max_new_tokens)
         event.finish = FINISH_LENGTH;
-    *finished = event.finish != FINISH_NONE;
-    if (*finished && event.stop_string < 0)
+    *finish = event.finish;
+    if (event.finish != FINISH_NONE && event.stop_string < 0)
         text_stream_finish(choice->text, &choice->released);
     event.text = buffer_str(&choice->released);
     return (!choice->released.failed && request_append(request, &event)) || fail_no_memory(error);

@@ -10,6 +10,7 @@ struct choice {
     struct submission *submission;
     int32_t index; /* in the request */
     int32_t n_generated, max_new_tokens;
+    double last_drew;                      /* on the clock */
     struct row_state row[1 + MAX_GUESSES]; /* for the next draw, and for the one after each guess */
     struct guesser guesser;
     struct text_stream *text;
@@ -29,6 +30,6 @@ struct prompt *choice_prompt(const struct choice *choice);
 /* Writes at most `most` guesses after the known tokens, readies a row for the draw after each, and returns how many. */
 int32_t choice_guess(struct choice *choice, int32_t most);
 
-/* `token` was drawn with `score`; it is -1 for a choice that draws nothing. Logs the event and sets `finished`. */
-bool choice_accept(struct choice *choice, int32_t token, const struct token_score *score, bool *finished,
+/* `token` was drawn with `score`; it is -1 for a choice that draws nothing. Logs the event and sets `finish`. */
+bool choice_accept(struct choice *choice, int32_t token, const struct token_score *score, enum finish_reason *finish,
                    struct error *error);

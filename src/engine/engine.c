@@ -4,6 +4,7 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 
+#include "base/clock.h"
 #include "base/log.h"
 #include "engine/batch.h"
 #include "engine/request_log.h"
@@ -237,6 +238,7 @@ static bool gather_work(struct engine *engine)
             break;
         wait_for_work(engine);
     }
+    engine->stats.step_began = clock_seconds();
     bool goes_on = !engine->halting;
     pthread_mutex_unlock(&engine->lock);
     return goes_on;

@@ -1,6 +1,7 @@
 /* The engine: one thread that owns the scheduler, the KV blocks and the back end. Any thread may call these. */
 #pragma once
 
+#include "base/histogram.h"
 #include "engine/request.h"
 #include "grammar/grammar.h"
 #include "sampling/plugins.h"
@@ -26,7 +27,13 @@ struct engine_stats {
     int64_t n_prompt_tokens, n_cached_tokens, n_generated_tokens;
     int64_t n_computed_tokens; /* positions that went through the model */
     int64_t n_guesses, n_right_guesses;
-    bool failed; /* the device is lost */
+    int64_t n_stopped, n_cut_short; /* choices that ended with `stop`, and with `length` */
+    /* For each choice: from its request's arrival until it joined the batch, drew a token and ended. */
+    struct histogram until_start, until_first_token, until_end;
+    struct histogram between_tokens;
+
+    double step_began; /* on the clock, or 0 while the engine is idle or runs a command */
+    bool failed;       /* the device is lost */
 };
 
 const struct engine_info *engine_info(const struct engine *engine);

@@ -44,6 +44,7 @@ struct request {
     struct sampling_params params;
     struct prompt *prompts; /* [n_prompts] */
     int32_t n_prompts;
+    double arrived; /* on the clock; only for metrics */
 
     char fingerprint[FINGERPRINT_SIZE]; /* written by the engine before the first event */
 };

@@ -178,12 +178,15 @@ static bool is_offline(void)
                        strcasecmp(setting, "true") == 0);
 }
 
-static bool locate_repo(const char *repo, const char *revision, char folder[PATH_MAX], struct error *error)
+static bool locate_repo(const char *repo, const char *revision, bool refreshes, char folder[PATH_MAX],
+                        struct error *error)
 {
     struct hub_cache cache;
     if (!hub_cache_find(repo, &cache, error))
         return false;
     struct gathering gathering = {.cache = &cache, .folder = folder, .error = error};
+    if (refreshes && !is_offline())
+        return gather_from_hub(&gathering, repo, revision, false);
     bool usable =
         hub_cache_read_ref(&cache, revision, gathering.commit)
             ? gather(&gathering)
@@ -215,7 +218,7 @@ static bool is_plain_path(const char *text, const char *punctuation, int max_par
     return false;
 }
 
-bool hub_locate(const char *model, const char *revision, char folder[PATH_MAX], struct error *error)
+bool hub_locate(const char *model, const char *revision, bool refreshes, char folder[PATH_MAX], struct error *error)
 {
     struct stat status;
     if (stat(model, &status) == 0) {
@@ -231,5 +234,6 @@ bool hub_locate(const char *model, const char *revision, char folder[PATH_MAX], 
                        model);
     if (revision && !is_plain_path(revision, "-.+@=,", 8))
         return fail_as(error, ERROR_INVALID, "--revision must be a branch, a tag or a commit, not \"%s\"", revision);
-    return locate_repo(model, revision ? revision : "main", folder, error) || fail_within(error, "%s", model);
+    return locate_repo(model, revision ? revision : "main", refreshes, folder, error) ||
+           fail_within(error, "%s", model);
 }

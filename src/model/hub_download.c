@@ -8,9 +8,9 @@
 #include <stdio.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
-#include <time.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "base/log.h"
 
 enum {
@@ -30,13 +30,6 @@ struct download {
     int64_t shown_ms, shown_length; /* when progress was last shown */
 };
 
-static int64_t now_ms(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * 1000 + now.tv_nsec / (1000 * 1000);
-}
-
 static double megabytes(int64_t n_bytes)
 {
     return (double)n_bytes / 1e6;
@@ -44,7 +37,7 @@ static double megabytes(int64_t n_bytes)
 
 static void show_progress(struct download *download)
 {
-    int64_t elapsed_ms = now_ms() - download->shown_ms;
+    int64_t elapsed_ms = clock_ms() - download->shown_ms;
     if (download->file->size < SHOWN_FROM_BYTES ||
         elapsed_ms < (download->on_terminal ? TERMINAL_PROGRESS_MS : LOGGED_PROGRESS_MS))
         return;
@@ -110,7 +103,7 @@ static bool transfer(struct hub_client *client, struct download *download, struc
     const struct hub_file *file = download->file;
     int64_t furthest = download->length;
     for (int n_fruitless = 0; download->length != file->size;) {
-        download->shown_ms = now_ms();
+        download->shown_ms = clock_ms();
         download->shown_length = download->length;
         bool ended = hub_client_get(client, file, download->length, write_piece, download, error);
         if (download->on_terminal)

@@ -63,11 +63,22 @@ enum http_next call_refuse(struct call *call, int32_t status, const struct error
     return HTTP_FINISH;
 }
 
-enum http_next call_fail(struct call *call, const struct error *error)
+/* Logs a failure that is the server's own. */
+static int32_t status_for(const struct call *call, const struct error *error)
 {
     if (error->kind == ERROR_SYSTEM)
-        log_error("%s %s: %s", call->http->method, call->http->path, error->message);
+        log_error("request %s: %s", call->request_id, error->message);
+    return error_styles[error->kind].status;
+}
+
+void call_note_failure(struct call *call, const struct error *error)
+{
+    call->late_status = status_for(call, error);
+}
+
+enum http_next call_fail(struct call *call, const struct error *error)
+{
     if (error->kind == ERROR_OVERLOADED)
         http_add_header(call->http, "Retry-After", "1");
-    return call_refuse(call, error_styles[error->kind].status, error);
+    return call_refuse(call, status_for(call, error), error);
 }

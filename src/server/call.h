@@ -4,13 +4,15 @@
 #include "server/fields.h"
 #include "server/server.h"
 
-/* Read-only while the server runs. */
+enum { MAX_REQUEST_ID_BYTES = 128 };
+
+/* Read-only while the server runs, but for the phase. */
 struct service {
     const struct server_options *options;
     struct engine *engine;
     struct field_context fields;
-    const char *metrics_prefix;
-    bool reloads_weights;
+    const struct call_log *log;
+    _Atomic enum server_phase phase;
     int64_t started; /* Unix time */
 };
 
@@ -25,8 +27,11 @@ struct call {
     const struct service *service;
     struct http_exchange *http;
     const struct route *route;
-    call_turn *turn; /* what the next turn runs */
-    char id[33];     /* random, in hex */
+    call_turn *turn;                           /* what the next turn runs */
+    char id[33];                               /* random, in hex */
+    char request_id[MAX_REQUEST_ID_BYTES + 1]; /* the client's own, or `id` */
+    double arrived;                            /* on the clock */
+    int32_t late_status;                       /* that of a failure after the reply had begun, or 0 */
 
     struct arena arena; /* for what the engine does not see */
 
@@ -51,5 +56,7 @@ struct buffer *call_begin_json(struct call *call);
 enum http_next call_fail(struct call *call, const struct error *error);
 /* The same, for a refusal that has no `enum error_kind`. */
 enum http_next call_refuse(struct call *call, int32_t status, const struct error *error);
+/* Notes a failure that comes too late to change the reply's status. */
+void call_note_failure(struct call *call, const struct error *error);
 /* The member `error`, for a reply that has begun. */
 void call_write_error(struct buffer *json, const struct error *error);

@@ -125,6 +125,8 @@ static enum http_next end_stream(struct call *call, enum request_state state)
     const struct error *failure = state == REQUEST_FAILED ? request_error(call->request) : NULL;
     if (failure && !call->generation->cursor)
         return call_fail(call, failure);
+    if (failure)
+        call_note_failure(call, failure);
     call->generation->format->end_stream(call, failure);
     buffer_append_text(&call->http->output, "data: [DONE]\n\n");
     return HTTP_FINISH;
@@ -174,6 +176,7 @@ static bool submit(struct call *call, const struct reply_format *format, struct 
     request->params = call->fields.sampling;
     request->prompts = call->fields.prompts;
     request->n_prompts = call->fields.n_prompts;
+    request->arrived = call->arrived;
 
     int32_t n_choices = request->n_prompts * request->params.n;
     struct generation *generation =

@@ -5,19 +5,12 @@
 #include <stdlib.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
-#include <time.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "server/listener.h"
 
 enum { SWEEP_INTERVAL_MS = 1000, STOP_GRACE_MS = 2000, EVENTS_PER_WAIT = 256 };
-
-static int64_t now_ms(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (int64_t)now.tv_sec * 1000 + now.tv_nsec / 1000000;
-}
 
 struct connection *connection_of(struct MHD_Connection *handle)
 {
@@ -27,7 +20,7 @@ struct connection *connection_of(struct MHD_Connection *handle)
 void connection_await_request(const struct http *http, struct connection *connection)
 {
     connection->deadline =
-        now_ms() + (connection->abandoned ? SWEEP_INTERVAL_MS : http->options.timeout_seconds * 1000);
+        clock_ms() + (connection->abandoned ? SWEEP_INTERVAL_MS : http->options.timeout_seconds * 1000);
 }
 
 void connection_mark_ready(struct http *http, struct connection *connection)
@@ -153,7 +146,7 @@ static bool should_stop(struct http *http)
     pthread_mutex_lock(&http->lock);
     int64_t deadline = http->stop_deadline;
     pthread_mutex_unlock(&http->lock);
-    return deadline && (http->n_exchanges == 0 || now_ms() >= deadline);
+    return deadline && (http_is_idle(http) || clock_ms() >= deadline);
 }
 
 static void *serve(void *context)
@@ -164,7 +157,7 @@ static void *serve(void *context)
         await_events(http);
         resume_ready(http);
         MHD_run(http->daemon);
-        int64_t now = now_ms();
+        int64_t now = clock_ms();
         if (now >= next_sweep) {
             drop_overdue(http, now);
             next_sweep = now + SWEEP_INTERVAL_MS;
@@ -262,10 +255,15 @@ bool http_is_on_loopback(const struct http *http)
     return http->is_on_loopback;
 }
 
+bool http_is_idle(const struct http *http)
+{
+    return http->n_exchanges == 0;
+}
+
 void http_stop(struct http *http)
 {
     pthread_mutex_lock(&http->lock);
-    http->stop_deadline = now_ms() + STOP_GRACE_MS;
+    http->stop_deadline = clock_ms() + STOP_GRACE_MS;
     eventfd_write(http->wake_fd, 1);
     pthread_mutex_unlock(&http->lock);
     pthread_join(http->thread, NULL);

@@ -20,6 +20,8 @@ struct http_exchange {
     struct buffer headers; /* see http_add_header */
     struct buffer output;  /* what has been sent is taken out between turns */
 
+    bool delivered; /* by the time of `release`: the whole reply was sent */
+
     void *state; /* the handler's own: `state_size` bytes, zeroed */
 };
 
@@ -59,6 +61,8 @@ struct http;
 struct http *http_start(const struct http_options *options, struct error *error);
 int32_t http_port(const struct http *http);
 bool http_is_on_loopback(const struct http *http);
+/* From any thread. */
+bool http_is_idle(const struct http *http);
 /* Gives open exchanges a moment to finish, closes every connection and frees `http`. */
 void http_stop(struct http *http);
 

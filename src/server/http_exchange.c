@@ -229,11 +229,12 @@ enum MHD_Result exchange_on_request(void *context, struct MHD_Connection *handle
 
 void exchange_on_end(void *context, struct MHD_Connection *handle, void **slot, enum MHD_RequestTerminationCode cause)
 {
-    (void)handle, (void)cause;
+    (void)handle;
     struct http *http = context;
     struct exchange *exchange = *slot;
     if (!exchange)
         return;
+    exchange->shared.delivered = cause == MHD_REQUEST_TERMINATED_COMPLETED_OK;
     http->options.handler.release(http->options.handler.context, &exchange->shared);
     connection_await_request(http, exchange->connection);
     http->n_exchanges--;

@@ -4,6 +4,7 @@
 
 #include <microhttpd.h>
 #include <pthread.h>
+#include <stdatomic.h>
 
 #include "server/http.h"
 #include "server/workers.h"
@@ -31,7 +32,7 @@ struct http {
     bool is_on_loopback;
 
     LIST_HEAD(, connection) connections;
-    int64_t n_exchanges;
+    atomic_int n_exchanges;
     bool closing;
 
     pthread_mutex_t lock;

@@ -7,7 +7,7 @@ documents = byte_lister.process('playground/page.html', 'playground/style.css', 
 server_needs = [engine, microhttpd, gnutls]
 server = declare_dependency(
   link_with: static_library('server',
-    'call.c', 'choice_list.c', 'completions.c', 'field_constraints.c', 'field_lists.c', 'field_processors.c',
+    'call.c', 'call_log.c', 'choice_list.c', 'completions.c', 'field_constraints.c', 'field_lists.c', 'field_processors.c',
     'field_scalars.c', 'fields.c', 'generation.c', 'http.c',
     'http_exchange.c', 'json_writer.c', 'listener.c', 'logprobs.c', 'metrics.c', 'reload_routes.c',
     'server.c', 'status_routes.c',

@@ -1,4 +1,7 @@
 /* /metrics, in Prometheus's text format. Where vLLM has the same figure, the name after the prefix is vLLM's. */
+#include <stdio.h>
+
+#include "server/call_log.h"
 #include "server/routes.h"
 
 struct metric {
@@ -15,14 +18,63 @@ static void append_label_value(struct buffer *text, const char *value)
     }
 }
 
-static void append_metric(struct buffer *text, const struct service *service, const struct metric *metric)
+static void append_name(struct call *call, const char *before, const char *name, const char *after)
 {
-    const char *prefix = service->metrics_prefix;
-    buffer_printf(text, "# HELP %s:%s %s\n", prefix, metric->name, metric->help);
-    buffer_printf(text, "# TYPE %s:%s %s\n", prefix, metric->name, metric->type);
-    buffer_printf(text, "%s:%s{model_name=\"", prefix, metric->name);
-    append_label_value(text, service->fields.model_name);
-    buffer_printf(text, "\"} %.15g\n", metric->value);
+    const struct service *service = call->service;
+    buffer_printf(&call->http->output, "%s%s%s%s%s", before, service->options->metrics_prefix,
+                  service->options->metrics_separator, name, after);
+}
+
+static void append_heading(struct call *call, const char *name, const char *type, const char *help)
+{
+    append_name(call, "# HELP ", name, " ");
+    buffer_printf(&call->http->output, "%s\n", help);
+    append_name(call, "# TYPE ", name, " ");
+    buffer_printf(&call->http->output, "%s\n", type);
+}
+
+/* `label` is empty, or one more label with its comma. */
+static void append_sample(struct call *call, const char *name, const char *suffix, const char *label, double value)
+{
+    struct buffer *text = &call->http->output;
+    append_name(call, "", name, suffix);
+    buffer_printf(text, "{%smodel_name=\"", label);
+    append_label_value(text, call->service->fields.model_name);
+    buffer_printf(text, "\"} %.15g\n", value);
+}
+
+static void append_histogram(struct call *call, const char *name, const char *help, const struct histogram *histogram)
+{
+    append_heading(call, name, "histogram", help);
+    int64_t total = 0;
+    for (int32_t i = 0; i <= HISTOGRAM_BOUNDS; i++) {
+        char label[32] = "le=\"+Inf\",";
+        if (i < HISTOGRAM_BOUNDS)
+            snprintf(label, sizeof label, "le=\"%g\",", histogram_bounds[i]);
+        total += histogram->count[i];
+        append_sample(call, name, "_bucket", label, (double)total);
+    }
+    append_sample(call, name, "_sum", "", histogram->sum);
+    append_sample(call, name, "_count", "", (double)total);
+}
+
+static void append_outcomes(struct call *call, const struct engine_stats *stats)
+{
+    const char *name = "request_success_total";
+    append_heading(call, name, "counter", "Choices that ran to their end.");
+    append_sample(call, name, "", "finished_reason=\"stop\",", (double)stats->n_stopped);
+    append_sample(call, name, "", "finished_reason=\"length\",", (double)stats->n_cut_short);
+
+    name = "http_requests_total";
+    append_heading(call, name, "counter", "Requests by status; 499 means that the client left.");
+    const int64_t *count = call->service->log->n_by_status;
+    for (int32_t status = 0; status < STATUS_LIMIT; status++) {
+        if (count[status] == 0 && status != 200)
+            continue;
+        char label[32];
+        snprintf(label, sizeof label, "status=\"%d\",", status);
+        append_sample(call, name, "", label, (double)count[status]);
+    }
 }
 
 enum http_next route_metrics(struct call *call)
@@ -45,7 +97,14 @@ enum http_next route_metrics(struct call *call)
         {"spec_decode_num_accepted_tokens_total", "counter", "Guesses that saved a step.", stats.n_right_guesses},
     };
     http_add_header(call->http, "Content-Type", "text/plain; version=0.0.4; charset=utf-8");
-    for (size_t i = 0; i < COUNT_OF(metrics); i++)
-        append_metric(&call->http->output, call->service, &metrics[i]);
+    for (const struct metric *metric = metrics; metric < metrics + COUNT_OF(metrics); metric++) {
+        append_heading(call, metric->name, metric->type, metric->help);
+        append_sample(call, metric->name, "", "", metric->value);
+    }
+    append_outcomes(call, &stats);
+    append_histogram(call, "request_queue_time_seconds", "From arrival to a place in the batch.", &stats.until_start);
+    append_histogram(call, "time_to_first_token_seconds", "From arrival to a first token.", &stats.until_first_token);
+    append_histogram(call, "inter_token_latency_seconds", "Between the tokens of a choice.", &stats.between_tokens);
+    append_histogram(call, "e2e_request_latency_seconds", "From arrival to the end of a choice.", &stats.until_end);
     return HTTP_FINISH;
 }

@@ -5,7 +5,7 @@
 
 int32_t admit_reload(struct call *call, struct error *error)
 {
-    if (!call->service->reloads_weights) {
+    if (!call->service->options->reloads_weights) {
         fail_as(error, ERROR_INVALID, "%s needs a server started with --enable-weight-reload", call->http->path);
         return 404;
     }

@@ -11,7 +11,8 @@ call_turn route_metrics;
 call_turn route_playground, route_openapi;
 call_turn route_pause, route_resume, route_update_weights;
 
-/* A check on the I/O thread, before the body is parsed. Returns the status to refuse with, or 0. */
+/* Checks on the I/O thread, before the body is parsed. They return the status to refuse with, or 0. */
+int32_t admit_unless_draining(struct call *call, struct error *error);
 int32_t admit_reload(struct call *call, struct error *error);
 
 #define MODEL_PATH_PREFIX "/v1/models/"

@@ -8,16 +8,19 @@
 #include <sys/random.h>
 #include <time.h>
 
+#include "base/clock.h"
 #include "base/log.h"
 #include "server/bounds.h"
+#include "server/call_log.h"
 #include "server/chat/chat_model.h"
 #include "server/routes.h"
 
 /* Enough that a few huge bodies do not hold up the rest. They sleep when idle. */
-enum { N_WORKERS = 4, MAX_REQUEST_ID_BYTES = 128 };
+enum { N_WORKERS = 4 };
 
 struct server {
     struct service service;
+    struct call_log log;
     struct http *http;
 };
 
@@ -29,9 +32,9 @@ struct route {
 };
 
 static const struct route routes[] = {
-    {"/v1/completions", route_completions, SCOPE_COMPLETIONS, NULL},
-    {"/v1/chat/completions", route_chat, SCOPE_CHAT, NULL},
-    {"/v1/responses", route_responses, SCOPE_RESPONSES, NULL},
+    {"/v1/completions", route_completions, SCOPE_COMPLETIONS, admit_unless_draining},
+    {"/v1/chat/completions", route_chat, SCOPE_CHAT, admit_unless_draining},
+    {"/v1/responses", route_responses, SCOPE_RESPONSES, admit_unless_draining},
     {"/v1/models", route_models, 0, NULL},
     {MODEL_PATH_PREFIX, route_model, 0, NULL},
     {"/tokenize", route_tokenize, SCOPE_TOKENIZE, NULL},
@@ -102,7 +105,8 @@ static bool identify(struct call *call, struct error *error)
         return fail_as(error, ERROR_SYSTEM, "cannot draw a request id");
     snprintf(call->id, sizeof call->id, "%016" PRIx64 "%016" PRIx64, bits[0], bits[1]);
     const char *given = http_header(call->http, "x-request-id");
-    http_add_header(call->http, "x-request-id", is_usable_request_id(given) ? given : call->id);
+    snprintf(call->request_id, sizeof call->request_id, "%s", is_usable_request_id(given) ? given : call->id);
+    http_add_header(call->http, "x-request-id", call->request_id);
     return true;
 }
 
@@ -144,6 +148,8 @@ static enum http_next dispatch(struct call *call)
     struct error error;
     if (!identify(call, &error))
         return call_fail(call, &error);
+    if (call->service->phase != SERVER_SERVING)
+        http_add_header(call->http, "Connection", "close");
     if (cors_answer(&call->service->options->origins, call->http))
         return HTTP_FINISH;
     call->route = find_route(http->path);
@@ -172,26 +178,32 @@ static enum http_next dispatch(struct call *call)
     return HTTP_OFFLOAD;
 }
 
-static bool keeps_body(void *service, struct http_exchange *exchange, size_t length)
+static bool keeps_body(void *context, struct http_exchange *exchange, size_t length)
 {
+    const struct server *server = context;
     if (length > 0)
         return true;
     const struct route *route = find_route(exchange->path);
-    return route && route->scope && allows_method(route, exchange->method) && has_key(service, exchange);
+    return route && route->scope && allows_method(route, exchange->method) && has_key(&server->service, exchange);
 }
 
-static enum http_next take_turn(void *service, struct http_exchange *exchange)
+static enum http_next take_turn(void *context, struct http_exchange *exchange)
 {
+    const struct server *server = context;
     struct call *call = exchange->state;
     if (!call->turn)
-        *call = (struct call){.service = service, .http = exchange, .turn = dispatch};
+        *call =
+            (struct call){.service = &server->service, .http = exchange, .turn = dispatch, .arrived = clock_seconds()};
     return call->turn(call);
 }
 
-static void release(void *service, struct http_exchange *exchange)
+static void release(void *context, struct http_exchange *exchange)
 {
-    (void)service;
+    struct server *server = context;
     struct call *call = exchange->state;
+    call_turn *route = call->route ? call->route->start : NULL;
+    if (call->turn)
+        call_log_add(&server->log, call, route == route_health || route == route_metrics);
     if (call->request)
         request_close(call->request);
     arena_free(&call->arena);
@@ -208,10 +220,10 @@ struct server *server_start(const struct server_options *options, struct engine 
         .options = options,
         .engine = engine,
         .fields = {engine_info(engine), options->model_name, options->processed_logprobs, NULL, NULL},
-        .metrics_prefix = options->metrics_prefix,
-        .reloads_weights = options->reloads_weights,
+        .log = &server->log,
         .started = time(NULL),
     };
+    server->log.writes_lines = options->logs_requests;
     struct http_options http = {
         .host = options->host,
         .port = options->port,
@@ -219,7 +231,7 @@ struct server *server_start(const struct server_options *options, struct engine 
         .max_connections = MAX_CONNECTIONS,
         .timeout_seconds = TIMEOUT_SECONDS,
         .n_workers = N_WORKERS,
-        .handler = {take_turn, release, &server->service, sizeof(struct call), keeps_body},
+        .handler = {take_turn, release, server, sizeof(struct call), keeps_body},
         .tls = options->tls,
     };
     json_object_seed(0); /* before the workers can race to do it */
@@ -241,6 +253,16 @@ struct server *server_start(const struct server_options *options, struct engine 
 int32_t server_port(const struct server *server)
 {
     return http_port(server->http);
+}
+
+void server_set_phase(struct server *server, enum server_phase phase)
+{
+    server->service.phase = phase;
+}
+
+bool server_is_idle(const struct server *server)
+{
+    return http_is_idle(server->http);
 }
 
 void server_stop(struct server *server)

@@ -1,4 +1,5 @@
 /* What the server serves, and whether it is well. */
+#include "base/clock.h"
 #include "server/json_writer.h"
 #include "server/routes.h"
 
@@ -43,13 +44,32 @@ static enum http_next reply_with_member(struct call *call, const char *key, cons
     return HTTP_FINISH;
 }
 
+static const struct error draining = {.kind = ERROR_UNAVAILABLE, .message = "the server is draining, and will stop"};
+
+int32_t admit_unless_draining(struct call *call, struct error *error)
+{
+    if (call->service->phase != SERVER_DRAINING)
+        return 0;
+    *error = draining;
+    return 503;
+}
+
+static bool check_health(const struct service *service, struct error *error)
+{
+    struct engine_stats stats = engine_stats(service->engine);
+    if (stats.failed)
+        return fail_as(error, ERROR_UNAVAILABLE, "the engine has lost its device");
+    if (stats.step_began > 0 && clock_seconds() - stats.step_began > service->options->stall_timeout)
+        return fail_as(error, ERROR_UNAVAILABLE, "the engine has made no progress for %d s (--stall-timeout)",
+                       service->options->stall_timeout);
+    *error = draining;
+    return service->phase == SERVER_SERVING;
+}
+
 enum http_next route_health(struct call *call)
 {
-    if (!engine_stats(call->service->engine).failed)
-        return reply_with_member(call, "status", "ok");
     struct error error;
-    fail_as(&error, ERROR_UNAVAILABLE, "the engine has lost its device");
-    return call_fail(call, &error);
+    return check_health(call->service, &error) ? reply_with_member(call, "status", "ok") : call_fail(call, &error);
 }
 
 enum http_next route_version(struct call *call)

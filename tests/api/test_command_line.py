@@ -16,6 +16,8 @@ def run(*arguments):
     [
         ([], "usage: tombola serve MODEL"),
         (["serve"], "name a model"),
+        (["pull"], "tombola pull MODEL"),
+        (["pull", "a", "--port", "1"], "--port is for tombola serve"),
         (["serve", "a", "b"], "two models"),
         (["serve", "a", "--max-model-length", "5"], "did you mean --max-model-len?"),
         (["serve", "a", "--prot=1"], "did you mean --port?"),

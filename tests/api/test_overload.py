@@ -5,6 +5,7 @@ import os
 import random
 import resource
 import select
+import signal
 import socket
 import struct
 from concurrent.futures import ThreadPoolExecutor
@@ -142,7 +143,7 @@ def test_stopping_fails_open_requests_in_a_way_that_clients_notice():
         streaming.recv(1, socket.MSG_PEEK)
         queued = open_request(server, {**ENDLESS, "stream": True})
         wait_until(lambda: server.metric("num_requests_waiting") > 2048)
-        server.process.terminate()
+        server.process.send_signal(signal.SIGINT)
         assert error_of(read_reply(queued), 503)["code"] == "unavailable"
         *_, token, failure, done, _ = read_reply(streaming)[2].split(b"\n\n")
         assert b'"choices"' in token and done == b"data: [DONE]"

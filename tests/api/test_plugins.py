@@ -1,24 +1,14 @@
 import random
-import shutil
-import subprocess
 
 import pytest
 from support import reference
 from support.api import error_of, first_choice, token_ids
 from support.checkpoints import tiny_checkpoint
 from support.mixed_requests import NO_REPEAT_NGRAM
+from support.plugins import build_apart
 from support.server import ROOT, Server, refusal
 
 SCRIPT = ROOT / "tests/api/plugins/script.c"
-
-
-def build_apart(source, folder, *flags):
-    """In a folder that holds only the source and the public header."""
-    for path in (source, ROOT / "api/logits_processor.h"):
-        shutil.copy(path, folder)
-    command = ["cc", "-std=c99", "-Wall", "-Wextra", "-Werror", "-shared", "-fPIC", "-fvisibility=hidden", *flags]
-    subprocess.run([*command, source.name, "-o", "plugin.so"], cwd=folder, check=True)
-    return folder / "plugin.so"
 
 
 @pytest.fixture(scope="module")

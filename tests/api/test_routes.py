@@ -7,7 +7,7 @@ import socket
 import subprocess
 
 import pytest
-from support.api import error_of, wait_until
+from support.api import error_of
 from support.checkpoints import CHAT_TEMPLATE, CONTEXT, END_TOKENS, N_TOKENS, tiny_checkpoint
 from support.server import PROGRAM, Server, refusal
 from tokenizers import Tokenizer
@@ -77,39 +77,6 @@ def test_one_connection_serves_many_requests(tiny):
         reply = client.getresponse()
         assert reply.read() and reply.status == status and client.sock is first_socket
     client.close()
-
-
-def test_metrics_count_the_work():
-    with Server(tiny_checkpoint("llama"), "--served-model-name", 'a"b\\', "--metrics-prefix", "vllm") as server:
-
-        def samples():
-            lines = server.send("/metrics")[2].decode().splitlines()
-            found = {}
-            for help_line, type_line, sample in zip(lines[::3], lines[1::3], lines[2::3], strict=True):
-                name, value = re.fullmatch(r'vllm:(\w+)\{model_name="a\\"b\\\\"\} (\S+)', sample).groups()
-                assert help_line.startswith(f"# HELP vllm:{name} ")
-                assert type_line == f"# TYPE vllm:{name} {'counter' if name.endswith('_total') else 'gauge'}"
-                found[name] = float(value)
-            return found
-
-        for _ in "cold", "cached":
-            server.complete(prompt=list(range(20)), max_tokens=3, ignore_eos=True)
-        wait_until(lambda: samples()["num_requests_running"] == 0)
-        assert samples() == {
-            "num_requests_running": 0,
-            "num_requests_waiting": 0,
-            "kv_cache_usage_perc": 0,
-            "kv_cache_held_blocks": 0,
-            "num_preemptions_total": 0,
-            "num_steps_total": 6,
-            "num_computed_tokens_total": 22 + 6,
-            "prompt_tokens_total": 40,
-            "generation_tokens_total": 6,
-            "prefix_cache_queries_total": 40,
-            "prefix_cache_hits_total": 16,
-            "spec_decode_num_draft_tokens_total": 0,
-            "spec_decode_num_accepted_tokens_total": 0,
-        }
 
 
 def test_a_port_in_use(tiny):

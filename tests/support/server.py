@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import signal
 import subprocess
 import tempfile
 import time
@@ -60,7 +61,7 @@ class Server:
             command(model, *flags), stdout=self._log, stderr=self._log, env={**os.environ, **(env or {})}
         )
         deadline = time.monotonic() + TIMEOUT
-        while not (ready := re.search(r"listening on (https?://\S+:(\d+))\s", self.log)):
+        while not (ready := re.search(r"listening on (https?://\S+:(\d+))[\s\"]", self.log)):
             if self.process.poll() is not None or time.monotonic() > deadline:
                 self.process.kill()
                 raise RuntimeError(f"the server did not start:\n{self.log}")
@@ -82,7 +83,7 @@ class Server:
     def stop(self):
         if contract:
             contract.SERVER_PORTS.discard(self.port)
-        self.process.terminate()
+        self.process.send_signal(signal.SIGINT)
         try:
             return self.process.wait(60)
         finally:
