@@ -12,7 +12,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 from support.api import error_of, forced, open_request, read_reply, wait_until
 from support.checkpoints import END_TOKENS, tiny_checkpoint
-from support.plugins import build_apart
+from support.plugins import built
 from support.server import ROOT, Server, refusal
 
 pytestmark = pytest.mark.sanitize
@@ -21,18 +21,15 @@ SEEDED = {"prompt": [1, 2], "max_tokens": 8, "ignore_eos": True, "seed": 1}
 ENDLESS = {"prompt": [[1]] * 16, "n": 128, "max_tokens": 1000, "ignore_eos": True, "stream": True}
 
 
-@pytest.fixture(scope="module")
-def gate_plugin(tmp_path_factory):
-    return build_apart(ROOT / "tests/api/plugins/gate.c", tmp_path_factory.mktemp("plugin"))
-
-
 @pytest.fixture
-def held(gate_plugin, tmp_path):
+def held(tmp_path):
     """Starts a server whose engine is stuck in the second step of a stream, until `server.gate` is removed."""
 
     @contextmanager
     def start(*flags):
-        with Server(tiny_checkpoint("llama"), "--logits-processor", gate_plugin, *flags) as server:
+        with Server(
+            tiny_checkpoint("llama"), "--logits-processor", built("tests/api/plugins/gate.c"), *flags
+        ) as server:
             server.expected = server.complete(**SEEDED)["choices"][0]["text"]
             server.gate = tmp_path / "gate"
             server.gate.touch()

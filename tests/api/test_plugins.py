@@ -4,19 +4,15 @@ import pytest
 from support import reference
 from support.api import error_of, first_choice, token_ids
 from support.checkpoints import tiny_checkpoint
-from support.mixed_requests import NO_REPEAT_NGRAM
-from support.plugins import build_apart
+from support.plugins import build_apart, built
 from support.server import ROOT, Server, refusal
 
-SCRIPT = ROOT / "tests/api/plugins/script.c"
+EXAMPLE, SCRIPT = ROOT / "api/no_repeat_ngram.c", ROOT / "tests/api/plugins/script.c"
 
 
 @pytest.fixture(scope="module")
-def server(tmp_path_factory):
-    plugins = [
-        build_apart(path, tmp_path_factory.mktemp("plugin")) for path in (ROOT / "api/no_repeat_ngram.c", SCRIPT)
-    ]
-    flags = [part for plugin in plugins for part in ("--logits-processor", plugin)]
+def server():
+    flags = "--logits-processor", built(EXAMPLE), "--logits-processor", built(SCRIPT)
     with Server(tiny_checkpoint("llama"), "--kv-cache-tokens", 128, *flags) as server:
         yield server
 
@@ -76,7 +72,7 @@ def test_a_failure_ends_only_its_request(server, text, words):
 @pytest.mark.parametrize(
     ("processors", "words"),
     [
-        ([{"name": str(NO_REPEAT_NGRAM)}], "this server has no_repeat_ngram, script"),
+        ([{"name": str(built(EXAMPLE))}], "this server has no_repeat_ngram, script"),
         ([{"name": "script"}], "nothing to say in {}, with seed 7"),
         ([{"name": "script", "args": {"say": "a"}}, {"name": "no_repeat_ngram", "args": {"size": 0}}], "N from 1"),
         ([{"name": "script", "args": [1]}], "an object of args"),
@@ -97,7 +93,7 @@ def test_a_bad_file_stops_the_start(tmp_path):
 
     assert "No such file" in refused(tmp_path / "missing.so")
     assert "ELF" in refused(SCRIPT)
-    assert "loaded already" in refused(NO_REPEAT_NGRAM, NO_REPEAT_NGRAM)
+    assert "loaded already" in refused(built(EXAMPLE), built(EXAMPLE))
     assert "version 99" in refused(build_apart(SCRIPT, tmp_path, "-DVERSION=99"))
     (tmp_path / "source").mkdir()
     (tmp_path / "source/other.c").write_text("int other;\n")

@@ -1,7 +1,6 @@
 """What the tests of chat and Responses share: servers with real templates, and replies that a test dictates."""
 
 import json
-import subprocess
 import tempfile
 import zipfile
 from contextlib import contextmanager
@@ -9,7 +8,8 @@ from pathlib import Path
 
 from support import tokenizer_files
 from support.checkpoints import tiny_checkpoint
-from support.server import ROOT, Server
+from support.plugins import built
+from support.server import Server
 
 CHAT = "/v1/chat/completions"
 HELLO = [{"role": "user", "content": "Hello"}]
@@ -38,9 +38,7 @@ def real_template(name):
 def chat_server(template, *flags, model=None):
     """A server that `saying` works on. A template of None leaves the model its own."""
     with tempfile.TemporaryDirectory() as scratch:
-        plugin, file = Path(scratch) / "prefer.so", Path(scratch) / "template.jinja"
-        source = ROOT / "tests/api/plugins/prefer.c"
-        subprocess.run(["cc", "-shared", "-fPIC", "-I", ROOT / "api", source, "-o", plugin], check=True)
+        plugin, file = built("tests/api/plugins/prefer.c"), Path(scratch) / "template.jinja"
         if template is not None:
             file.write_bytes(template.encode())
             flags += ("--chat-template", file)

@@ -4,14 +4,14 @@ from concurrent.futures import ThreadPoolExecutor
 
 from support.api import wait_until
 from support.checkpoints import N_TOKENS
-from support.server import BUILD, Server
+from support.plugins import built
+from support.server import Server
 
-NO_REPEAT_NGRAM = BUILD / "api" / "no_repeat_ngram.so"
 SCHEMA = {"type": "object", "properties": {"a": {"type": "integer"}, "b": {"type": "string"}}, "required": ["a", "b"]}
 
 
 def server_for_mix(model, *flags):
-    return Server(model, "--logits-processor", NO_REPEAT_NGRAM, "--enable-weight-reload", *flags)
+    return Server(model, "--logits-processor", built("api/no_repeat_ngram.c"), "--enable-weight-reload", *flags)
 
 
 def tokens(generator, count):

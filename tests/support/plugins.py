@@ -1,7 +1,11 @@
 """Builds a plug-in as its author would."""
 
+import atexit
+import functools
 import shutil
 import subprocess
+import tempfile
+from pathlib import Path
 
 from support.server import ROOT
 
@@ -13,3 +17,11 @@ def build_apart(source, folder, *flags):
     command = ["cc", "-std=c99", "-Wall", "-Wextra", "-Werror", "-shared", "-fPIC", "-fvisibility=hidden", *flags]
     subprocess.run([*command, source.name, "-o", "plugin.so"], cwd=folder, check=True)
     return folder / "plugin.so"
+
+
+@functools.cache
+def built(source):
+    """`source` is relative to the repository."""
+    folder = Path(tempfile.mkdtemp())
+    atexit.register(shutil.rmtree, folder)
+    return build_apart(ROOT / source, folder)
