@@ -26,8 +26,8 @@ static const char *const templates[] = {
     "<|im_end|>{% endfor %}{{ '<think>' if enable_thinking }}",
     "{{ tools | tojson }}{% for m in messages %}{{ m.content | trim }}" LLAMA_CALLS "{% endfor %}",
     "{{ tools }}{% for m in messages if m.role != 'system' %}{{ m.content }}" MISTRAL_CALLS "</s>{% endfor %}",
-    "{% for m in messages %}{% if m.role != loop.cycle('user', 'assistant') %}{{ raise_exception('out of turn') }}"
-    "{% endif %}{{ bos_token + m.content }}{% endfor %}",
+    ("{% for m in messages %}{% if m.role != loop.cycle('user', 'assistant') %}{{ raise_exception('out of turn') }}"
+     "{% endif %}{{ bos_token + m.content }}{% endfor %}"),
 };
 
 static const struct tombola_logits_processor processor = {.name = "p"};
