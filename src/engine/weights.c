@@ -1,5 +1,6 @@
 #include "engine/weights.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <xxhash.h>
@@ -30,6 +31,20 @@ static bool check_same_model(const struct model_config *served, const struct mod
     return true;
 }
 
+/* Any other failure is the folder's fault, even one that the system reports, such as a file that may not be read. */
+static bool is_lack_of_memory(const struct error *error)
+{
+    return error->kind == ERROR_SYSTEM &&
+           (strstr(error->message, "out of memory") || strstr(error->message, strerror(ENOMEM)));
+}
+
+static bool fail_replacing(struct error *error)
+{
+    return is_lack_of_memory(error)
+               ? fail_within(error, "the weights were not replaced")
+               : fail_param(error, "weight_dir", "the weights were not replaced: %s", error->message);
+}
+
 bool weights_replace(struct weights *weights, const char *folder, int32_t max_context, struct error *error)
 {
     struct model_config config;
@@ -37,7 +52,7 @@ bool weights_replace(struct weights *weights, const char *folder, int32_t max_co
     if (!model_config_load(folder, &config, error) ||
         !check_same_model(&weights->config, &config, max_context, error) ||
         !(model = model_load(folder, &config, weights->backend, error)))
-        return fail_param(error, "weight_dir", "the weights were not replaced: %s", error->message);
+        return fail_replacing(error);
     model_free(weights->model);
     weights->model = model;
     return true;
