@@ -40,10 +40,33 @@ static bool fetch(struct gathering *gathering, const char *name, bool *present)
     return hub_cache_add(gathering->cache, gathering->client, &file, gathering->error);
 }
 
+/* A file that differs from the hub's may have been edited on purpose, so it counts only if it no longer parses. The
+ * hash comes first because it is much the quicker. */
+static bool is_damaged_json(const struct gathering *gathering, const char *name)
+{
+    if (!strstr(name, ".json") || hub_cache_is_intact(gathering->cache, gathering->commit, name))
+        return false;
+    json_t *root = json_input_load(gathering->folder, name, gathering->error);
+    bool damaged = !root && gathering->error->kind == ERROR_INVALID;
+    json_decref(root);
+    return damaged;
+}
+
+/* The gathering's error says what is wrong with the cached file. */
+static bool fetch_again(struct gathering *gathering, const char *name, bool *present)
+{
+    if (!gathering->client)
+        return false;
+    log_warning("%s; checking it against the hub", gathering->error->message);
+    return fetch(gathering, name, present);
+}
+
 static bool gather_optional(struct gathering *gathering, const char *name, bool *present)
 {
     enum cache_entry entry = hub_cache_look_up(gathering->cache, gathering->commit, name);
     *present = entry == CACHE_PRESENT;
+    if (*present && is_damaged_json(gathering, name))
+        return fetch_again(gathering, name, present);
     if (entry != CACHE_UNKNOWN)
         return true;
     if (!gathering->client) {
@@ -66,6 +89,8 @@ static bool fail_missing(const struct gathering *gathering, const char *name)
 static bool gather_required(struct gathering *gathering, const char *name)
 {
     bool present = hub_cache_look_up(gathering->cache, gathering->commit, name) == CACHE_PRESENT;
+    if (present && is_damaged_json(gathering, name))
+        return fetch_again(gathering, name, &present) && (present || fail_missing(gathering, name));
     if (!present && gathering->client && !fetch(gathering, name, &present))
         return false;
     return present || fail_missing(gathering, name);
@@ -77,12 +102,9 @@ static bool gather_weight_file(struct gathering *gathering, const char *name, bo
     *present = checkpoint_check_file(gathering->folder, name, gathering->error);
     if (*present)
         return true;
-    bool damaged = gathering->error->kind != ERROR_NOT_FOUND;
-    if (!gathering->client)
-        return !damaged;
-    if (damaged)
-        log_warning("%s; checking it against the hub", gathering->error->message);
-    return fetch(gathering, name, present);
+    if (gathering->error->kind != ERROR_NOT_FOUND)
+        return fetch_again(gathering, name, present);
+    return !gathering->client || fetch(gathering, name, present);
 }
 
 static bool gather_single_file(struct gathering *gathering)

@@ -156,6 +156,16 @@ enum cache_entry hub_cache_look_up(const struct hub_cache *cache, const char *co
     return kind;
 }
 
+bool hub_cache_is_intact(const struct hub_cache *cache, const char *commit, const char *name)
+{
+    char link[PATH_MAX], target[PATH_MAX] = "";
+    struct error ignored;
+    if (!entry_path(link, cache, CACHE_PRESENT, commit, name, &ignored) || readlink(link, target, PATH_MAX - 1) < 0)
+        return false;
+    const char *etag = basename(target);
+    return (hub_is_hash(etag, HUB_SHA1_LENGTH) || hub_is_hash(etag, HUB_SHA256_LENGTH)) && hub_matches_etag(link, etag);
+}
+
 void hub_cache_note_absent(const struct hub_cache *cache, const char *commit, const char *name)
 {
     char path[PATH_MAX];

@@ -32,6 +32,8 @@ bool hub_cache_write_ref(const struct hub_cache *cache, const char *revision, co
 
 bool hub_cache_snapshot(const struct hub_cache *cache, const char *commit, char folder[PATH_MAX], struct error *error);
 enum cache_entry hub_cache_look_up(const struct hub_cache *cache, const char *commit, const char *name);
+/* Whether the entry is a link to a blob that still has the hash in its name. Reads the whole file. */
+bool hub_cache_is_intact(const struct hub_cache *cache, const char *commit, const char *name);
 
 /* Only saves a later question, so it cannot fail. */
 void hub_cache_note_absent(const struct hub_cache *cache, const char *commit, const char *name);

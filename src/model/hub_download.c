@@ -5,6 +5,7 @@
 #include <gnutls/crypto.h>
 #include <inttypes.h>
 #include <limits.h>
+#include <math.h>
 #include <stdio.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
@@ -93,8 +94,8 @@ static bool check_room(const struct download *download, struct error *error)
     double needed_mb = megabytes(download->file->size - download->length);
     return needed_mb <= free_mb ||
            fail_as(error, ERROR_SYSTEM,
-                   "the cache's disk has %.0f MB free, and %.0f MB are needed: make room, or set HF_HUB_CACHE", free_mb,
-                   needed_mb);
+                   "the cache's disk has %.0f MB free, and %.0f MB are needed: make room, or set HF_HUB_CACHE",
+                   floor(free_mb), ceil(needed_mb));
 }
 
 /* A broken connection is retried for as long as tries get further. */
@@ -122,7 +123,7 @@ static bool transfer(struct hub_client *client, struct download *download, struc
     return true;
 }
 
-static bool matches_etag(const char *path, const char *etag)
+bool hub_matches_etag(const char *path, const char *etag)
 {
     FILE *file = fopen(path, "rbe");
     if (!file)
@@ -165,7 +166,7 @@ static bool complete_partial_file(struct hub_client *client, struct download *do
         return false;
     if (fsync(download->descriptor) != 0)
         return fail_writing(download, error);
-    if (matches_etag(download->path, file->etag))
+    if (hub_matches_etag(download->path, file->etag))
         return true;
     unlink(download->path);
     return fail_as(error, ERROR_SYSTEM, "it arrived corrupt (its checksum is wrong) and was deleted: try again");
@@ -173,7 +174,7 @@ static bool complete_partial_file(struct hub_client *client, struct download *do
 
 bool hub_download(struct hub_client *client, const struct hub_file *file, const char *path, struct error *error)
 {
-    if (matches_etag(path, file->etag))
+    if (hub_matches_etag(path, file->etag))
         return true;
     struct download download = {.file = file, .on_terminal = isatty(STDERR_FILENO)};
     if (snprintf(download.path, sizeof download.path, "%s.incomplete", path) >= PATH_MAX)

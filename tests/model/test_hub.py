@@ -1,11 +1,14 @@
 """Fetching a model by its id, against a mock hub on loopback."""
 
+import json
 import os
+import shutil
 import ssl
 import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 from support.checkpoints import tiny_checkpoint
@@ -179,6 +182,25 @@ def test_a_gated_model_needs_the_token_and_only_the_hub_sees_it(user, saved):
     assert sent == {(False, f"Bearer {TOKEN}"), (True, None)}
 
 
+def test_the_token_does_not_follow_a_redirect_that_looks_like_the_hub(user):
+    hub, path = user.hub, f"/store/{user.commit}/{WEIGHTS}"
+    hub_host, store_host = (url.removeprefix("http://") for url in (hub.url, hub.store_url))
+    for location in f"http://{hub_host}@{store_host}{path}", f"//{store_host}{path}?from={hub.url}":
+        hub.faults[WEIGHTS] = Fault(headers={"Location": location})
+        hub.seen.clear()
+        user.serve(HF_TOKEN=TOKEN)
+        at_store = [seen for seen in hub.seen if seen.at_store]
+        assert at_store and not any("Bearer" in str(seen) or TOKEN in str(seen) for seen in at_store)
+        shutil.rmtree(user.home)
+
+
+def test_the_token_is_in_no_message_and_no_file(user):
+    user.hub.faults[WEIGHTS] = Fault(headers={"Location": f"{user.hub.store_url}/nothing?echo={TOKEN}"})
+    run = subprocess.run(command(REPO), env=os.environ | user.env | {"HF_TOKEN": TOKEN}, capture_output=True, text=True)
+    assert f"{user.hub.store_url} answered HTTP 404" in run.stderr and TOKEN not in run.stdout + run.stderr
+    assert not any(TOKEN.encode() in path.read_bytes() for path in user.home.rglob("*") if path.is_file())
+
+
 def test_a_missing_model_is_explained(user):
     assert "some-org/other: there is no such folder, and the hub shows no such model" in user.refusal(
         model="some-org/other"
@@ -262,6 +284,32 @@ def test_weights_damaged_in_the_cache_are_fetched_again(user):
     user.assert_has_everything()
 
 
+@pytest.mark.parametrize("name", ["config.json", "tokenizer.json", "tokenizer_config.json", f"{WEIGHTS}.index.json"])
+def test_json_damaged_in_the_cache_is_fetched_again(hub, tmp_path, name):
+    user = User(hub, tmp_path, tiny_checkpoint("llama", max_shard_size="150KB"))
+    user.serve()
+    with (user.snapshot / name).open("r+b") as file:
+        file.seek(40)
+        file.write(bytes(8))
+    assert f"{name}: invalid JSON" in user.refusal(HF_HUB_OFFLINE="1")
+    assert f"{name}: invalid JSON" in user.serve().log
+    user.assert_has_everything()
+
+
+def test_a_config_edited_in_the_cache_is_kept(user):
+    before = user.serve().fingerprint
+    edit_json(user.snapshot / "config.json", rms_norm_eps=0.001)
+    user.hub.seen.clear()
+    assert user.serve().fingerprint != before and user.hub.seen == []
+
+
+def test_a_corrupt_partial_file_is_discarded(user):
+    user.partial.parent.mkdir(parents=True)
+    user.partial.write_bytes(bytes(100_000))
+    assert f"downloading {WEIGHTS}: it arrived corrupt" in user.refusal()
+    user.assert_next_try_succeeds()
+
+
 def test_a_file_larger_than_the_disk_is_not_started(user):
     user.hub.faults[WEIGHTS] = Fault(headers={"X-Linked-Size": 10**17})
     assert "MB free" in user.refusal()
@@ -275,6 +323,50 @@ def test_a_write_that_fails_midway_keeps_what_has_arrived(user):
     run = subprocess.run(limited, env=os.environ | user.env, capture_output=True, text=True, timeout=60)
     assert run.returncode == 1 and f"cannot write {user.partial}" in run.stderr.splitlines()[-1]
     assert f"resuming {WEIGHTS}" in user.assert_next_try_succeeds()
+
+
+@pytest.fixture
+def small_disk(tmp_path):
+    """A file system of 2 MB. Mounting it in a namespace of its own takes no privilege, and leaves nothing behind."""
+    script = 'mount -t tmpfs -o size=2m tmpfs "$0" && echo mounted && exec cat'
+    owner = ["unshare", "--map-root-user", "--mount", "sh", "-c", script, tmp_path]
+    with subprocess.Popen(owner, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as process:
+        if (said := process.stdout.readline()) != b"mounted\n":
+            pytest.skip(f"a real full disk is NOT tested, since none can be mounted: {said.decode().strip()}")
+        yield Path(f"/proc/{process.pid}/root{tmp_path}")
+
+
+def fill(disk):
+    with pytest.raises(OSError, match="No space left"):
+        (disk / "ballast").write_bytes(bytes(2 << 20))
+    return disk / "ballast"
+
+
+def test_a_disk_that_is_full_from_the_start(hub, small_disk):
+    user, ballast = User(hub, small_disk / "home"), fill(small_disk)
+    assert "disk has 0 MB free, and 1 MB are needed" in user.refusal()
+    ballast.unlink()
+    user.assert_next_try_succeeds()
+
+
+@pytest.mark.parametrize("n_bytes_to_go", [200_000, 1], ids=["in the weights", "after them"])
+def test_a_disk_that_fills_up_midway(hub, small_disk, n_bytes_to_go):
+    user = User(hub, small_disk / "home")
+    n_arrived = (user.source / WEIGHTS).stat().st_size - n_bytes_to_go
+    hub.faults[WEIGHTS] = Fault(stall_after=n_arrived)
+    with ThreadPoolExecutor() as pool:
+        refused = pool.submit(user.refusal)
+        wait_until(lambda: user.partial.exists() and user.partial.stat().st_size == n_arrived)
+        ballast = fill(small_disk)
+        hub.resume.set()
+    failed = user.cache / "refs/main" if n_bytes_to_go == 1 else user.partial
+    assert refused.result().endswith(f"{failed}: No space left on device")
+    ballast.unlink()
+    hub.faults.clear()
+    user.serve()
+    user.assert_has_everything()
+    assert os.listdir(user.cache / "refs") == ["main"]
+    assert all("range" in seen.headers for seen in hub.downloads(WEIGHTS)[1:]), "nothing is fetched twice"
 
 
 def test_two_servers_share_one_download(user):
@@ -313,10 +405,22 @@ def test_a_redirect_to_a_local_file_is_refused(user):
     assert "not HTTP or HTTPS" in user.refusal()
 
 
-def test_an_index_from_the_hub_cannot_lead_out_of_the_cache(user):
-    user.hub.files[user.commit][f"{WEIGHTS}.index.json"] = b'{"weight_map": {"a": "../../../../escaped.safetensors"}}'
+@pytest.mark.parametrize(
+    "shard", ["../../../../escaped.safetensors", "{}/escaped.safetensors", "..", "..\0.safetensors"]
+)
+def test_an_index_from_the_hub_cannot_lead_out_of_the_cache(user, tmp_path, shard):
+    index = {"weight_map": {"a": shard.format(tmp_path)}}
+    user.hub.files[user.commit][f"{WEIGHTS}.index.json"] = json.dumps(index).encode()
     assert "other than a .safetensors file beside it" in user.refusal()
     assert not any("escaped" in seen.target for seen in user.hub.seen)
+    assert os.listdir(tmp_path) == ["home"] and os.listdir(user.home) == ["hub"]
+
+
+def test_a_commit_from_the_first_reply_cannot_lead_out_of_the_cache(user, tmp_path):
+    user.hub.mirror = True
+    user.hub.faults["config.json"] = Fault(headers={"X-Repo-Commit": "../" * 4 + "e" * 28})
+    assert "no valid X-Repo-Commit" in user.refusal()
+    assert os.listdir(tmp_path) == []
 
 
 def test_a_proxy_is_used(user):
