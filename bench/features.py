@@ -1,17 +1,22 @@
 """What Tombola's features cost or save, each beside its plain twin in interleaved rounds."""
 
 import argparse
+import http.client
 import json
 import random
+import resource
 import statistics
+import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import workloads
 from limits import Model
-from servers import DEFAULT_MODEL, Server, describe_cpus, download, start_tombola
+from servers import DEFAULT_MODEL, TIMEOUT, Server, describe_cpus, download, start_tombola
 from workloads import Body
 
 Trial = Callable[[random.Random], float]
@@ -128,7 +133,66 @@ def latency(bench: Bench) -> None:
     print(f"A stream's gaps while those arrive: median {statistics.median(gaps):.3f} s, 99th percentile {worst:.2f} s")
 
 
-FEATURES = {feature.__name__: feature for feature in (schema, guidance, speculation, long_prefill, crowd, latency)}
+def poll_health(server: Server, done: threading.Event) -> list[float]:
+    """The seconds that each answer took, on a new connection as a probe's is."""
+    waits = []
+    while not done.wait(0.1):
+        start = time.perf_counter()
+        with closing(http.client.HTTPConnection(urlsplit(server.url).netloc, timeout=TIMEOUT)) as probe:
+            probe.request("GET", "/health")
+            if (status := probe.getresponse().status) != 200:
+                raise RuntimeError(f"/health gave {status}")
+        waits.append(time.perf_counter() - start)
+    return waits
+
+
+def stream_all(server: Server, bodies: list[Body], n_clients: int) -> tuple[float, list[list[int]], list[float]]:
+    """Returns the seconds taken, each reply's tokens, and how long each answer of /health took meanwhile."""
+
+    def tokens_of(body: Body) -> list[int]:
+        with server.open({**body, "stream": True, "return_token_ids": True}) as reply:
+            chunks = [json.loads(line[6:]) for line in reply if line.startswith(b"data: {")]
+        if len(chunks) != body["max_tokens"] or "error" in chunks[-1]:
+            raise RuntimeError(f"a stream ended with {chunks[-1:]}")
+        return [chunk["choices"][0]["token_ids"][0] for chunk in chunks]
+
+    done = threading.Event()
+    with ThreadPoolExecutor(1) as prober, ThreadPoolExecutor(n_clients) as clients:
+        waits = prober.submit(poll_health, server, done)
+        start = time.perf_counter()
+        try:
+            replies = list(clients.map(tokens_of, bodies))
+        finally:
+            done.set()
+        return time.perf_counter() - start, replies, waits.result()
+
+
+def streams(bench: Bench) -> None:
+    """One long round. Half of the twin runs before the crowd and half after it, so that drift cancels."""
+    n_streams, n_places, n_out = 1000, 64, 16
+    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    generator = random.Random(1)
+    # A prompt shorter than a KV block is never cached, so both sides can send the same requests.
+    bodies = [workloads.request(generator, 8, n_out) for _ in range(n_streams)]
+    flags = ["--no-speculation", "--max-num-seqs", str(n_places)]
+    with start_tombola("Tombola", bench.folder, *flags) as server, server.awake():
+        stream_all(server, bodies[:n_places], n_places)
+        seconds_before, first_half, _ = stream_all(server, bodies[: n_streams // 2], n_places)
+        seconds, replies, waits = stream_all(server, bodies, n_streams)
+        seconds_after, second_half, _ = stream_all(server, bodies[n_streams // 2 :], n_places)
+    if replies != first_half + second_half:
+        raise RuntimeError("the crowd changed a stream's tokens")
+    print(
+        f"{n_streams:,} streams at once: {n_streams * n_out / seconds:.0f} tokens/s, "
+        f"{(seconds_before + seconds_after) / seconds:.3f}× the rate of a full batch of {n_places} with no queue"
+    )
+    print(f"/health meanwhile: {len(waits)} answers, the slowest in {max(waits, default=0) * 1000:.0f} ms")
+
+
+FEATURES = {
+    feature.__name__: feature for feature in (schema, guidance, speculation, long_prefill, crowd, streams, latency)
+}
 
 
 def main() -> None:
