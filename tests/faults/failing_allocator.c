@@ -16,6 +16,7 @@
 
 #include "base/arena.h"
 #include "base/buffer.h"
+#include "grammar/grammar.h"
 
 /* NOLINTBEGIN(bugprone-reserved-identifier, cert-dcl37-c, cert-dcl51-cpp): the linker sets these names */
 #define WRAPPER(type, name, ...)                                                                                       \
@@ -204,6 +205,15 @@ WRAPPER(char *, json_dumps, const json_t *value, size_t flags)
     char *text = __real_json_dumps(value, flags);
     n_jansson_fallible = -1;
     return text;
+}
+
+/* So small a cache is evicted from and collected all the time, and collecting allocates too. */
+WRAPPER(struct grammar_compiler *, grammar_compiler_create, const struct tokenizer *tokenizer, int32_t n_vocab)
+{
+    struct grammar_compiler *compiler = __real_grammar_compiler_create(tokenizer, n_vocab);
+    if (compiler)
+        grammar_compiler_limit_cache(compiler, 128 << 10);
+    return compiler;
 }
 
 __attribute__((constructor)) static void open_plan(void)

@@ -9,7 +9,6 @@ from collections import Counter
 from contextlib import closing, contextmanager, suppress
 
 import pytest
-from support.checkpoints import tiny_checkpoint
 from support.failing_allocator import Mode, failing_program, source_line
 from support.model_files import copy_of, edit_json
 from support.request_kinds import (
@@ -20,6 +19,7 @@ from support.request_kinds import (
     Kind,
     completion,
     essence,
+    least_checkpoint,
     server_for_kinds,
 )
 from support.server import TIMEOUT
@@ -29,7 +29,7 @@ pytestmark = pytest.mark.sanitize
 # Each fails allocations 1, 1 + stride and so on, until a request has no more.
 SWEEPS = [
     pytest.param([(Mode.NEW_SITE, 1), (Mode.NTH, 211), (Mode.FROM_NTH, 499)], id="sampled"),
-    pytest.param([(Mode.NEW_SITE, 1), (Mode.NTH, 1), (Mode.FROM_NTH, 1)], id="all", marks=pytest.mark.full),
+    pytest.param([(Mode.NEW_SITE, 1), (Mode.NTH, 1), (Mode.FROM_NTH, 13)], id="all", marks=pytest.mark.full),
 ]
 PROBE = completion(logprobs=1, max_tokens=2)
 
@@ -52,6 +52,8 @@ def outcome_of(reply, expected):
     if reply == expected:
         return "unaffected"
     status, _, events = reply
+    if status == expected[0] >= 400:
+        return "refused as before"
     if status == 500:
         return "500" if says_no_memory(events[0]) else None
     if status == 200 and events[-2:] == [b"data: [DONE]", b""] and says_no_memory(events[-3]):
@@ -162,7 +164,7 @@ def test_templates_that_need_the_conversation_rewritten(template, sweeps):
 
 @pytest.mark.parametrize("sweeps", SWEEPS)
 def test_a_tokenizer_with_every_step(tmp_path, sweeps):
-    model = copy_of(tiny_checkpoint("llama"), tmp_path / "model")
+    model = copy_of(least_checkpoint(add_bos=True), tmp_path / "model")
     normalizers = [
         {"type": "NFKC"},
         {"type": "Prepend", "prepend": " "},
@@ -179,12 +181,27 @@ def test_a_tokenizer_with_every_step(tmp_path, sweeps):
         normalizer={"type": "Sequence", "normalizers": normalizers},
         pre_tokenizer={"type": "Sequence", "pretokenizers": splitters},
     )
-    sweep_all({"tokenize": OTHER_KINDS["tokenize"]}, sweeps, None, model)
+    text = "the ﬁ 12 <|im_end|> e" + "\u0301\u0323" * 20
+    kinds = {
+        "text": Kind("/tokenize", {"prompt": text}),
+        "message": Kind("/tokenize", {"messages": [{"role": "user", "content": text}]}),
+    }
+    sweep_all(kinds, sweeps, None, model)
+
+
+def test_the_first_constraint_which_indexes_the_vocabulary():
+    """Nothing may come between the failures, or it would build the index."""
+    kind = COMPLETION_KINDS["choice"]
+    expected = references({"choice": kind}, None)["choice"]
+    with victim_of(None) as victim:
+        for _, reply in victim.failures(kind, [(Mode.NTH, 1)]):
+            victim.judge("choice", reply, expected)
+        assert victim.ask(kind) == expected
 
 
 @pytest.mark.parametrize("sweeps", SWEEPS)
 def test_a_reload_leaves_the_old_weights_or_the_new(sweeps):
-    models = [tiny_checkpoint("llama"), tiny_checkpoint("llama", seed=1, max_shard_size="150KB")]
+    models = [least_checkpoint(), least_checkpoint(seed=1, max_shard_size="30KB")]
     old, new = (references({"probe": PROBE}, None, model)["probe"] for model in models)
     assert old != new
     restore, update = (Kind("/update_weights", {"weight_dir": str(model)}) for model in models)

@@ -338,7 +338,7 @@ def small_disk(tmp_path):
 
 def fill(disk):
     with pytest.raises(OSError, match="No space left"):
-        (disk / "ballast").write_bytes(bytes(2 << 20))
+        (disk / "ballast").write_bytes(bytes(3 << 20))
     return disk / "ballast"
 
 

@@ -6,16 +6,24 @@ import re
 from dataclasses import dataclass
 
 from support.chat import CHAT, HELLO, NOW, WEATHER, chat_server, hermes_call, real_template, saying
-from support.mixed_requests import NO_REPEAT_NGRAM
+from support.checkpoints import N_TOKENS, tiny_checkpoint
+from support.plugins import built
 
 TAG = "@TAG@@"
 COMPLETIONS, RESPONSES = "/v1/completions", "/v1/responses"
 
 
+def least_checkpoint(**settings):
+    """So small that arithmetic is not what tens of thousands of requests wait for."""
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 1, "num_key_value_heads": 1}
+    return tiny_checkpoint("llama", num_hidden_layers=1, max_position_embeddings=4096, **sizes, **settings)
+
+
 def server_for_kinds(template, model=None):
     """`template` names a real one, or is None for the model's own."""
-    flags = ("--logits-processor", NO_REPEAT_NGRAM, "--enable-weight-reload", "--kv-cache-tokens", 1152)
-    return chat_server(template and real_template(template), *flags, model=model)
+    plugin = built("api/no_repeat_ngram.c")
+    flags = ("--logits-processor", plugin, "--enable-weight-reload", "--kv-cache-tokens", 1152)
+    return chat_server(template and real_template(template), *flags, model=model or least_checkpoint())
 
 
 @dataclass(frozen=True)
@@ -106,6 +114,10 @@ COMPLETION_KINDS = {
     "cached scores": completion(prompt=list(range(18)), prompt_logprobs=0, max_tokens=0, cache_salt="same"),
     "guidance": completion(cfg_scale=2, negative_prompt="the cat", logprobs=0),
     "penalties": completion(repetition_penalty=1.5, frequency_penalty=1, logit_bias={"65": 9, "66": 9}, logprobs=0),
+    "bias list": completion(
+        prompt="", logit_bias=[9] + [0] * (N_TOKENS - 1), logprobs=0, return_tokens_as_token_ids=True
+    ),
+    "held text": completion(stop="aab", max_tokens=4, **saying("aaaa")),
     "masks": completion(bad_words=["a", "bb"], allowed_token_ids=[97, 98, 99], logit_bias={"97": 50, "98": 20}),
     "speculation": completion(prompt=[65] * 9, logit_bias={"65": 100}, frequency_penalty=0.1, max_tokens=24),
     "plug-in": completion(
@@ -163,6 +175,7 @@ INVALID_KINDS = {
     "bad schema": completion(400, structured_outputs={"json": {"title": TAG, "items": {"$ref": "#/nowhere"}}}),
     "bad regex": completion(400, structured_outputs={"regex": "a(*x"}),
     "bad plug-in args": completion(400, logits_processors=[{"name": "no_repeat_ngram", "args": {"size": 0}}]),
+    "unknown plug-in": completion(400, logits_processors=[{"name": "other"}]),
     "nothing to draw": completion(400, allowed_token_ids=[97], bad_words=["a"]),
     "bad message": chat(400, messages=[*HELLO, {"role": "user", "content": [{"type": "image_url"}]}]),
     "wrong model": completion(404, model="other"),
@@ -180,8 +193,8 @@ def _choice_of(event):
 
 def essence(kind, data, tag):
     """The events of a reply, or else the reply as one, without ids, times and the order among choices."""
-    if kind.path == "/metrics":
-        return [re.sub(rb" \S+$", b"", data, flags=re.MULTILINE)]
+    if kind.path == "/metrics":  # values change, and each status gets a line once it has been sent
+        return [re.sub(rb"(?m)^.*status=.*\n| [-+.\de]+$", b"", data)]
     data = _INCIDENTAL.sub(b"", data).replace(b'"title":"%s"' % tag.encode(), b"")
     if not data.startswith((b"data: ", b"event: ")):
         return [data]
