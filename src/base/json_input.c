@@ -102,8 +102,11 @@ json_t *json_input_parse(struct str text, size_t max_values, struct error *error
         if (survey.n_copied > 0 || text.length == 0)
             text = buffer_str(&survey.mended);
         json_error_t cause;
+        errno = 0;
         value = json_loadb(text.data, text.length, JSON_DECODE_ANY | JSON_ALLOW_NUL, &cause);
-        if (!value)
+        if (!value && errno == ENOMEM) /* jansson gives no cause for that, or blames the text */
+            fail_no_memory(error);
+        else if (!value)
             fail_as(error, ERROR_INVALID, "invalid JSON at line %d, column %d: %s", cause.line, cause.column,
                     cause.text);
     }

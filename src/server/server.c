@@ -116,6 +116,7 @@ static void report_ignored_fields(struct call *call, const json_t *body)
     fields_list_unknown(call->route->scope, body, &names);
     if (names.length > 0)
         http_add_header(call->http, "x-ignored-fields", names.data);
+    call->http->headers.failed |= names.failed;
     buffer_free(&names);
 }
 

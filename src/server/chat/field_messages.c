@@ -23,8 +23,13 @@ bool read_reasoning_effort(const struct field_reading *reading)
         return !reading->value;
     json_t *implied = json_pack("{sO sb}", "reasoning_effort", reading->value, "enable_thinking",
                                 !json_is_text(reading->value, "none"));
-    return field_keep(reading, implied) &&
-           (json_object_update_missing(reading->draft->variables, implied) == 0 || fail_no_memory(reading->error));
+    if (!field_keep(reading, implied))
+        return false;
+    /* json_object_update_missing would not report a member that it had no memory for. */
+    if (json_object_update(implied, reading->draft->variables) != 0)
+        return fail_no_memory(reading->error);
+    reading->draft->variables = implied;
+    return true;
 }
 
 /* The draft owns the result. */

@@ -1,8 +1,17 @@
 #include "server/chat/message.h"
 
+json_t *json_whole_copy(const json_t *container)
+{
+    json_t *copy = json_copy((json_t *)container);
+    if (json_object_size(copy) == json_object_size(container) && json_array_size(copy) == json_array_size(container))
+        return copy;
+    json_decref(copy);
+    return NULL;
+}
+
 json_t *json_with(const json_t *object, const char *key, json_t *value)
 {
-    json_t *copy = json_copy((json_t *)object);
+    json_t *copy = json_whole_copy(object);
     if (json_object_set_new(copy, key, value) == 0)
         return copy;
     json_decref(copy);
@@ -112,7 +121,7 @@ static bool read_calls(json_t *message, size_t *n_values_left, struct error *err
     }
     if (!message_is_from(message, "assistant"))
         return fail_as(error, ERROR_INVALID, "only the assistant has 'tool_calls'");
-    json_t *calls = json_copy(given);
+    json_t *calls = json_whole_copy(given);
     if (json_object_set_new(message, "tool_calls", calls))
         return fail_no_memory(error);
     for (size_t i = 0; i < json_array_size(calls); i++) {

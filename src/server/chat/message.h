@@ -25,6 +25,8 @@ static inline struct str message_text(const json_t *message)
 
 /* The rest give new references, or NULL when memory runs out. */
 
+/* Shallow. json_copy silently leaves out the members that it has no memory for. */
+json_t *json_whole_copy(const json_t *container);
 /* A shallow copy with one member set. Takes the reference to `value`. */
 json_t *json_with(const json_t *object, const char *key, json_t *value);
 json_t *json_without_nulls(const json_t *object);

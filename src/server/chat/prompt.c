@@ -25,7 +25,7 @@ static json_t *new_marker(struct probe *probe, json_t *subject)
 
 static json_t *mark_calls(struct probe *probe, json_t *message)
 {
-    json_t *calls = json_copy(json_member(message, "tool_calls"));
+    json_t *calls = json_whole_copy(json_member(message, "tool_calls"));
     for (size_t i = 0; i < json_array_size(calls); i++) {
         json_t *function = json_pack("{so s{}}", "name", new_marker(probe, message), "arguments");
         if (json_array_set_new(calls, i, json_with(json_array_get(calls, i), "function", function))) {
