@@ -52,13 +52,20 @@ bool component_refuse(const json_t *step, const char *key, struct error *error)
     return false;
 }
 
+bool component_check_growth(double growth, struct error *error)
+{
+    return growth <= COMPONENT_MAX_GROWTH ||
+           fail_as(error, ERROR_INVALID, "it could make a text more than %d times as long", COMPONENT_MAX_GROWTH);
+}
+
 bool replacement_load(struct replacement *replacement, const json_t *step, struct arena *arena, struct error *error)
 {
     const json_t *pattern = json_member(step, "pattern");
     if (json_to_str(json_member(pattern, "String")).length == 0)
         return component_refuse(step, "pattern", error) || fail_within(error, "Replace");
     return component_text(pattern, "String", arena, &replacement->from, error) &&
-           component_text(step, "content", arena, &replacement->to, error);
+           component_text(step, "content", arena, &replacement->to, error) &&
+           component_check_growth(replacement_growth(replacement), error);
 }
 
 void replacement_apply(const struct replacement *replacement, struct str text, struct buffer *replaced)
@@ -70,6 +77,11 @@ void replacement_apply(const struct replacement *replacement, struct str text, s
             buffer_append(replaced, replacement->to.data, replacement->to.length);
         at = found + replacement->from.length;
     }
+}
+
+double replacement_growth(const struct replacement *replacement)
+{
+    return MAX((double)replacement->to.length / (double)replacement->from.length, 1);
 }
 
 bool metaspace_load(struct metaspace *metaspace, const json_t *step, struct arena *arena, struct error *error)

@@ -5,7 +5,7 @@
 #include "base/buffer.h"
 #include "base/json_input.h"
 
-enum { COMPONENT_MAX_STEPS = 16 };
+enum { COMPONENT_MAX_STEPS = 16, COMPONENT_MAX_GROWTH = 256 };
 
 /* The arguments of "%.*s" that quote a token in a message. */
 #define QUOTED(text) (int)MIN((text).length, 80), (text).data
@@ -25,6 +25,8 @@ bool component_flag(const json_t *step, const char *key, bool if_absent);
 bool component_text(const json_t *step, const char *key, struct arena *arena, struct str *text, struct error *error);
 /* Always false: says that the value of a member is not supported. */
 bool component_refuse(const json_t *step, const char *key, struct error *error);
+/* `growth` is how many times as long a stage can make a text. Steps multiply, so a few could fill any memory. */
+bool component_check_growth(double growth, struct error *error);
 
 /* The Replace step, which normalizers and decoders both have. */
 struct replacement {
@@ -33,6 +35,7 @@ struct replacement {
 
 bool replacement_load(struct replacement *replacement, const json_t *step, struct arena *arena, struct error *error);
 void replacement_apply(const struct replacement *replacement, struct str text, struct buffer *replaced);
+double replacement_growth(const struct replacement *replacement);
 
 /* The settings of a Metaspace step, which pre-tokenizers and decoders both have. */
 struct metaspace {

@@ -28,15 +28,27 @@ static bool load_step(struct normalizer_step *step, const json_t *json, struct a
     return component_refuse(json, "type", error);
 }
 
+/* In UTF-8 the worst cases of the forms are U+FDFA and U+1D160. */
+static double step_growth(const struct normalizer_step *step)
+{
+    if (step->kind == NORMALIZE_FORM)
+        return step->form.compatible ? 11 : 3;
+    return step->kind == NORMALIZE_PREPEND ? 1 + (double)step->prefix.length : replacement_growth(&step->replacement);
+}
+
 bool normalizer_load(struct normalizer *normalizer, const json_t *stage, struct arena *arena, struct error *error)
 {
     struct component component = {0};
     if (!component_flatten(stage, "normalizers", &component, error))
         return false;
-    for (; normalizer->count < component.count; normalizer->count++)
-        if (!load_step(&normalizer->steps[normalizer->count], component.steps[normalizer->count], arena, error))
+    double growth = 1;
+    for (; normalizer->count < component.count; normalizer->count++) {
+        struct normalizer_step *step = &normalizer->steps[normalizer->count];
+        if (!load_step(step, component.steps[normalizer->count], arena, error))
             return false;
-    return true;
+        growth *= step_growth(step);
+    }
+    return component_check_growth(growth, error);
 }
 
 static void append_marks(struct buffer *marks, bool mark, size_t count)

@@ -74,13 +74,23 @@ static bool load_step(struct pretokenizer *pretokenizer, const json_t *json, str
     return component_refuse(json, "type", error);
 }
 
+static double step_growth(const struct pretokenizer_step *step)
+{
+    if (step->kind == PRETOKENIZE_METASPACE)
+        return 1 + (double)step->metaspace.mark.length;
+    return step->kind == PRETOKENIZE_SPELL_BYTES ? 2 : 1;
+}
+
 bool pretokenizer_load(struct pretokenizer *pretokenizer, const json_t *stage, struct arena *arena, struct error *error)
 {
     struct component component = {0};
     bool ok = component_flatten(stage, "pretokenizers", &component, error);
     for (int32_t i = 0; ok && i < component.count; i++)
         ok = load_step(pretokenizer, component.steps[i], arena, error);
-    return ok;
+    double growth = 1;
+    for (int32_t i = 0; i < pretokenizer->count; i++)
+        growth *= step_growth(&pretokenizer->steps[i]);
+    return ok && component_check_growth(growth, error);
 }
 
 void pretokenizer_free(struct pretokenizer *pretokenizer)

@@ -113,6 +113,28 @@ static void refusals_name_their_cause(void **state)
     }
 }
 
+#define FOUR(text) text text text text
+#define QUADRUPLE "{'type': 'Replace', 'pattern': {'String': 'a'}, 'content': 'aaaa'}, "
+#define WITH_NORMALIZERS(steps) WITH("'normalizer': {'type': 'Sequence', 'normalizers': [" steps "]}")
+
+static void steps_that_multiply_a_text_are_bounded(void **state)
+{
+    (void)state;
+    tokenizer_free(load(WITH_NORMALIZERS(FOUR(QUADRUPLE) "{'type': 'Prepend', 'prepend': ''}")));
+    static const char *const cases[] = {
+        WITH_NORMALIZERS(FOUR(QUADRUPLE) "{'type': 'Prepend', 'prepend': 'a'}"),
+        WITH_NORMALIZERS(FOUR(QUADRUPLE) "{'type': 'NFD'}"),
+        WITH("'pre_tokenizer': {'type': 'Sequence', 'pretokenizers': [" FOUR(
+            "{'type': 'ByteLevel'}, ") "{'type': 'ByteLevel'}]}"),
+        WITH_DECODERS("{'type': 'Replace', 'pattern': {'String': 'a'}, 'content': '" FOUR(FOUR(FOUR("aaaaa"))) "'}"),
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        struct error error;
+        assert_null(load_with(cases[i], NULL, NULL, &error));
+        assert_says(&error, "more than 256 times as long");
+    }
+}
+
 static void a_broken_neighbour_is_refused(void **state)
 {
     (void)state;
@@ -204,9 +226,13 @@ static void a_repeated_group_may_outgrow_the_regex_stack(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(refusals_name_their_cause),   cmocka_unit_test(a_broken_neighbour_is_refused),
-        cmocka_unit_test(every_truncation_is_refused), cmocka_unit_test(files_as_people_save_them),
-        cmocka_unit_test(text_that_cannot_be_encoded), cmocka_unit_test(a_repeated_group_may_outgrow_the_regex_stack),
+        cmocka_unit_test(refusals_name_their_cause),
+        cmocka_unit_test(a_broken_neighbour_is_refused),
+        cmocka_unit_test(every_truncation_is_refused),
+        cmocka_unit_test(files_as_people_save_them),
+        cmocka_unit_test(text_that_cannot_be_encoded),
+        cmocka_unit_test(a_repeated_group_may_outgrow_the_regex_stack),
+        cmocka_unit_test(steps_that_multiply_a_text_are_bounded),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
