@@ -42,7 +42,8 @@ subdir('api')
 
 module_dir = get_option('prefix') / get_option('libdir') / 'tombola'
 tombola = executable('tombola', 'src/main.c', 'src/options.c', 'src/device.c', 'src/shutdown.c',
-  c_args: '-DTOMBOLA_MODULE_DIR="@0@"'.format(module_dir),
+  c_args: ['-DTOMBOLA_MODULE_DIR="@0@"'.format(module_dir), '-DTOMBOLA_BINDIR="@0@"'.format(get_option('bindir')),
+    '-DTOMBOLA_LIBDIR="@0@"'.format(get_option('libdir'))],
   dependencies: [server, engine, cpu_backend, libdl], install: true)
 
 # Here, so that it lands beside the program.

@@ -18,18 +18,31 @@ static bool find_driver(struct error *error)
     return true;
 }
 
-/* Beside the program, as in a build folder, or where it is installed. */
+/* Leaves in `path` the name that the module has in a folder, which is given as two pieces. */
+static bool has_module(char path[PATH_MAX], struct str start, const char *rest)
+{
+    return snprintf(path, PATH_MAX, "%.*s%s/" CUDA_MODULE_FILE, (int)start.length, start.data, rest) < PATH_MAX &&
+           access(path, F_OK) == 0;
+}
+
+/* As in a build folder, or in an installed tree wherever that has been put. */
+static bool has_module_near_program(char path[PATH_MAX])
+{
+    char program[PATH_MAX];
+    ssize_t length = readlink("/proc/self/exe", program, sizeof program);
+    char *slash = length > 0 ? memrchr(program, '/', length) : NULL;
+    if (!slash)
+        return false;
+    struct str folder = {program, slash - program}, bindir = str_from("/" TOMBOLA_BINDIR);
+    if (has_module(path, folder, ""))
+        return true;
+    return folder.length >= bindir.length && memcmp(slash - bindir.length, bindir.data, bindir.length) == 0 &&
+           has_module(path, (struct str){program, folder.length - bindir.length}, "/" TOMBOLA_LIBDIR "/tombola");
+}
+
 static bool find_module(char path[PATH_MAX], struct error *error)
 {
-    ssize_t length = readlink("/proc/self/exe", path, PATH_MAX - sizeof CUDA_MODULE_FILE);
-    char *slash = length > 0 ? memrchr(path, '/', length) : NULL;
-    if (slash) {
-        memcpy(slash + 1, CUDA_MODULE_FILE, sizeof CUDA_MODULE_FILE);
-        if (access(path, F_OK) == 0)
-            return true;
-    }
-    snprintf(path, PATH_MAX, "%s/%s", TOMBOLA_MODULE_DIR, CUDA_MODULE_FILE);
-    return access(path, F_OK) == 0 ||
+    return has_module_near_program(path) || has_module(path, str_from(TOMBOLA_MODULE_DIR), "") ||
            fail_as(error, ERROR_INVALID, "this build has no CUDA back end: %s is neither beside the program nor in %s",
                    CUDA_MODULE_FILE, TOMBOLA_MODULE_DIR);
 }
