@@ -57,7 +57,7 @@ paths:
         '401': {$ref: '#/components/responses/Unauthorized'}
         '404': {$ref: '#/components/responses/NotFound'}
         '413': {$ref: '#/components/responses/TooLarge'}
-        '429': {$ref: '#/components/responses/QueueFull'}
+        '429': {$ref: '#/components/responses/Overloaded'}
         '500': {$ref: '#/components/responses/Failed'}
         '503': {$ref: '#/components/responses/Unavailable'}
 
@@ -89,7 +89,7 @@ paths:
         '401': {$ref: '#/components/responses/Unauthorized'}
         '404': {$ref: '#/components/responses/NotFound'}
         '413': {$ref: '#/components/responses/TooLarge'}
-        '429': {$ref: '#/components/responses/QueueFull'}
+        '429': {$ref: '#/components/responses/Overloaded'}
         '500': {$ref: '#/components/responses/Failed'}
         '503': {$ref: '#/components/responses/Unavailable'}
 
@@ -126,7 +126,7 @@ paths:
         '401': {$ref: '#/components/responses/Unauthorized'}
         '404': {$ref: '#/components/responses/NotFound'}
         '413': {$ref: '#/components/responses/TooLarge'}
-        '429': {$ref: '#/components/responses/QueueFull'}
+        '429': {$ref: '#/components/responses/Overloaded'}
         '500': {$ref: '#/components/responses/Failed'}
         '503': {$ref: '#/components/responses/Unavailable'}
 
@@ -158,6 +158,7 @@ paths:
         '401': {$ref: '#/components/responses/Unauthorized'}
         '404': {$ref: '#/components/responses/NotFound'}
         '413': {$ref: '#/components/responses/TooLarge'}
+        '429': {$ref: '#/components/responses/Overloaded'}
         '500': {$ref: '#/components/responses/Failed'}
 
   /detokenize:
@@ -186,6 +187,7 @@ paths:
         '401': {$ref: '#/components/responses/Unauthorized'}
         '404': {$ref: '#/components/responses/NotFound'}
         '413': {$ref: '#/components/responses/TooLarge'}
+        '429': {$ref: '#/components/responses/Overloaded'}
         '500': {$ref: '#/components/responses/Failed'}
 
   /tokenizer_info:
@@ -210,6 +212,7 @@ paths:
                   pad_token: {type: [string, 'null']}
                   chat_template: {type: [string, 'null']}
         '401': {$ref: '#/components/responses/Unauthorized'}
+        '429': {$ref: '#/components/responses/Overloaded'}
 
   /v1/models:
     get:
@@ -230,6 +233,7 @@ paths:
                   object: {const: list}
                   data: {type: array, items: {$ref: '#/components/schemas/Model'}}
         '401': {$ref: '#/components/responses/Unauthorized'}
+        '429': {$ref: '#/components/responses/Overloaded'}
 
   /v1/models/{id}:
     get:
@@ -251,6 +255,7 @@ paths:
               schema: {$ref: '#/components/schemas/Model'}
         '401': {$ref: '#/components/responses/Unauthorized'}
         '404': {$ref: '#/components/responses/NotFound'}
+        '429': {$ref: '#/components/responses/Overloaded'}
 
   /health:
     get:
@@ -290,6 +295,7 @@ paths:
                 properties:
                   version: {type: string}
         '401': {$ref: '#/components/responses/Unauthorized'}
+        '429': {$ref: '#/components/responses/Overloaded'}
 
   /metrics:
     get:
@@ -317,6 +323,7 @@ paths:
           content:
             application/yaml: {}
         '401': {$ref: '#/components/responses/Unauthorized'}
+        '429': {$ref: '#/components/responses/Overloaded'}
 
   /:
     get:
@@ -333,6 +340,7 @@ paths:
           content:
             text/html:
               schema: {type: string}
+        '429': {$ref: '#/components/responses/Overloaded'}
 
   /pause:
     post:
@@ -359,6 +367,7 @@ paths:
         '401': {$ref: '#/components/responses/Unauthorized'}
         '404': {$ref: '#/components/responses/NotFound'}
         '413': {$ref: '#/components/responses/TooLarge'}
+        '429': {$ref: '#/components/responses/Overloaded'}
         '500': {$ref: '#/components/responses/Failed'}
         '503': {$ref: '#/components/responses/Unavailable'}
 
@@ -412,7 +421,7 @@ components:
 
   responses:
     BadRequest:
-      description: Bad JSON, a bad field (named in `param`), a prompt that leaves no room, or no token left to draw
+      description: Bad JSON, a bad field (named in `param`), a prompt that leaves no room, no token left to draw, or more output than memory allows
       headers: *body-headers
       content: &error
         application/json:
@@ -434,11 +443,11 @@ components:
         Allow: {required: true, schema: {type: string}}
       content: *error
     TooLarge:
-      description: The body is over 16 MiB
-      headers: *headers
+      description: The body is over 16 MiB, or too large to read within `--max-request-memory`
+      headers: *body-headers
       content: *error
-    QueueFull:
-      description: '`--max-queue` requests are waiting already'
+    Overloaded:
+      description: The queue is full, other requests hold the memory, or too many connections are open
       headers:
         x-request-id: {$ref: '#/components/headers/RequestId'}
         x-ignored-fields: {$ref: '#/components/headers/IgnoredFields'}

@@ -10,7 +10,25 @@
 #include "model/hub.h"
 #include "options.h"
 
-enum { EXIT_USAGE = 2 };
+enum { EXIT_USAGE = 2, LEAST_DEFAULT_MEMORY_MIB = 64, LARGEST_DEFAULT_BATCH = 256, MAPPED_BYTES = 1 << 20 };
+
+/* The CPU back end's, which is always linked. It heeds the cgroup's limit. */
+int64_t host_available_memory(const char *root);
+
+/* Once the weights are loaded. A KV cache on the CPU takes half of the same memory. */
+static void size_request_memory(struct options *options)
+{
+    struct server_options *server = &options->server;
+    if (server->max_memory_mib == 0) {
+        int64_t share = host_available_memory("") / 3 >> 20;
+        server->max_memory_mib = (int32_t)MAX(share, LEAST_DEFAULT_MEMORY_MIB);
+    }
+    server->max_live_choices = options->limits.max_num_seqs > 0 ? options->limits.max_num_seqs : LARGEST_DEFAULT_BATCH;
+    /* Left to itself, malloc learns to keep freed blocks of up to 32 MiB in each thread's heap. */
+    mallopt(M_MMAP_THRESHOLD, MAPPED_BYTES);
+    mallopt(M_TRIM_THRESHOLD, 4 * MAPPED_BYTES);
+    log_info("requests may hold %d MiB of memory", server->max_memory_mib);
+}
 
 static void announce(const struct server_options *options, int32_t port)
 {
@@ -24,12 +42,13 @@ static void announce(const struct server_options *options, int32_t port)
              options->keys.count > 0 ? " -H \"Authorization: Bearer $TOMBOLA_API_KEY\"" : "");
 }
 
-static bool serve_until_stopped(const struct options *options, const struct engine_setup *setup, struct error *error)
+static bool serve_until_stopped(struct options *options, const struct engine_setup *setup, struct error *error)
 {
     struct engine *engine = engine_start(setup, error);
     if (!engine)
         return false;
     malloc_trim(0); /* parsing the model's files leaves tens of megabytes free */
+    size_request_memory(options);
     struct server *server = server_start(&options->server, engine, error);
     if (server) {
         announce(&options->server, server_port(server));

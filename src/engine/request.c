@@ -4,6 +4,11 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 
+enum {
+    EVENT_EXTRA_BYTES = 48, /* padding, the token in its tracks, and the reader's pointer and parse */
+    LOG_GROWTH_BYTES = 16 << 10,
+};
+
 struct logged_event {
     struct output_event event;
     struct logged_event *next;
@@ -13,6 +18,7 @@ struct shared_request {
     struct request request;
     atomic_int references;
     struct arena output;
+    int64_t log_room; /* charged for, and not yet used */
 
     pthread_mutex_t lock; /* for all below, and each event's `next` */
     struct logged_event *first, *last;
@@ -50,6 +56,7 @@ void request_release(struct request *request)
     pthread_mutex_destroy(&shared->lock);
     arena_free(&shared->output);
     arena_free(&request->arena);
+    charge_drop(&request->charge);
     free(shared);
 }
 
@@ -84,9 +91,37 @@ static void wake_reader(struct shared_request *shared)
     waiter.wake(waiter.context);
 }
 
+int64_t request_event_bytes(int32_t n_top, size_t text_length)
+{
+    return (int64_t)(sizeof(struct logged_event) + EVENT_EXTRA_BYTES + (size_t)n_top * sizeof(struct token_logprob) +
+                     2 * text_length);
+}
+
+void request_reserve_log(struct request *request, int64_t n_bytes)
+{
+    shared_of(request)->log_room = n_bytes;
+}
+
+static bool charge_event(struct shared_request *shared, const struct output_event *event)
+{
+    shared->log_room -= request_event_bytes(event->score.n_top, event->text.length);
+    if (shared->log_room >= 0)
+        return true;
+    struct error error;
+    if (charge_add(&shared->request.charge, CLAIM_GROWTH, LOG_GROWTH_BYTES - shared->log_room, &error)) {
+        shared->log_room = LOG_GROWTH_BYTES;
+        return true;
+    }
+    charge_advise(&error, LOWER_THE_OUTPUT);
+    request_fail(&shared->request, &error);
+    return false;
+}
+
 bool request_append(struct request *request, const struct output_event *event)
 {
     struct shared_request *shared = shared_of(request);
+    if (!charge_event(shared, event))
+        return false;
     size_t top_bytes = (size_t)event->score.n_top * sizeof *event->score.top;
     struct logged_event *logged = arena_alloc(&shared->output, 1, sizeof *logged + top_bytes + event->text.length);
     if (!logged)

@@ -4,6 +4,7 @@
 
 #include "base/arena.h"
 #include "base/error.h"
+#include "engine/budget.h"
 #include "sampling/params.h"
 
 struct token_score {
@@ -37,7 +38,12 @@ struct output_event {
     bool stop_token;           /* `token` is one of `stop_tokens` and ended it */
 };
 
-enum { FINGERPRINT_SIZE = 32 };
+enum {
+    FINGERPRINT_SIZE = 32,
+    /* Memory for this many events of each choice is set aside when a request is accepted. Few choices run to the end of
+     * a long context, so the rest is charged as it comes. */
+    RESERVED_EVENTS = 1024,
+};
 
 struct request {
     struct arena arena; /* for the input; freed with the request */
@@ -45,6 +51,10 @@ struct request {
     struct prompt *prompts; /* [n_prompts] */
     int32_t n_prompts;
     double arrived; /* on the clock; only for metrics */
+
+    /* Submitting settles it at `n_front_bytes` and what the engine needs. It is dropped with the request. */
+    struct charge charge;
+    int64_t n_front_bytes;
 
     char fingerprint[FINGERPRINT_SIZE]; /* written by the engine before the first event */
 };

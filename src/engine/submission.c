@@ -3,7 +3,10 @@
 #include <gnutls/crypto.h>
 #include <stdlib.h>
 
+#include "engine/choice.h"
 #include "engine/request_log.h"
+
+enum { LIKELY_TOKEN_BYTES = 8, N_SHARED_MASKS = 4, MAX_GUESSER_BYTES = 256 << 10, GUESSER_BYTES_PER_TOKEN = 16 };
 
 struct token_list submission_negative_prompt(const struct request *request, int32_t prompt_index)
 {
@@ -58,6 +61,47 @@ static bool fit_prompt(const struct request *request, int32_t index, struct room
     return true;
 }
 
+/* What a choice allocates while it is in the batch. Its tracks count as far as they are filled. */
+static int64_t live_choice_bytes(const struct request *request, int32_t index, int64_t n_new, int64_t n_vocab)
+{
+    const struct sampling_params *params = &request->params;
+    const struct sample_knobs *knobs = &params->knobs;
+    int64_t n_prompt = request->prompts[index].tokens.count;
+    int64_t n_tracked = n_prompt + submission_negative_prompt(request, index).count;
+    bool penalizes = knobs->repetition_penalty != 1 || knobs->frequency_penalty != 0 || knobs->presence_penalty != 0;
+    int64_t n_edits = params->n_biases + (penalizes ? n_prompt + MIN(n_new, n_vocab) : 0);
+    int64_t row =
+        n_edits * (int64_t)sizeof(struct token_edit) + (params->grammar || params->n_bad_words ? n_vocab / 8 : 0);
+    return (int64_t)sizeof(struct choice) + n_tracked * (int64_t)(sizeof(int32_t) + 1) + (1 + MAX_GUESSES) * row +
+           MIN(GUESSER_BYTES_PER_TOKEN * (n_prompt + n_new), MAX_GUESSER_BYTES);
+}
+
+static bool reserve_memory(const struct submission *submission, int64_t n_vocab, struct error *error)
+{
+    struct request *request = submission->request;
+    const struct sampling_params *params = &request->params;
+    if (!request->charge.budget)
+        return true;
+    int64_t per_event = request_event_bytes(MAX(params->logprobs, 0), LIKELY_TOKEN_BYTES);
+    int64_t per_score =
+        (int64_t)(sizeof(struct token_score) + (size_t)MAX(params->prompt_logprobs, 0) * sizeof(struct token_logprob));
+    int64_t fixed = request->n_front_bytes + N_SHARED_MASKS * n_vocab / 8 +
+                    (params->dense_bias ? n_vocab * (int64_t)sizeof(float) : 0);
+    int64_t per_choice = 0, reserved_log = 0, longest_log = 0;
+    for (int32_t i = 0; i < request->n_prompts; i++) {
+        int64_t n_events = MAX(submission->max_new_tokens[i], 1);
+        per_choice = MAX(per_choice, live_choice_bytes(request, i, n_events, n_vocab));
+        reserved_log += params->n * MIN(n_events, RESERVED_EVENTS) * per_event;
+        longest_log += params->n * n_events * per_event;
+        fixed += params->prompt_logprobs >= 0 ? request->prompts[i].tokens.count * per_score : 0;
+    }
+    fixed += MIN(submission->n_choices, request->charge.budget->max_live_choices) * per_choice;
+    request_reserve_log(request, reserved_log);
+    return (charge_could_reach(&request->charge, CLAIM_GROWTH, fixed + longest_log, error) &&
+            charge_settle(&request->charge, fixed + reserved_log, error)) ||
+           charge_advise(error, LOWER_THE_OUTPUT);
+}
+
 static bool digest_salt(struct str salt, struct cache_scope *scope, struct error *error)
 {
     uint8_t digest[32] = {0};
@@ -80,6 +124,8 @@ static bool prepare(struct submission *submission, const struct vocabulary *voca
     for (int32_t i = 0; i < request->n_prompts; i++)
         if (!fit_prompt(request, i, room, &submission->max_new_tokens[i], error))
             return false;
+    if (!reserve_memory(submission, vocabulary->n_vocab, error))
+        return false;
 
     if (params->prompt_logprobs >= 0 &&
         !(submission->sheets = arena_alloc(arena, n_prompts, sizeof(struct score_sheet))))

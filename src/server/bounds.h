@@ -4,8 +4,6 @@
 enum {
     MAX_BODY_BYTES = 16 << 20,
     MAX_BODY_VALUES = 1 << 20,
-    MAX_CONNECTIONS = 16384,
-    TIMEOUT_SECONDS = 60,
 
     MAX_CHOICES_PER_PROMPT = 128,
     MAX_CHOICES = 4096, /* prompts times n */

@@ -34,8 +34,15 @@ bool call_must_wait(struct call *call, const struct output_event *cursor, bool u
 
 struct buffer *call_begin_json(struct call *call)
 {
+    call->n_early_header_bytes = call->http->headers.length;
     http_add_header(call->http, "Content-Type", "application/json");
     return &call->http->output;
+}
+
+void call_take_back_reply(struct call *call)
+{
+    buffer_truncate(&call->http->headers, call->n_early_header_bytes);
+    buffer_free(&call->http->output);
 }
 
 static void write_error(struct buffer *json, const struct error *error, const char *code)

@@ -12,6 +12,7 @@ struct service {
     struct engine *engine;
     struct field_context fields;
     const struct call_log *log;
+    struct memory_budget *budget;
     _Atomic enum server_phase phase;
     int64_t started; /* Unix time */
 };
@@ -33,7 +34,10 @@ struct call {
     double arrived;                            /* on the clock */
     int32_t late_status;                       /* that of a failure after the reply had begun, or 0 */
 
-    struct arena arena; /* for what the engine does not see */
+    struct arena arena;   /* for what the engine does not see */
+    struct charge charge; /* for the body and its reading, until the request takes that over; then for a large reply */
+    size_t n_body_bytes;
+    size_t n_early_header_bytes; /* those before call_begin_json */
 
     /* On a route that takes a body. The fields live in the request's arena. */
     struct request *request;
@@ -51,6 +55,9 @@ bool call_must_wait(struct call *call, const struct output_event *cursor, bool u
 
 /* The output, to write a JSON reply into. */
 struct buffer *call_begin_json(struct call *call);
+
+/* Forgets what was written since, none of which has been sent. */
+void call_take_back_reply(struct call *call);
 
 /* Replies with OpenAI's error object. */
 enum http_next call_fail(struct call *call, const struct error *error);

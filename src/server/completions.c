@@ -157,6 +157,6 @@ static void end_stream(struct call *call, const struct error *failure)
 
 enum http_next route_completions(struct call *call)
 {
-    static const struct reply_format format = {"prompt", write_part, end_stream};
+    static const struct reply_format format = {"prompt", write_part, end_stream, false};
     return generation_start(call, &format);
 }

@@ -17,13 +17,14 @@ enum field_scope {
     SCOPE_RESPONSES = 1 << 7,
 };
 
-/* What the server lends to the table. Read-only, so threads share it. */
+/* What the server lends to the table. Read-only, so threads share what it points to. */
 struct field_context {
     const struct engine_info *engine;
     const char *model_name;
     bool processed_logprobs; /* the default of `logprobs_mode` */
     json_t *defaults;        /* values for fields that a body leaves out, or NULL */
     struct chat_model *chat;
+    struct scratch *scratch; /* in one call's copy; otherwise NULL */
 };
 
 /* A prompt's text, to be repeated before the output. Empty without `echo`. */

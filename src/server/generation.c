@@ -3,12 +3,15 @@
 #include <stdio.h>
 #include <time.h>
 
+#include "server/costs.h"
+
 enum {
     /* A turn stops writing here, which bounds both its time and the memory that a slow reader can hold. */
     STREAM_BATCH_BYTES = 32 << 10,
     PLAIN_BATCH_BYTES = 1 << 20,
     /* A chunk that repeats more of the prompt's tokens and scores than this is written on a worker. */
     MAX_INLINE_PROMPT_ENTRIES = 1024,
+    N_TEXT_REPEATS = 4,
 };
 
 struct choice_log {
@@ -20,7 +23,9 @@ struct generation {
     const struct reply_format *format;
     const struct output_event *cursor; /* the last event counted in the call's usage */
     int32_t n_choices;
-    int32_t n_written; /* choices of a plain reply */
+    int32_t n_written;  /* choices of a plain reply */
+    int64_t reply_room; /* what has been charged for the output buffer */
+    int64_t n_repeated; /* bytes that a stream may yet write again */
     struct choice_log choices[];
 };
 
@@ -39,18 +44,28 @@ static void count_event(struct call *call, const struct output_event *event)
     generation->cursor = event;
 }
 
-static void write_part(struct call *call, const struct output_event *const *events, int32_t n_events, bool opens_reply)
+static struct choice_part part_of(const struct call *call, const struct output_event *const *events, int32_t n_events,
+                                  bool is_first, bool opens_reply)
 {
     int32_t choice = events[0]->choice;
-    struct choice_part part = {
-        .choice = choice,
-        .prompt = choice / call->request->params.n,
-        .events = events,
-        .n_events = n_events,
-        .is_first = n_events == call->generation->choices[choice].n_events,
-        .opens_reply = opens_reply,
-    };
-    call->generation->format->write_part(call, part);
+    return (struct choice_part){choice, choice / call->request->params.n, events, n_events, is_first, opens_reply};
+}
+
+/* Charges for an output buffer of `n_bytes`, where that is more than was set aside. */
+static bool make_room(struct call *call, int64_t n_bytes, struct error *error)
+{
+    struct generation *generation = call->generation;
+    if (!charge_add(&call->charge, CLAIM_GROWTH, n_bytes - generation->reply_room, error))
+        return charge_advise(error, LOWER_THE_OUTPUT);
+    generation->reply_room = MAX(generation->reply_room, n_bytes);
+    return true;
+}
+
+/* The most that the buffer holds: nearly a batch, and then a part. */
+static int64_t buffer_bytes(const struct call *call, int64_t largest_part)
+{
+    int64_t others = (call->generation->n_choices - 1) * largest_part;
+    return largest_part + (call->fields.stream ? STREAM_BATCH_BYTES : MIN(others, PLAIN_BATCH_BYTES));
 }
 
 /* A plain reply. */
@@ -64,7 +79,8 @@ static enum http_next write_choices(struct call *call)
         if (call->http->output.length >= PLAIN_BATCH_BYTES)
             return HTTP_FLUSH;
         const struct choice_log *log = &generation->choices[generation->n_written++];
-        write_part(call, log->events, log->n_events, log == generation->choices);
+        generation->format->write_part(call,
+                                       part_of(call, log->events, log->n_events, true, log == generation->choices));
     }
     return HTTP_FINISH;
 }
@@ -89,7 +105,12 @@ static bool gather_events(struct call *call, struct error *error)
     }
     for (event = NULL; request_next(call->request, &event) == REQUEST_EVENT;)
         logs[event->choice].events[logs[event->choice].n_events++] = event;
-    return true;
+    int64_t largest = 0;
+    for (const struct choice_log *log = logs; log < logs + call->generation->n_choices; log++) {
+        int64_t cost = cost_of_part(call, part_of(call, log->events, log->n_events, true, false));
+        largest = MAX(largest, cost);
+    }
+    return make_room(call, buffer_bytes(call, largest), error);
 }
 
 static enum http_next await_plain_reply(struct call *call)
@@ -120,9 +141,8 @@ void generation_close_event(struct buffer *output)
     buffer_append_text(output, "\n\n");
 }
 
-static enum http_next end_stream(struct call *call, enum request_state state)
+static enum http_next end_stream(struct call *call, const struct error *failure)
 {
-    const struct error *failure = state == REQUEST_FAILED ? request_error(call->request) : NULL;
     if (failure && !call->generation->cursor)
         return call_fail(call, failure);
     if (failure)
@@ -141,6 +161,14 @@ static bool is_slow_to_write(const struct call *call, const struct output_event 
            n_tokens * (params->prompt_logprobs + 2) > MAX_INLINE_PROMPT_ENTRIES;
 }
 
+static bool make_room_for_chunk(struct call *call, struct choice_part part, struct error *error)
+{
+    struct generation *generation = call->generation;
+    if (generation->format->repeats_text)
+        generation->n_repeated += N_TEXT_REPEATS * cost_of_string(part.events[0]->text);
+    return make_room(call, buffer_bytes(call, cost_of_part(call, part) + generation->n_repeated), error);
+}
+
 static enum http_next continue_stream(struct call *call)
 {
     const struct buffer *output = &call->http->output;
@@ -148,7 +176,7 @@ static enum http_next continue_stream(struct call *call)
         const struct output_event *event = call->generation->cursor;
         enum request_state state = request_next(call->request, &event);
         if (state == REQUEST_DONE || state == REQUEST_FAILED)
-            return end_stream(call, state);
+            return end_stream(call, state == REQUEST_FAILED ? request_error(call->request) : NULL);
         if (state == REQUEST_PENDING) {
             if (output->length > 0)
                 break;
@@ -159,15 +187,37 @@ static enum http_next continue_stream(struct call *call)
         if (!call->http->on_worker && is_slow_to_write(call, event))
             return HTTP_OFFLOAD;
         bool opens_reply = !call->generation->cursor;
+        struct choice_part part =
+            part_of(call, &event, 1, call->generation->choices[event->choice].n_events == 0, opens_reply);
+        struct error error;
+        if (!make_room_for_chunk(call, part, &error))
+            return end_stream(call, &error);
         if (opens_reply) {
             http_add_header(call->http, "Content-Type", "text/event-stream");
             http_add_header(call->http, "Cache-Control", "no-cache");
             http_add_header(call->http, "X-Accel-Buffering", "no");
         }
         count_event(call, event);
-        write_part(call, &event, 1, opens_reply);
+        call->generation->format->write_part(call, part);
     }
     return HTTP_FLUSH;
+}
+
+/* Hands the call's charge to the request, which may outlive the call. */
+static void plan_memory(struct call *call)
+{
+    struct request *request = call->request;
+    int32_t n_events = call->fields.stream ? 1 : MIN(request->params.max_tokens, RESERVED_EVENTS);
+    n_events = MIN(n_events, call->service->fields.engine->max_model_len);
+    int64_t largest = 0;
+    for (int32_t i = 0; i < request->n_prompts; i++) {
+        int64_t cost = cost_of_likely_part(call, i, n_events);
+        largest = MAX(largest, cost);
+    }
+    call->generation->reply_room = buffer_bytes(call, largest);
+    request->n_front_bytes = cost_of_fields(call) + call->generation->reply_room;
+    request->charge = call->charge;
+    call->charge = (struct charge){.budget = request->charge.budget};
 }
 
 static bool submit(struct call *call, const struct reply_format *format, struct error *error)
@@ -189,6 +239,7 @@ static bool submit(struct call *call, const struct reply_format *format, struct 
     call->created = time(NULL);
     for (int32_t i = 0; i < request->n_prompts; i++)
         call->usage.n_prompt_tokens += request->prompts[i].tokens.count;
+    plan_memory(call);
     if (engine_submit(call->service->engine, request, error))
         return true;
     if (strcmp(error->param, "prompt") == 0)

@@ -20,6 +20,7 @@ struct reply_format {
     void (*write_part)(struct call *call, struct choice_part part);
     /* The last events before [DONE]. `failure` is NULL if every choice finished. */
     void (*end_stream)(struct call *call, const struct error *failure);
+    bool repeats_text; /* a stream gives its text again, whole, as each item and the reply end */
 };
 
 /* Takes the prompts and parameters from `call->fields`, and every later turn of the call. */

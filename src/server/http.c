@@ -10,7 +10,8 @@
 #include "base/clock.h"
 #include "server/listener.h"
 
-enum { SWEEP_INTERVAL_MS = 1000, STOP_GRACE_MS = 2000, EVENTS_PER_WAIT = 256 };
+enum { SWEEP_INTERVAL_MS = 1000, STOP_GRACE_MS = 2000, EVENTS_PER_WAIT = 256, MAX_SURPLUS = 512 };
+enum { MAX_FUTILE_ROUNDS = 8, FUTILE_WAIT_MS = 50 };
 
 struct connection *connection_of(struct MHD_Connection *handle)
 {
@@ -19,8 +20,17 @@ struct connection *connection_of(struct MHD_Connection *handle)
 
 void connection_await_request(const struct http *http, struct connection *connection)
 {
-    connection->deadline =
-        clock_ms() + (connection->abandoned ? SWEEP_INTERVAL_MS : http->options.timeout_seconds * 1000);
+    bool is_hurried = connection->abandoned || connection->is_surplus;
+    connection->deadline = clock_ms() + (is_hurried ? SWEEP_INTERVAL_MS : http->options.timeout_seconds * 1000);
+}
+
+/* Gives a surplus connection a place, if one is free. */
+static void connection_seat(struct http *http, struct connection *connection)
+{
+    if (!connection->is_surplus || http->n_places == 0)
+        return;
+    http->n_places--;
+    connection->is_surplus = false;
 }
 
 void connection_mark_ready(struct http *http, struct connection *connection)
@@ -51,6 +61,8 @@ static struct connection *connection_open(struct http *http, struct MHD_Connecti
         free(connection);
         return NULL;
     }
+    connection->is_surplus = true;
+    connection_seat(http, connection);
     connection_await_request(http, connection);
     LIST_INSERT_HEAD(&http->connections, connection, link);
     return connection;
@@ -64,6 +76,7 @@ static void connection_close(struct http *http, struct connection *connection)
         TAILQ_REMOVE(&http->ready, connection, ready_link);
     pthread_mutex_unlock(&http->lock);
     LIST_REMOVE(connection, link);
+    http->n_places += !connection->is_surplus;
     free(connection);
 }
 
@@ -81,8 +94,10 @@ static void *on_request_line(void *http, const char *target, struct MHD_Connecti
 {
     (void)target;
     struct connection *connection = connection_of(handle);
-    if (connection)
+    if (connection) {
+        connection_seat(http, connection);
         connection_await_request(http, connection);
+    }
     return NULL;
 }
 
@@ -133,9 +148,16 @@ static void await_events(struct http *http)
     MHD_UNSIGNED_LONG_LONG wanted;
     if (MHD_get_timeout(http->daemon, &wanted) == MHD_YES)
         timeout = (int)MIN(wanted, SWEEP_INTERVAL_MS);
+    /* While a TLS handshake waits for its client, libmicrohttpd 0.9.75 asks to be run without a pause. */
+    if (timeout == 0 && http->options.tls) {
+        http->n_futile_rounds = MIN(http->n_futile_rounds + 1, MAX_FUTILE_ROUNDS);
+        timeout = http->n_futile_rounds == MAX_FUTILE_ROUNDS ? FUTILE_WAIT_MS : 0;
+    }
 
     struct epoll_event events[EVENTS_PER_WAIT];
     int count = epoll_wait(http->epoll_fd, events, EVENTS_PER_WAIT, timeout);
+    if (count > 0)
+        http->n_futile_rounds = 0;
     for (int i = 0; i < count; i++)
         if (events[i].data.ptr)
             abandon(http, events[i].data.ptr);
@@ -189,7 +211,9 @@ static void http_free(struct http *http)
 static bool start_daemon(struct http *http, struct error *error)
 {
     struct http_options *options = &http->options;
-    unsigned max_connections = (unsigned)listener_reserve_connections(options->max_connections);
+    /* libmicrohttpd leaves clients beyond its own limit hanging, so that limit has room for those that we refuse. */
+    int32_t max_connections = listener_reserve_connections(options->max_connections + MAX_SURPLUS);
+    http->n_places = MIN(options->max_connections, max_connections - MIN(MAX_SURPLUS, max_connections / 8));
     int listener = listener_open(options->host, &options->port, error);
     if (listener < 0)
         return false;
@@ -205,7 +229,7 @@ static bool start_daemon(struct http *http, struct error *error)
     /* clang-format off */
     http->daemon = MHD_start_daemon(flags, 0, NULL, NULL, exchange_on_request, http,
         MHD_OPTION_LISTEN_SOCKET, listener,
-        MHD_OPTION_CONNECTION_LIMIT, max_connections,
+        MHD_OPTION_CONNECTION_LIMIT, (unsigned)max_connections,
         MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)options->timeout_seconds,
         MHD_OPTION_NOTIFY_CONNECTION, on_connection, http,
         MHD_OPTION_URI_LOG_CALLBACK, on_request_line, http,

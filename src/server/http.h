@@ -13,6 +13,7 @@ struct http_exchange {
     struct buffer body;  /* whole by the first turn; the handler may free it */
     bool body_too_large; /* `body` is then empty */
     bool body_declined;  /* by `keeps_body`; `body` is then empty */
+    bool is_surplus;     /* its connection is beyond the limit, and should be answered briefly and closed */
     bool on_worker;      /* this turn may take its time */
 
     /* The status and the headers leave with the first output. If `headers` or `output` fails, the connection drops. */
@@ -49,7 +50,7 @@ struct http_options {
     const char *host;
     int32_t port; /* 0 takes a free one */
     size_t max_body;
-    int32_t max_connections;
+    int32_t max_connections; /* a few more are taken for a moment, as surplus */
     int32_t timeout_seconds; /* to stay idle, to send a request, and to leave a reply unread */
     int32_t n_workers;
     struct http_handler handler;

@@ -9,6 +9,7 @@ enum {
      * read and thrown away before the refusal. */
     DISCARD_FACTOR = 16,
     STREAM_BLOCK_BYTES = 4096,
+    TLS_RECORD_BYTES = 16384,
 };
 
 struct exchange {
@@ -126,6 +127,7 @@ static ssize_t on_room_to_send(void *context, uint64_t position, char *destinati
 {
     (void)position;
     struct exchange *exchange = context;
+    exchange->http->n_futile_rounds = 0;
     enum progress progress = pump(exchange);
     if (progress != PROGRESS_OUTPUT)
         return progress == PROGRESS_SUSPENDED ? 0 : MHD_CONTENT_READER_END_WITH_ERROR;
@@ -139,13 +141,21 @@ static ssize_t on_room_to_send(void *context, uint64_t position, char *destinati
 }
 
 /* A reply that is whole by its first output has a length; any other goes in chunks. */
+static struct MHD_Response *create_response(struct exchange *exchange)
+{
+    const struct buffer *output = &exchange->shared.output;
+    if (exchange->next != HTTP_FINISH)
+        return MHD_create_response_from_callback(MHD_SIZE_UNKNOWN, STREAM_BLOCK_BYTES, on_room_to_send, exchange, NULL);
+    /* Record by record, so that the loop can tell it from a handshake that has stalled. */
+    if (exchange->http->options.tls && output->length > TLS_RECORD_BYTES)
+        return MHD_create_response_from_callback(output->length, TLS_RECORD_BYTES, on_room_to_send, exchange, NULL);
+    return MHD_create_response_from_buffer(output->length, output->data, MHD_RESPMEM_PERSISTENT);
+}
+
 static enum MHD_Result start_reply(struct exchange *exchange)
 {
     const struct http_exchange *reply = &exchange->shared;
-    struct MHD_Response *response =
-        exchange->next == HTTP_FINISH
-            ? MHD_create_response_from_buffer(reply->output.length, reply->output.data, MHD_RESPMEM_PERSISTENT)
-            : MHD_create_response_from_callback(MHD_SIZE_UNKNOWN, STREAM_BLOCK_BYTES, on_room_to_send, exchange, NULL);
+    struct MHD_Response *response = create_response(exchange);
     if (!response)
         return MHD_NO;
     enum MHD_Result result = MHD_YES;
@@ -208,6 +218,7 @@ enum MHD_Result exchange_on_request(void *context, struct MHD_Connection *handle
     (void)version;
     struct http *http = context;
     struct exchange *exchange = *slot;
+    http->n_futile_rounds = 0;
     if (exchange) {
         size_t n_new = *length;
         *length = 0;
@@ -219,6 +230,7 @@ enum MHD_Result exchange_on_request(void *context, struct MHD_Connection *handle
     if (!exchange)
         return MHD_NO;
     exchange->shared = (struct http_exchange){.method = method, .path = path, .status = 200, .state = exchange->state};
+    exchange->shared.is_surplus = connection->is_surplus;
     exchange->http = http;
     exchange->connection = connection;
     exchange->next = HTTP_FLUSH;

@@ -14,6 +14,7 @@ struct connection {
     int fd;
     int64_t deadline; /* in ms, for the request that is awaited; 0 while one is being answered */
     bool suspended;
+    bool is_surplus;
     bool abandoned; /* by the client, or by us at shutdown */
     LIST_ENTRY(connection) link;
 
@@ -32,8 +33,10 @@ struct http {
     bool is_on_loopback;
 
     LIST_HEAD(, connection) connections;
+    int32_t n_places; /* for more connections that are not surplus */
     atomic_int n_exchanges;
     bool closing;
+    int32_t n_futile_rounds; /* of the loop, since it last woke to an event or passed on a byte */
 
     pthread_mutex_t lock;
     TAILQ_HEAD(, connection) ready; /* to be resumed; guarded by the lock */

@@ -12,7 +12,7 @@ server = declare_dependency(
     'http_exchange.c', 'json_writer.c', 'listener.c', 'logprobs.c', 'metrics.c', 'reload_routes.c',
     'server.c', 'status_routes.c',
     'tokenizer_routes.c', 'workers.c',
-    'api_keys.c', 'cors.c', 'tls.c',
+    'api_keys.c', 'body.c', 'cors.c', 'costs.c', 'tls.c',
     'chat/adapt.c', 'chat/call_format.c', 'chat/chat_model.c', 'chat/field_messages.c', 'chat/field_tools.c',
     'chat/message.c', 'chat/prompt.c', 'chat/reply_parser.c', 'chat/reply_tokens.c', 'chat/route.c',
     'responses/field_input.c', 'responses/route.c',

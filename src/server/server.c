@@ -10,6 +10,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "server/body.h"
 #include "server/bounds.h"
 #include "server/call_log.h"
 #include "server/chat/chat_model.h"
@@ -21,6 +22,7 @@ enum { N_WORKERS = 4 };
 struct server {
     struct service service;
     struct call_log log;
+    struct memory_budget budget;
     struct http *http;
 };
 
@@ -68,10 +70,15 @@ static bool allows_method(const struct route *route, const char *method)
     return route->scope ? strcmp(method, "POST") == 0 : strcmp(method, "GET") == 0 || strcmp(method, "HEAD") == 0;
 }
 
+static bool is_probe(const struct route *route)
+{
+    return route && (route->start == route_health || route->start == route_metrics);
+}
+
 /* Probes, scrapers and a browser's address bar cannot be expected to send a key. */
 static bool needs_key(const struct route *route)
 {
-    return route->start != route_health && route->start != route_metrics && route->start != route_playground;
+    return !is_probe(route) && route->start != route_playground;
 }
 
 static bool has_key(const struct service *service, const struct http_exchange *exchange)
@@ -110,37 +117,9 @@ static bool identify(struct call *call, struct error *error)
     return true;
 }
 
-static void report_ignored_fields(struct call *call, const json_t *body)
-{
-    struct buffer names = {0};
-    fields_list_unknown(call->route->scope, body, &names);
-    if (names.length > 0)
-        http_add_header(call->http, "x-ignored-fields", names.data);
-    call->http->headers.failed |= names.failed;
-    buffer_free(&names);
-}
-
-static bool read_body(struct call *call, struct error *error)
-{
-    call->request = request_create();
-    if (!call->request || call->http->body.failed)
-        return fail_no_memory(error);
-    bool left_out = call->http->body.length == 0 && (call->route->scope & (SCOPE_PAUSE | SCOPE_RESUME));
-    json_t *body = json_input_parse(left_out ? str_from("{}") : buffer_str(&call->http->body), MAX_BODY_VALUES, error);
-    buffer_free(&call->http->body);
-    if (!body)
-        return false;
-    report_ignored_fields(call, body);
-    bool valid =
-        fields_read(&call->service->fields, call->route->scope, body, &call->request->arena, &call->fields, error);
-    json_decref(body);
-    return valid;
-}
-
 static enum http_next start_with_body(struct call *call)
 {
-    struct error error;
-    return read_body(call, &error) ? call->route->start(call) : call_fail(call, &error);
+    return body_read(call, call->route->scope, call->route->start);
 }
 
 static enum http_next dispatch(struct call *call)
@@ -149,7 +128,7 @@ static enum http_next dispatch(struct call *call)
     struct error error;
     if (!identify(call, &error))
         return call_fail(call, &error);
-    if (call->service->phase != SERVER_SERVING)
+    if (call->service->phase != SERVER_SERVING || http->is_surplus)
         http_add_header(call->http, "Connection", "close");
     if (cors_answer(&call->service->options->origins, call->http))
         return HTTP_FINISH;
@@ -166,6 +145,10 @@ static enum http_next dispatch(struct call *call)
     }
     if (needs_key(call->route) && !has_key(call->service, http))
         return ask_for_key(call);
+    if (http->is_surplus && !is_probe(call->route)) {
+        fail_as(&error, ERROR_OVERLOADED, "too many connections are open (--max-connections)");
+        return call_fail(call, &error);
+    }
     if (http->body_too_large) {
         fail_as(&error, ERROR_INVALID, "the request body is larger than the limit of %d MiB", MAX_BODY_BYTES >> 20);
         return call_refuse(call, 413, &error);
@@ -175,26 +158,37 @@ static enum http_next dispatch(struct call *call)
         return call_refuse(call, refusal, &error);
     if (!call->route->scope)
         return call->route->start(call);
+    if (http->body_declined)
+        return body_refuse(call);
     call->turn = start_with_body;
     return HTTP_OFFLOAD;
 }
 
-static bool keeps_body(void *context, struct http_exchange *exchange, size_t length)
+static struct call *call_of(struct server *server, struct http_exchange *exchange)
 {
-    const struct server *server = context;
-    if (length > 0)
-        return true;
-    const struct route *route = find_route(exchange->path);
-    return route && route->scope && allows_method(route, exchange->method) && has_key(&server->service, exchange);
+    struct call *call = exchange->state;
+    if (!call->service)
+        *call = (struct call){.service = &server->service, .http = exchange, .charge.budget = &server->budget};
+    return call;
 }
 
-static enum http_next take_turn(void *context, struct http_exchange *exchange)
+static bool keeps_body(void *server, struct http_exchange *exchange, size_t length)
 {
-    const struct server *server = context;
-    struct call *call = exchange->state;
-    if (!call->turn)
-        *call =
-            (struct call){.service = &server->service, .http = exchange, .turn = dispatch, .arrived = clock_seconds()};
+    struct call *call = call_of(server, exchange);
+    if (length > 0)
+        return body_charge(call, length);
+    const struct route *route = find_route(exchange->path);
+    return route && route->scope && allows_method(route, exchange->method) && has_key(call->service, exchange) &&
+           !exchange->is_surplus;
+}
+
+static enum http_next take_turn(void *server, struct http_exchange *exchange)
+{
+    struct call *call = call_of(server, exchange);
+    if (!call->turn) {
+        call->turn = dispatch;
+        call->arrived = clock_seconds();
+    }
     return call->turn(call);
 }
 
@@ -202,12 +196,12 @@ static void release(void *context, struct http_exchange *exchange)
 {
     struct server *server = context;
     struct call *call = exchange->state;
-    call_turn *route = call->route ? call->route->start : NULL;
     if (call->turn)
-        call_log_add(&server->log, call, route == route_health || route == route_metrics);
+        call_log_add(&server->log, call, is_probe(call->route));
     if (call->request)
         request_close(call->request);
     arena_free(&call->arena);
+    charge_drop(&call->charge);
 }
 
 struct server *server_start(const struct server_options *options, struct engine *engine, struct error *error)
@@ -220,17 +214,21 @@ struct server *server_start(const struct server_options *options, struct engine 
     server->service = (struct service){
         .options = options,
         .engine = engine,
-        .fields = {engine_info(engine), options->model_name, options->processed_logprobs, NULL, NULL},
+        .fields = {.engine = engine_info(engine),
+                   .model_name = options->model_name,
+                   .processed_logprobs = options->processed_logprobs},
         .log = &server->log,
+        .budget = &server->budget,
         .started = time(NULL),
     };
     server->log.writes_lines = options->logs_requests;
+    budget_init(&server->budget, (int64_t)options->max_memory_mib << 20, options->max_live_choices);
     struct http_options http = {
         .host = options->host,
         .port = options->port,
         .max_body = MAX_BODY_BYTES,
-        .max_connections = MAX_CONNECTIONS,
-        .timeout_seconds = TIMEOUT_SECONDS,
+        .max_connections = options->max_connections,
+        .timeout_seconds = options->client_timeout,
         .n_workers = N_WORKERS,
         .handler = {take_turn, release, server, sizeof(struct call), keeps_body},
         .tls = options->tls,
@@ -272,5 +270,6 @@ void server_stop(struct server *server)
         http_stop(server->http);
     json_decref(server->service.fields.defaults);
     chat_model_free(server->service.fields.chat);
+    budget_destroy(&server->budget);
     free(server);
 }

@@ -19,6 +19,10 @@ struct server_options {
     const char *generation_config_folder;
     const char *chat_template_path; /* or NULL for the model's own template */
     bool allows_special_tokens;     /* in the text of messages */
+    int32_t max_connections;
+    int32_t client_timeout;   /* in seconds */
+    int32_t max_memory_mib;   /* for all requests together */
+    int32_t max_live_choices; /* no fewer than a batch can hold */
     struct api_keys keys;
     struct origins origins;
     const struct tls_identity *tls; /* or NULL */

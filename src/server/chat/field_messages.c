@@ -71,6 +71,7 @@ static bool make_prompt(const struct field_reading *reading, json_t *messages, b
         .add_generation_prompt = continues ? !may_continue : !json_is_false(adds),
         .continue_final_message = continues && may_continue,
         .constrains_free_text = field_tools_constrain_free_text(reading),
+        .scratch = reading->context->scratch,
     };
     if (!chat_prompt_make(model, &conversation, prompt, reading->error))
         return field_blame(reading);

@@ -6,6 +6,7 @@
 
 #include "server/chat/adapt.h"
 #include "server/chat/message.h"
+#include "server/costs.h"
 
 #define MARKER_EDGE "@@"
 /* The one that transformers uses. It shows where the template has put the end of the final message. */
@@ -228,6 +229,7 @@ bool chat_prompt_make(const struct chat_model *model, const struct conversation 
     if (!found || !render(model, conversation, how, &output, error))
         return false;
     bool made = (!conversation->continue_final_message || cut_at_tag(&output, error)) &&
+                scratch_cover_text(conversation->scratch, output.text.length, error) &&
                 encode(model, &output, &prompt->tokens, error);
     prompt->call_format = how.calls == CALLS_AS_TEXT ? &hermes_format : model->call_format;
     prompt->thinking = find_thinking(conversation, buffer_str(&output.text));

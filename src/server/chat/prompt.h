@@ -10,6 +10,7 @@ struct conversation {
     json_t *variables; /* more for the template, or NULL */
     bool add_generation_prompt, continue_final_message;
     bool constrains_free_text; /* so that the model cannot choose to call by a special token */
+    struct scratch *scratch;   /* or NULL */
 };
 
 struct chat_prompt {

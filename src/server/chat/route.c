@@ -143,7 +143,7 @@ static void end_stream(struct call *call, const struct error *failure)
 
 enum http_next route_chat(struct call *call)
 {
-    static const struct reply_format format = {"messages", write_part, end_stream};
+    static const struct reply_format format = {"messages", write_part, end_stream, false};
     struct error error;
     struct reply_parser *parsers = arena_alloc(&call->arena, (size_t)call->fields.sampling.n, sizeof *parsers);
     bool opened = parsers || fail_no_memory(&error);

@@ -270,7 +270,7 @@ static void end_stream(struct call *call, const struct error *failure)
 
 enum http_next route_responses(struct call *call)
 {
-    static const struct reply_format format = {"input", write_part, end_stream};
+    static const struct reply_format format = {"input", write_part, end_stream, true};
     struct error error;
     struct response *response = arena_alloc(&call->arena, 1, sizeof *response);
     if (!(response ? reply_open(call, &response->parser, &error) : fail_no_memory(&error)))

@@ -1,0 +1,113 @@
+#include "server/body.h"
+
+#include <malloc.h>
+#include <sys/resource.h>
+
+#include "server/bounds.h"
+#include "server/costs.h"
+
+enum {
+    /* A body or a reply this small counts as part of its connection, so that a full server can still be resumed. */
+    FREE_BYTES = 1024,
+    TRIMMED_SCRATCH_BYTES = 32 << 20,
+    TRIMMED_PAGES = 2048,
+};
+
+bool body_charge(struct call *call, size_t length)
+{
+    struct error error;
+    call->n_body_bytes = length;
+    if (length <= FREE_BYTES || charge_settle(&call->charge, (int64_t)length, &error))
+        return true;
+    charge_drop(&call->charge);
+    return false;
+}
+
+static enum http_next refuse_for_memory(struct call *call, struct error *error)
+{
+    charge_advise(error, "send a smaller body");
+    return error->kind == ERROR_INVALID ? call_refuse(call, 413, error) : call_fail(call, error);
+}
+
+enum http_next body_refuse(struct call *call)
+{
+    struct error error = budget_full;
+    charge_could_reach(&call->charge, CLAIM_INTAKE, (int64_t)call->n_body_bytes, &error);
+    return refuse_for_memory(call, &error);
+}
+
+static void report_ignored_fields(struct call *call, enum field_scope scope, const json_t *body)
+{
+    struct buffer names = {0};
+    fields_list_unknown(scope, body, &names);
+    if (names.length > 0)
+        http_add_header(call->http, "x-ignored-fields", names.data);
+    call->http->headers.failed |= names.failed;
+    buffer_free(&names);
+}
+
+static bool read_fields(struct call *call, enum field_scope scope, struct error *error)
+{
+    call->request = request_create();
+    if (!call->request || call->http->body.failed)
+        return fail_no_memory(error);
+    bool left_out = call->http->body.length == 0 && (scope & (SCOPE_PAUSE | SCOPE_RESUME));
+    json_t *body = json_input_parse(left_out ? str_from("{}") : buffer_str(&call->http->body), MAX_BODY_VALUES, error);
+    buffer_free(&call->http->body);
+    if (!body)
+        return false;
+    report_ignored_fields(call, scope, body);
+    struct field_context context = call->service->fields;
+    context.scratch = &(struct scratch){&call->charge, call->n_body_bytes};
+    bool valid = fields_read(&context, scope, body, &call->request->arena, &call->fields, error);
+    json_decref(body);
+    return valid;
+}
+
+static long pages_touched(void)
+{
+    struct rusage usage;
+    return getrusage(RUSAGE_THREAD, &usage) == 0 ? usage.ru_minflt : 0;
+}
+
+static enum http_next read_and_start(struct call *call, enum field_scope scope, call_turn *start)
+{
+    struct error error;
+    bool has_template = scope & (SCOPE_CHAT | SCOPE_RESPONSES | SCOPE_TOKENIZE);
+    int64_t n_scratch = cost_of_reading(buffer_str(&call->http->body), has_template);
+    if (!charge_add(&call->charge, CLAIM_SCRATCH, n_scratch, &error))
+        return refuse_for_memory(call, &error);
+    long n_pages_before = pages_touched();
+    bool valid = read_fields(call, scope, &error);
+    /* Each worker has a heap of its own, which would otherwise stay as large as it has ever been. A small body
+     * can make it grow too, through a grammar or a template. */
+    if (n_scratch > TRIMMED_SCRATCH_BYTES || pages_touched() - n_pages_before > TRIMMED_PAGES)
+        malloc_trim(0);
+    return valid ? start(call) : call_fail(call, &error);
+}
+
+enum http_next body_read(struct call *call, enum field_scope scope, call_turn *start)
+{
+    enum http_next next = read_and_start(call, scope, start);
+    buffer_free(&call->http->body);
+    if (call->generation && call->http->status == 200)
+        return next; /* its memory was set aside when it was submitted */
+    /* Nothing but the reply is kept for a client that may never read it. */
+    if (next == HTTP_FINISH) {
+        request_close(call->request);
+        call->request = NULL;
+        arena_free(&call->arena);
+        call->generation = NULL;
+    }
+
+    struct error error;
+    size_t length = call->http->output.length;
+    if (length <= FREE_BYTES || call->http->status != 200) {
+        charge_drop(&call->charge);
+    } else if (!charge_settle(&call->charge, (int64_t)length, &error)) {
+        call_take_back_reply(call);
+        charge_drop(&call->charge);
+        return refuse_for_memory(call, &error);
+    }
+    return next;
+}
