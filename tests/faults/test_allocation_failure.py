@@ -77,11 +77,11 @@ class Victim:
     def ask(self, kind, tag=None):
         return exchange(self.connection, kind, tag or next(self.tags))
 
-    def wait_until_no_block_is_held(self):
-        gauges = rb"^tombola:(?:kv_cache_held_blocks|num_requests_running|num_requests_waiting)\S* (\S+)$"
-        for _ in range(100_000):
+    def wait_until_nothing_is_held(self):
+        gauges = rb"^tombola:(?:kv_cache_held_blocks|request_memory_bytes|num_requests_(?:running|waiting))\S* (\S+)$"
+        for _ in range(20_000):
             self.connection.request("GET", "/metrics")
-            if re.findall(gauges, self.connection.getresponse().read(), re.MULTILINE) == [b"0"] * 3:
+            if re.findall(gauges, self.connection.getresponse().read(), re.MULTILINE) == [b"0"] * 4:
                 return
         pytest.fail(f"the engine never came to rest after a failure at {source_line(self.plan.site)}")
 
@@ -93,7 +93,7 @@ class Victim:
                 broken = suppress(ConnectionError, http.client.IncompleteRead)
                 with self.plan.failing(mode, nth), closing(self.connect()) as connection, broken:
                     reply = exchange(connection, kind, tag)
-                self.wait_until_no_block_is_held()
+                self.wait_until_nothing_is_held()
                 if self.plan.n_failed == 0:
                     assert reply and reply[0] == kind.status and (nth > 1 or mode == Mode.NEW_SITE), reply
                     break

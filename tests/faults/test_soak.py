@@ -144,6 +144,7 @@ def wait_for_rest(server, n_descriptors_at_rest):
     wait_until(lambda: n_descriptors(server) <= n_descriptors_at_rest, seconds=45)
     server.wait_until_idle()
     assert server.metric("kv_cache_held_blocks") == 0
+    wait_until(lambda: server.metric("request_memory_bytes") == 0)
 
 
 def soak(n_requests):
@@ -187,7 +188,7 @@ def test_ever_new_grammars_stay_within_their_caches():
     async def send_all():
         async with connect(server) as client:
             expected, memory = await client.ask(kind), []
-            for number in range(1000):
+            for number in range(1400):  # more than the cache keeps
                 assert await client.ask(kind, f"{number:06}") == expected
                 memory.append(megabytes(server))
         return memory
