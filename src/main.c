@@ -49,9 +49,12 @@ static bool serve_until_stopped(struct options *options, const struct engine_set
         return false;
     malloc_trim(0); /* parsing the model's files leaves tens of megabytes free */
     size_request_memory(options);
-    struct server *server = server_start(&options->server, engine, error);
+    struct server_options front = options->server;
+    if (strcmp(options->generation_config, "model") == 0)
+        front.generation_config_folder = setup->folder;
+    struct server *server = server_start(&front, engine, error);
     if (server) {
-        announce(&options->server, server_port(server));
+        announce(&front, server_port(server));
         shutdown_await(server, &options->drain);
     }
     engine_halt(engine);
@@ -76,8 +79,6 @@ static bool serve_model(struct options *options, const struct plugins *plugins, 
     if (!hub_locate(options->model, options->revision, false, folder, error) ||
         !model_config_load(folder, &config, error))
         return false;
-    if (strcmp(options->generation_config, "model") == 0)
-        options->server.generation_config_folder = folder;
     options->backend.shape = config.shape;
     options->backend.precision = choose_precision(options->dtype, &config);
 

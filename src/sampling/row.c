@@ -152,11 +152,15 @@ static bool copy_state(struct row_state *copy, const struct row_state *state, st
            (!state->matcher || grammar_matcher_copy(copy->matcher, state->matcher, error));
 }
 
+static bool allows(const uint32_t *mask_or_null, int32_t token)
+{
+    return !mask_or_null || mask_has(mask_or_null, token);
+}
+
 bool row_state_suppose(struct row_state *next, const struct row_state *state)
 {
     int32_t token = state->sequence.ids[state->sequence.count];
-    const uint32_t *mask = current_mask(state);
-    if ((mask && !mask_has(mask, token)) || (state->matcher && !mask_has(state->rules->continuing, token)))
+    if (!allows(current_mask(state), token) || (state->matcher && !allows(state->rules->continuing, token)))
         return false;
     struct error unused; /* if the token is really drawn, the same failure is reported then */
     return copy_state(next, state, &unused) && row_state_advance(next, false, &unused) && !row_state_is_finished(next);
