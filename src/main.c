@@ -74,7 +74,7 @@ static enum precision choose_precision(const char *dtype, const struct model_con
 
 static bool serve_model(struct options *options, const struct plugins *plugins, struct error *error)
 {
-    char folder[PATH_MAX];
+    char *folder = options->folder;
     struct model_config config;
     if (!hub_locate(options->model, options->revision, false, folder, error) ||
         !model_config_load(folder, &config, error))

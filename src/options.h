@@ -1,6 +1,8 @@
 /* The command line. */
 #pragma once
 
+#include <limits.h>
+
 #include "engine/sizing.h"
 #include "server/server.h"
 #include "shutdown.h"
@@ -21,6 +23,7 @@ struct options {
     const char *quantization; /* "none" or "int8" */
     const char *logprobs_mode, *generation_config, *log_format;
     const char *certificate_path, *key_path; /* both or neither */
+    char folder[PATH_MAX];                   /* the model's, once it has been found */
     struct text_list plugin_paths;
     struct backend_config backend; /* all but the shape and the precision */
     struct engine_limits limits;

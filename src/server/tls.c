@@ -1,6 +1,6 @@
 #include "server/tls.h"
 
-#include <gnutls/gnutls.h>
+#include <gnutls/x509.h>
 
 #include "base/file.h"
 
@@ -14,6 +14,21 @@ static gnutls_datum_t datum_of(const struct buffer *pem)
 static bool has_text(const struct buffer *pem, const char *text)
 {
     return strstr(buffer_str(pem).data, text) != NULL;
+}
+
+/* Apart from the pair, since GnuTLS leaks the key when it then fails to read the certificates. */
+static int try_certificates(const struct buffer *pem)
+{
+    gnutls_x509_crt_t *chain;
+    unsigned count;
+    gnutls_datum_t text = datum_of(pem);
+    int status = gnutls_x509_crt_list_import2(&chain, &count, &text, GNUTLS_X509_FMT_PEM, 0);
+    if (status < 0)
+        return status;
+    for (unsigned i = 0; i < count; i++)
+        gnutls_x509_crt_deinit(chain[i]);
+    gnutls_free(chain);
+    return 0;
 }
 
 static int try_pair(const struct tls_identity *identity)
@@ -35,14 +50,16 @@ bool tls_identity_load(struct tls_identity *identity, const char *certificate_pa
         return fail_within(error, "--ssl-certfile");
     if (!file_read(key_path, &identity->key, error))
         return fail_within(error, "--ssl-keyfile");
-    if (!has_text(&identity->certificates, "-----BEGIN CERTIFICATE-----"))
-        return fail_as(error, ERROR_INVALID, "--ssl-certfile: %s holds no PEM certificate", certificate_path);
+    int status = try_certificates(&identity->certificates);
+    if (status < 0)
+        return fail_as(error, ERROR_INVALID, "--ssl-certfile: %s holds no PEM certificate that can be read: %s",
+                       certificate_path, gnutls_strerror(status));
     if (!has_text(&identity->key, "PRIVATE KEY-----"))
         return fail_as(error, ERROR_INVALID, "--ssl-keyfile: %s holds no PEM private key", key_path);
     if (has_text(&identity->key, "BEGIN ENCRYPTED") || has_text(&identity->key, "Proc-Type: 4,ENCRYPTED"))
         return fail_as(error, ERROR_INVALID, "--ssl-keyfile: %s is encrypted; `openssl pkey` removes the passphrase",
                        key_path);
-    int status = try_pair(identity);
+    status = try_pair(identity);
     if (status == GNUTLS_E_CERTIFICATE_KEY_MISMATCH)
         return fail_as(error, ERROR_INVALID, "the key in %s does not belong to the first certificate in %s", key_path,
                        certificate_path);

@@ -56,7 +56,10 @@ def tools(count, name_length=8):
 
 def spending(name, n_ballast=0):
     """A larger input raises the template's allowances."""
-    return lambda n: {"messages": [{**HELLO[0], "ballast": "b" * n_ballast}], "chat_template_kwargs": {name: n, "page": "p" * 4096}}
+    return lambda n: {
+        "messages": [{**HELLO[0], "ballast": "b" * n_ballast}],
+        "chat_template_kwargs": {name: n, "page": "p" * 4096},
+    }
 
 
 def references(n):

@@ -97,6 +97,13 @@ def test_a_full_server_refuses_at_once_and_finishes_what_it_took(small):
         assert json.loads(read_reply(client)[2])["choices"] == expected
 
 
+@pytest.mark.sanitize
+def test_bodies_that_cannot_be_read_at_once_take_turns(small):
+    fields = QUICK | {"unknown": [0] * 20_000}  # each borrows over half of the memory while it is read
+    with ThreadPoolExecutor(8) as pool:
+        assert {reply[0] for reply in pool.map(lambda _: small.send(COMPLETIONS, fields), range(32))} == {200}
+
+
 @pytest.mark.full
 def test_a_long_choice_is_charged_as_it_grows(small):
     fields = {**QUICK, "max_tokens": 3000, "logprobs": N_TOKENS, "ignore_eos": True, "stream": True}

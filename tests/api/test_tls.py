@@ -155,7 +155,7 @@ def test_stalled_clients_cost_no_cpu_and_are_dropped(files, trust):
         ("cert", "other_key", "does not belong"),
         ("cert", "encrypted", "is encrypted"),
         ("cert", "encrypted_the_old_way", "is encrypted"),
-        ("damaged", "key", "cannot use the certificate"),
+        ("damaged", "key", "holds no PEM certificate"),
     ],
 )
 def test_faulty_files_are_refused_before_the_model_is_looked_for(files, certificate, key, words):
