@@ -55,6 +55,8 @@ def test_greedy_text_matches(subject, float32_server, scale, negative):
     assert choice["text"] == subject.tokenizer.decode(expected, skip_special_tokens=True)
 
 
+# On a CPU without bfloat16 instructions, PyTorch takes minutes over GPT-2's layout.
+@pytest.mark.parametrize("subject", [MODELS[0], pytest.param(MODELS[1], marks=pytest.mark.full)], indirect=True)
 def test_bfloat16_is_no_worse_than_in_transformers(subject):
     with Server(subject.model, "--dtype", "bfloat16") as server:
         ours = np.abs(reference.served_scores(server, subject.tokens) - subject.exact).mean()
