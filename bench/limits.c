@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <time.h>
 
-#include "kernels/cpu/host.h"
+#include "base/host.h"
 #include "kernels/cpu/memory.h"
 #include "kernels/cpu/pool.h"
 

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/host.h"
 #include "base/log.h"
 #include "device.h"
 #include "engine/lifecycle.h"
@@ -11,9 +12,6 @@
 #include "options.h"
 
 enum { EXIT_USAGE = 2, LEAST_DEFAULT_MEMORY_MIB = 64, LARGEST_DEFAULT_BATCH = 256, MAPPED_BYTES = 1 << 20 };
-
-/* The CPU back end's, which is always linked. It heeds the cgroup's limit. */
-int64_t host_available_memory(const char *root);
 
 /* Once the weights are loaded. A KV cache on the CPU takes half of the same memory. */
 static void size_request_memory(struct options *options)

@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "kernels/cpu/host.h"
+#include "base/host.h"
 #include "kernels/cpu/memory.h"
 #include "kernels/cpu/sampler/sampler.h"
 #include "kernels/cpu/workspace.h"

@@ -31,6 +31,11 @@ void grammar_compiler_limit_cache(struct grammar_compiler *compiler, size_t n_by
     compiler->max_grammar_bytes = compiler->max_machine_bytes = n_bytes / 2;
 }
 
+size_t grammar_size(const struct grammar *grammar)
+{
+    return grammar->set.n_bytes + grammar->key.capacity;
+}
+
 static void drop_reference(struct grammar *grammar)
 {
     if (--grammar->n_references > 0)
@@ -124,7 +129,7 @@ static struct grammar *share(struct grammar_compiler *compiler, struct grammar *
         compiler->newest = grammar;
         size_t n_bytes = 0, count = 0;
         for (link = &compiler->newest; *link && count++ < MAX_CACHED_GRAMMARS; link = &(*link)->older)
-            if ((n_bytes += (*link)->set.n_bytes + (*link)->key.capacity) > compiler->max_grammar_bytes)
+            if ((n_bytes += grammar_size(*link)) > compiler->max_grammar_bytes)
                 break;
         evict_from(link);
     }

@@ -27,6 +27,8 @@ struct grammar;
  * impossible to enforce is ERROR_INVALID, and the message names the keyword or the place. */
 struct grammar *grammar_compile(struct grammar_compiler *compiler, enum grammar_kind kind, const json_t *source,
                                 struct error *error);
+/* The bytes that it holds. */
+size_t grammar_size(const struct grammar *grammar);
 /* From any thread. Accepts NULL. */
 void grammar_release(struct grammar *grammar);
 

@@ -1,6 +1,5 @@
 #include "server/costs.h"
 
-#include "grammar/compiler.h"
 #include "server/bounds.h"
 
 enum {
@@ -52,7 +51,7 @@ int64_t cost_of_fields(const struct call *call)
 {
     const struct fields *fields = &call->fields;
     const struct grammar *grammar = fields->sampling.grammar;
-    size_t n_bytes = KEPT_PER_BYTE * call->n_body_bytes + (grammar ? grammar->set.n_bytes + grammar->key.capacity : 0);
+    size_t n_bytes = KEPT_PER_BYTE * call->n_body_bytes + (grammar ? grammar_size(grammar) : 0);
     n_bytes += sizeof(int32_t) * (size_t)fields->sampling.negative_prompt.count;
     for (int32_t i = 0; i < fields->n_prompts; i++)
         n_bytes += sizeof(int32_t) * (size_t)fields->prompts[i].tokens.count + PER_CHOICE * (size_t)fields->sampling.n +

@@ -28,7 +28,7 @@ foreach name, args : cpu_variants
 endforeach
 test('cpu_vec', executable('cpu_vec_test', 'vec_test.c', link_with: vec_probes, dependencies: [test_support, cpu_runtime]))
 
-foreach name : ['math', 'host', 'open', 'pool']
+foreach name : ['math', 'open', 'pool']
   test('cpu_' + name, executable('cpu_' + name + '_test', name + '_test.c', dependencies: [test_support, cpu_backend]),
     suite: name == 'pool' ? 'threaded' : [], timeout: 120)
 endforeach

@@ -6,7 +6,7 @@
 #include <sys/stat.h>
 
 #include "base/file.h"
-#include "kernels/cpu/host.h"
+#include "base/host.h"
 #include "support/unit.h"
 
 static void put(const char *root, const char *name, const char *contents)

@@ -1,4 +1,4 @@
-#include "kernels/cpu/host.h"
+#include "base/host.h"
 
 #include <limits.h>
 #include <sched.h>
