@@ -58,6 +58,11 @@ configure() {
     echo "$*" >"$folder/options.txt"
 }
 
+# configure_for_tests FOLDER [MESON OPTIONS]. Line tables suffice, and full debug information takes long to compile.
+configure_for_tests() {
+    configure "$1" -Dtests=enabled -Dwerror=true -Ddebug=false -Dc_args=-g1 -Dcpp_args=-g1 "${@:2}"
+}
+
 # build FOLDER [TARGETS]: prints only what the compiler says.
 build() {
     local folder=$1 output

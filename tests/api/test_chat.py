@@ -11,7 +11,7 @@ from support.checkpoints import BOS_TOKEN, CHAT_TEMPLATE, CONTEXT, SPECIAL_TOKEN
 from support.model_files import ABSENT, edit_json
 from support.server import Server, refusal
 
-pytestmark = pytest.mark.sanitize
+pytestmark = [pytest.mark.sanitize, pytest.mark.threaded]
 
 HELLO_PROMPT = "<|im_start|>user\nHello<|im_end|>\n<|im_start|>assistant\n"
 FLAG = {"type": "object", "properties": {"ok": {"type": "boolean"}}, "required": ["ok"], "additionalProperties": False}

@@ -16,7 +16,7 @@ from support.chat import (
     saying,
 )
 
-pytestmark = pytest.mark.sanitize
+pytestmark = [pytest.mark.sanitize, pytest.mark.threaded]
 
 OSLO, PARIS = '{"city": "Oslo"}', '{"city": "Paris"}'
 IN_OSLO, IN_PARIS = (hermes_call("weather", json.loads(arguments)) for arguments in (OSLO, PARIS))

@@ -9,7 +9,7 @@ from support.checkpoints import BOS_TOKEN, END_TOKENS, N_TOKENS, tiny_checkpoint
 from support.server import Server
 from tokenizers import Tokenizer
 
-pytestmark = pytest.mark.sanitize
+pytestmark = [pytest.mark.sanitize, pytest.mark.threaded]
 
 SEEDED = {"seed": 7, "max_tokens": 4, "ignore_eos": True}
 

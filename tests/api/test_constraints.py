@@ -9,6 +9,8 @@ from support.checkpoints import END_TOKENS
 from support.constraints import BOOLEAN, REGEXES, SCHEMAS, longest_gap, record, satisfies, string
 from support.server import Server
 
+pytestmark = pytest.mark.threaded
+
 N_SEEDS = 20
 
 

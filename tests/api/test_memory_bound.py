@@ -17,6 +17,8 @@ from support.plugins import built
 from support.resources import MIB, capped
 from support.server import TIMEOUT, Server
 
+pytestmark = pytest.mark.threaded
+
 COMPLETIONS = "/v1/completions"
 QUICK = {"prompt": "a", "max_tokens": 1}
 # About 2 MB of reply for each choice.

@@ -15,7 +15,7 @@ from support.checkpoints import END_TOKENS, tiny_checkpoint
 from support.plugins import built
 from support.server import ROOT, Server, refusal
 
-pytestmark = pytest.mark.sanitize
+pytestmark = [pytest.mark.sanitize, pytest.mark.threaded]
 
 SEEDED = {"prompt": [1, 2], "max_tokens": 8, "ignore_eos": True, "seed": 1}
 ENDLESS = {"prompt": [[1]] * 16, "n": 128, "max_tokens": 1000, "ignore_eos": True, "stream": True}

@@ -16,7 +16,7 @@ from support.api import error_of, first_choice, open_request, read_reply, script
 from support.checkpoints import N_TOKENS, tiny_checkpoint
 from support.server import Server
 
-pytestmark = pytest.mark.sanitize
+pytestmark = [pytest.mark.sanitize, pytest.mark.threaded]
 
 MAX_QUEUE = 4
 # Work that would take minutes. Every test cancels it.

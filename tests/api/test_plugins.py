@@ -7,6 +7,8 @@ from support.checkpoints import tiny_checkpoint
 from support.plugins import build_apart, built
 from support.server import ROOT, Server, refusal
 
+pytestmark = pytest.mark.threaded
+
 EXAMPLE, SCRIPT = ROOT / "api/no_repeat_ngram.c", ROOT / "tests/api/plugins/script.c"
 
 

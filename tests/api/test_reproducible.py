@@ -12,6 +12,8 @@ from support.checkpoints import FAMILIES, tiny_checkpoint
 from support.mixed_requests import FEATURES, bits, feature_mix, request_with, server_for_mix, together, tokens
 from support.server import Server
 
+pytestmark = pytest.mark.threaded
+
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 

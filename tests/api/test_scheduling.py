@@ -10,6 +10,8 @@ from support.checkpoints import tiny_checkpoint
 from support.mixed_requests import bits, feature_mix, server_for_mix, together, tokens
 from support.server import Server
 
+pytestmark = pytest.mark.threaded
+
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 

@@ -8,7 +8,7 @@ from support.checkpoints import BOS_TOKEN, CONTEXT, END_TOKENS, tiny_checkpoint
 from support.server import Server
 from tokenizers import Tokenizer, decoders, models, normalizers
 
-pytestmark = pytest.mark.sanitize
+pytestmark = [pytest.mark.sanitize, pytest.mark.threaded]
 
 
 def run(server, **fields):

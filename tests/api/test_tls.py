@@ -16,7 +16,7 @@ from support.checkpoints import N_TOKENS, tiny_checkpoint
 from support.resources import cpu_seconds
 from support.server import TIMEOUT, Server, refusal
 
-pytestmark = pytest.mark.sanitize
+pytestmark = [pytest.mark.sanitize, pytest.mark.threaded]
 
 HANG_UPS = (ssl.SSLEOFError, ssl.SSLZeroReturnError, ConnectionResetError)
 SEEDED = {"prompt": "the cat", "max_tokens": 40, "seed": 1}

@@ -8,7 +8,7 @@ from support.checkpoints import tiny_checkpoint
 from support.mixed_requests import bits
 from support.server import Server
 
-pytestmark = pytest.mark.sanitize
+pytestmark = [pytest.mark.sanitize, pytest.mark.threaded]
 
 SHORT = {"prompt": list(range(40)), "max_tokens": 8, "seed": 1, "logprobs": 1, "echo": True, "ignore_eos": True}
 # It has more choices than the batch has places, so some start long after others have ended.

@@ -13,6 +13,8 @@ from support.api import error_of, open_request, read_reply, wait_until
 from support.checkpoints import tiny_checkpoint
 from support.server import Server, refusal
 
+pytestmark = pytest.mark.threaded
+
 
 def gpu(**settings):
     return {"TOMBOLA_DOUBLES": ",".join(f"{name}={value}" for name, value in settings.items())}

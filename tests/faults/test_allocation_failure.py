@@ -24,7 +24,7 @@ from support.request_kinds import (
 )
 from support.server import TIMEOUT
 
-pytestmark = pytest.mark.sanitize
+pytestmark = pytest.mark.leaks
 
 # Each fails allocations 1, 1 + stride and so on, until a request has no more.
 SWEEPS = [

@@ -31,6 +31,8 @@ from support.request_kinds import (
 )
 from support.server import TIMEOUT
 
+pytestmark = pytest.mark.threaded
+
 N_CLIENTS, N_ROUNDS = 24, 10
 # With few grammars their cache is soon as full as it will get, so that even a small leak shows.
 N_TAGS = 16
