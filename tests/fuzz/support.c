@@ -10,6 +10,16 @@
 #include "base/arena.h"
 #include "base/file.h"
 
+int LLVMFuzzerInitialize(int *argc, char ***argv);
+
+/* libFuzzer learns from the keys that jansson compares, so a random hash would make each run differ. */
+int LLVMFuzzerInitialize(int *argc, char ***argv)
+{
+    (void)argc, (void)argv;
+    json_object_seed(1);
+    return 0;
+}
+
 void fuzz_fail(const char *format, ...)
 {
     va_list arguments;
