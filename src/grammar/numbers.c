@@ -202,6 +202,13 @@ bool number_range_has(const struct number_range *range, long double value)
            (range->multiple_of == 0 || fmodl(value, (long double)range->multiple_of) == 0);
 }
 
+/* An infinite bound has no digits. No number is written as large as DBL_MAX, so that one excludes the same. */
+static struct number_bound make_finite(struct number_bound bound)
+{
+    bound.value = fminl(fmaxl(bound.value, -DBL_MAX), DBL_MAX);
+    return bound;
+}
+
 static const struct automaton *limit_integers(struct effort *effort, const struct automaton *shapes,
                                               struct number_bound bound, int32_t side)
 {
@@ -242,13 +249,14 @@ static const struct automaton *multiples(struct effort *effort, int64_t divisor)
 
 const struct automaton *automaton_of_numbers(struct effort *effort, const struct number_range *range)
 {
+    struct number_bound low = make_finite(range->low), high = make_finite(range->high);
     const struct automaton *integers = regex_compile(effort, str_from(integer_shape), REGEX_WHOLE);
-    integers = limit_integers(effort, limit_integers(effort, integers, range->low, 1), range->high, -1);
+    integers = limit_integers(effort, limit_integers(effort, integers, low, 1), high, -1);
     if (range->multiple_of > 0)
         return automaton_combine(effort, integers, AUTOMATON_BOTH, multiples(effort, range->multiple_of));
     if (range->only_integers)
         return integers;
     const struct automaton *reals = regex_compile(effort, str_from(real_shape), REGEX_WHOLE);
-    reals = limit_reals(effort, limit_reals(effort, reals, range->low, 1), range->high, -1);
+    reals = limit_reals(effort, limit_reals(effort, reals, low, 1), high, -1);
     return automaton_combine(effort, integers, AUTOMATON_EITHER, reals);
 }

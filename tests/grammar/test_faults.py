@@ -1,5 +1,7 @@
 """What cannot be compiled is refused, with its reason."""
 
+import sys
+
 import pytest
 from support.constraints import BOOLEAN, INTEGER, record, string
 
@@ -45,6 +47,8 @@ TOO_MUCH = "too large or too complex"
         ({"properties": {"a": 5}}, "#/properties/a must be an object or a boolean"),
         ([], "must be an object or a boolean"),
         (False, "no text can satisfy"),
+        ({"type": "number", "exclusiveMinimum": sys.float_info.max}, "no text can satisfy"),
+        ({"type": "integer", "exclusiveMaximum": -sys.float_info.max}, "no text can satisfy"),
         (record(a=INTEGER | {"minimum": 0.2, "maximum": 0.8}), "nothing fits the keywords at #/properties/a"),
         (string(pattern="^(aa)*$", minLength=3, maxLength=3), "no text can satisfy"),
         (record(again={"$ref": "#"}), "no text can satisfy"),
