@@ -91,13 +91,16 @@ ALWAYS_INLINE vec unit_load(enum format format, const char *unit, int which)
 {
     if (format == FORMAT_FLOAT32)
         return vec_load((const float *)unit + which * CHUNK);
-#ifdef SIMD_AVX2
-    static const volatile uint32_t high_half = 0xffff0000; /* read each time, as no register is left to hold it */
-#else
-    const uint32_t high_half = 0xffff0000;
-#endif
     ivec words = ivec_load(unit);
-    return vec_from_bits(which ? ivec_and(words, ivec_set(high_half)) : ivec_shift_left(words, 16));
+#ifdef SIMD_AVX2
+    static const uint32_t high_half = 0xffff0000;
+    if (which) {
+        __m256i mask; /* loaded each time, as no register is left to hold it */
+        __asm__ volatile("vpbroadcastd %1, %0" : "=x"(mask) : "m"(high_half));
+        return vec_from_bits(ivec_and(words, (ivec){mask, mask}));
+    }
+#endif
+    return vec_from_bits(which ? ivec_and(words, ivec_set(0xffff0000)) : ivec_shift_left(words, 16));
 }
 
 ALWAYS_INLINE void unit_store(enum format format, char *unit, vec first, vec second)
