@@ -93,6 +93,18 @@ struct mixing {
     float *sums;          /* at the first row; they start from 0 at key 0 */
 };
 
+ALWAYS_INLINE void mix_key(vec sum[TILE_ROWS][2], struct registers in_use, enum format format, const float *weights,
+                           const char *unit, const char *next_keys)
+{
+    if (in_use.first == 0)
+        unit_prefetch(format, next_keys);
+    vec values[2];
+    UNROLL
+    for (int half = in_use.first; half < in_use.end; half++)
+        values[half] = unit_load(format, unit, half);
+    sums_add(sum, in_use, weights, values);
+}
+
 ALWAYS_INLINE void mix_registers(struct registers in_use, enum format format, const struct mixing *mixing)
 {
     vec sum[TILE_ROWS][2];
@@ -104,14 +116,14 @@ ALWAYS_INLINE void mix_registers(struct registers in_use, enum format format, co
         const char *unit = mixing->stretch->page[block] + mixing->stretch->cache->key_bytes + offset;
         const char *next_keys = mixing->stretch->next_page[block] + offset;
         const float *weights = mixing->weights + block * TILE_CHUNK + key % CHUNK;
-#pragma GCC unroll 1
-        for (const float *last = weights + count; weights < last; weights++, unit += stride, next_keys += stride) {
-            unit_prefetch(format, next_keys);
-            vec values[2];
+        if (in_use.n_rows == UNROLLED_ROWS && count == CHUNK) {
             UNROLL
-            for (int half = in_use.first; half < in_use.end; half++)
-                values[half] = unit_load(format, unit, half);
-            sums_add(sum, in_use, weights, values);
+            for (int i = 0; i < CHUNK; i++, unit += stride, next_keys += stride)
+                mix_key(sum, in_use, format, weights + i, unit, next_keys);
+        } else {
+#pragma GCC unroll 1
+            for (const float *last = weights + count; weights < last; weights++, unit += stride, next_keys += stride)
+                mix_key(sum, in_use, format, weights, unit, next_keys);
         }
         key += count;
     }

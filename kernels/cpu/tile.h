@@ -16,6 +16,13 @@ enum { REGISTER_ROWS = 6, WIDE_ROWS = 2 };
 enum { REGISTER_ROWS = 1, WIDE_ROWS = 1 };
 #endif
 
+/* AVX2 does so little for each turn of the loop that a core shared with another thread runs out of issue slots. */
+#ifdef SIMD_AVX2
+enum { UNROLLED_ROWS = REGISTER_ROWS };
+#else
+enum { UNROLLED_ROWS = 0 };
+#endif
+
 #ifdef UNTUNED_BUILD /* the sums stay in memory anyway */
 
 #define UNROLL
@@ -23,7 +30,7 @@ enum { REGISTER_ROWS = 1, WIDE_ROWS = 1 };
 
 #else
 
-#define UNROLL _Pragma("GCC unroll 12")
+#define UNROLL _Pragma("GCC unroll 16")
 
 /* Calls `function(count, ...)` with the count as a constant, so that its loops unroll into registers. */
 #define ROWS_CASE(count, function, ...)                                                                                \
@@ -143,30 +150,42 @@ struct product_form {
     int n_streams;
 };
 
+/* Two links of every chain: the inputs of one unit, which is `*offset` bytes into the columns. */
+ALWAYS_INLINE void multiply_pair(vec sum[TILE_ROWS][2], struct registers in_use, struct product_form form,
+                                 const struct product *product, const float *factors, int64_t *offset, int64_t *ahead)
+{
+    UNROLL
+    for (int stream = 0; stream < form.n_streams; stream++)
+        unit_prefetch(form.format, product->ahead[stream] + *ahead);
+    UNROLL
+    for (int input = 0; input < 2; input++) {
+        vec columns[2];
+        UNROLL
+        for (int half = in_use.first; half < in_use.end; half++)
+            columns[half] = unit_load(form.format, product->columns[half] + *offset, input);
+        sums_add(sum, in_use, factors + input, columns);
+        __asm__("" : "+r"(*offset)); /* load the units again: there are no registers to keep them in */
+    }
+    *offset += product->pair_stride;
+    *ahead += product->pair_stride;
+}
+
 ALWAYS_INLINE void multiply_registers(struct registers in_use, int first_row, struct product_form form,
                                       const struct product *product)
 {
     vec sum[TILE_ROWS][2];
     sums_load(sum, in_use, product->sums + first_row * CHUNK, product->resume);
     const float *factors = (const float *)product->rows + first_row * CHUNK;
-    for (int32_t chunk = 0; chunk < product->n_chunks; chunk++, factors += TILE_CHUNK - CHUNK) {
+    for (int32_t chunk = 0; chunk < product->n_chunks; chunk++, factors += TILE_CHUNK) {
         int64_t offset = chunk * product->chunk_stride, ahead = chunk * product->ahead_chunk_stride;
+        if (in_use.n_rows == UNROLLED_ROWS) {
+            UNROLL
+            for (int input = 0; input < CHUNK; input += 2)
+                multiply_pair(sum, in_use, form, product, factors + input, &offset, &ahead);
+        } else {
 #pragma GCC unroll 1
-        for (const float *end = factors + CHUNK; factors < end; factors += 2) {
-            UNROLL
-            for (int stream = 0; stream < form.n_streams; stream++)
-                unit_prefetch(form.format, product->ahead[stream] + ahead);
-            UNROLL
-            for (int input = 0; input < 2; input++) {
-                vec columns[2];
-                UNROLL
-                for (int half = in_use.first; half < in_use.end; half++)
-                    columns[half] = unit_load(form.format, product->columns[half] + offset, input);
-                sums_add(sum, in_use, factors + input, columns);
-                __asm__("" : "+r"(offset)); /* load the units again: there are no registers to keep them in */
-            }
-            offset += product->pair_stride;
-            ahead += product->pair_stride;
+            for (const float *pair = factors; pair < factors + CHUNK; pair += 2)
+                multiply_pair(sum, in_use, form, product, pair, &offset, &ahead);
         }
     }
     sums_store(sum, in_use, product->sums + first_row * CHUNK);
