@@ -34,10 +34,9 @@ class LlamaCpp(Server):
     cannot = frozenset({"score"})
 
     def count(self, reply: Any, counted: str) -> int:
-        """With several choices, its usage counts only one."""
-        if len(reply["choices"]) > 1 and counted == "completion_tokens":
-            return sum(len(choice["logprobs"]["content"]) for choice in reply["choices"])
-        return super().count(reply, counted)
+        """Its usage counts only one choice. Those that end with `length` are all as long."""
+        n_whole = sum(choice["finish_reason"] == "length" for choice in reply["choices"])
+        return super().count(reply, counted) * (n_whole if counted == "completion_tokens" else 1)
 
 
 class OpenVino(Server):
