@@ -47,11 +47,18 @@ def requests(workload: str, round_number: int) -> list[Body]:
 
 
 def measure(servers: list[Server], workload: str, n_rounds: int) -> dict[str, float]:
-    """Each server's median rate."""
+    """Each server's median rate. A peer that fails is left out, so that the rest of a long run is not lost."""
     rates: dict[Server, list[float]] = {server: [] for server in servers if workload not in server.cannot}
     for number in range(n_rounds):
-        for server, so_far in rates.items():
-            so_far.append(server.rate(requests(workload, number), WORKLOADS[workload].counted))
+        for server, so_far in list(rates.items()):
+            try:
+                so_far.append(server.rate(requests(workload, number), WORKLOADS[workload].counted))
+            except (OSError, RuntimeError) as failure:
+                if server is servers[0]:
+                    raise
+                print(f"{workload}: {server.name} FAILED: {failure}", file=sys.stderr)
+                del rates[server]
+                continue
             print(f"{workload}, round {number + 1}, {server.name}: {so_far[-1]:.1f}", file=sys.stderr)
     return {server.name: statistics.median(values) for server, values in rates.items()}
 
@@ -67,7 +74,8 @@ def report(servers: list[Server], rates: Rates, machine: Machine, model: Model) 
     for workload, rate in rates.items():
         ours, *others = rate.values()
         limit = model.best_rate(machine, requests(workload, 0), WORKLOADS[workload].counted)
-        cells = [f"{rate[server.name]:,.1f}" if server.name in rate else "cannot" for server in servers]
+        excuses = {server: "cannot" if workload in server.cannot else "failed" for server in servers}
+        cells = [f"{rate[server.name]:,.1f}" if server.name in rate else excuses[server] for server in servers]
         print_row(f"`{workload}`", *cells, f"{ours / max(others):.2f}×" if others else "", f"{ours / limit:.0%}")
     print_row("Launch to first token, s", *(f"{server.seconds_to_first_token:.2f}" for server in servers), "", "")
     print_row("Memory after the runs, MB", *(f"{server.megabytes():,.0f}" for server in servers), "", "")

@@ -33,11 +33,6 @@ def environment(name: str, *steps: list[str]) -> str:
 class LlamaCpp(Server):
     cannot = frozenset({"score"})
 
-    def count(self, reply: Any, counted: str) -> int:
-        """Its usage counts only one choice. Those that end with `length` are all as long."""
-        n_whole = sum(choice["finish_reason"] == "length" for choice in reply["choices"])
-        return super().count(reply, counted) * (n_whole if counted == "completion_tokens" else 1)
-
 
 class OpenVino(Server):
     cannot = frozenset({"score"})

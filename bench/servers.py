@@ -96,16 +96,13 @@ class Server:
         with ThreadPoolExecutor(len(bodies)) as clients:
             return list(clients.map(self.complete, bodies))
 
-    def count(self, reply: Any, counted: str) -> int:
-        return int(reply["usage"][counted])
-
     def rate(self, bodies: list[Body], counted: str) -> float:
         """Sends them all at once, checks the token total and returns tokens a second."""
         with self.awake():
             start = time.perf_counter()
             replies = self.complete_all(bodies)
             seconds = time.perf_counter() - start
-        total = sum(self.count(reply, counted) for reply in replies)
+        total = sum(reply["usage"][counted] for reply in replies)
         expected = sum(expected_tokens(body, counted) for body in bodies)
         if total != expected:
             raise RuntimeError(f"{self.name} reported {total} {counted}, not {expected}")
