@@ -15,12 +15,12 @@ from support.server import Server
 pytestmark = pytest.mark.threaded
 
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
+# Its choices outgrow a pool of 208 tokens, in whatever order the requests arrive.
+GROWING = {"prompt": [1], "n": 3, "max_tokens": 110, "ignore_eos": True, "seed": 1, "logprobs": 1}
 
 
 def check_every_condition(model, dtype, n_alone):
-    # The last one outgrows the small pool below, whatever the others do.
-    growing = {"prompt": [1], "n": 3, "max_tokens": 110, "ignore_eos": True, "seed": 1, "logprobs": 1}
-    bodies = [*feature_mix(random.Random(1), 31), growing]
+    bodies = [*feature_mix(random.Random(1), 31), GROWING]
     with server_for_mix(
         model, "--dtype", dtype, "--no-enable-prefix-caching", "--no-speculation", "--threads", 1
     ) as server:
@@ -56,6 +56,7 @@ def test_every_pair_of_features_keeps_its_solo_bits(seed):
     generator = random.Random(seed)
     stem = tokens(generator, 56)
     bodies = [request_with(generator, stem, pair) for pair in itertools.combinations(FEATURES, 2)]
+    bodies.append(GROWING | {"n": 6})
     generator.shuffle(bodies)
     with server_for_mix(tiny_checkpoint("qwen2"), "--no-enable-prefix-caching") as server:
         alone = [server.complete(**body)["choices"] for body in bodies]
