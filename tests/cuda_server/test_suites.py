@@ -9,8 +9,11 @@ from support.server import ROOT
 
 REPRODUCIBLE = "tests/api/test_reproducible.py"
 PARITY = "tests/model/test_tiny_parity.py"
-# The emulator is too slow for real models, and the rest are about the CPU back end or the front end alone.
-NOT_FOR_CUDA = "not (real_model or plain_c or int8 or test_memory or test_limits or test_access or test_tls)"
+# The emulated card is too slow and too small for real models and vocabularies. The rest do not concern it.
+NOT_FOR_CUDA = (
+    "not (real_model or test_chat_templates or plain_c or int8) "
+    "and not (test_memory or test_limits or test_access or test_tls)"
+)
 
 
 def run_suite(build, *selection):
