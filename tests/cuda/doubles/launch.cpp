@@ -34,8 +34,8 @@ bool is_host_pointer(uintptr_t word)
     return word >> 46 == 1 && mincore(page, 1, &resident) == 0;
 }
 
-/* Two 32-bit counts side by side fall inside the vast arena when the second, a vocabulary of 32,600 say, happens to be
- * the upper half of its address. */
+/* Two 32-bit counts side by side fall inside a vast mapping, our arena or a sanitizer's, when the second, a vocabulary
+ * of 32,600 say, happens to be the upper half of its address. */
 bool may_be_two_counts(uintptr_t word)
 {
     return (uint32_t)word < 1 << 18;
@@ -44,8 +44,10 @@ bool may_be_two_counts(uintptr_t word)
 std::string bad_pointer_among(const std::vector<uintptr_t> &words)
 {
     for (uintptr_t word : words) {
+        if (may_be_two_counts(word))
+            continue;
         Space space = space_of((const void *)word, 0); // NOLINT(performance-no-int-to-ptr)
-        if (space == Space::INVALID && !may_be_two_counts(word))
+        if (space == Space::INVALID)
             return "an argument points at freed memory, or outside its allocation";
         if (space == Space::PAGEABLE && is_host_pointer(word))
             return "an argument is a host pointer";
