@@ -1,8 +1,8 @@
 /* Measures what this machine can read and multiply on all of its CPUs. Prints bytes a second, then FLOP a second. */
 #include <stdio.h>
 #include <stdlib.h>
-#include <time.h>
 
+#include "base/clock.h"
 #include "base/host.h"
 #include "kernels/cpu/memory.h"
 #include "kernels/cpu/pool.h"
@@ -58,11 +58,10 @@ static double least_seconds(struct pool *pool, pool_item_fn *run, struct trial *
 {
     double least = 1e9;
     for (int i = 0; i < N_TRIES; i++) {
-        struct timespec start, end;
-        clock_gettime(CLOCK_MONOTONIC, &start);
+        double start = clock_seconds();
         pool_for(pool, pool_size(pool), run, trial);
-        clock_gettime(CLOCK_MONOTONIC, &end);
-        least = MIN(least, (double)(end.tv_sec - start.tv_sec) + 1e-9 * (double)(end.tv_nsec - start.tv_nsec));
+        double seconds = clock_seconds() - start;
+        least = MIN(least, seconds);
     }
     return least;
 }
