@@ -6,6 +6,9 @@
 #include "cuda/doubles/runtime.h"
 #include "cuda/emulator/shared.h"
 
+/* Whether a live allocation starts there. Only a sanitizer's runtime defines it. */
+extern "C" __attribute__((weak)) int __sanitizer_get_ownership(const volatile void *address);
+
 namespace doubles
 {
 
@@ -35,10 +38,11 @@ bool is_host_pointer(uintptr_t word)
 }
 
 /* Two 32-bit counts side by side fall inside a vast mapping, our arena or a sanitizer's, when the second, a vocabulary
- * of 32,600 say, happens to be the upper half of its address. */
+ * of 32,600 say, happens to be the upper half of its address. But a sanitizer's heap starts at such round addresses. */
 bool may_be_two_counts(uintptr_t word)
 {
-    return (uint32_t)word < 1 << 18;
+    const void *address = (const void *)word; // NOLINT(performance-no-int-to-ptr)
+    return (uint32_t)word < 1 << 18 && !(__sanitizer_get_ownership && __sanitizer_get_ownership(address));
 }
 
 std::string bad_pointer_among(const std::vector<uintptr_t> &words)
