@@ -118,7 +118,7 @@ struct store_kv_op {
 /* ATTENDED = softmax(scale * queries · keys) · values. */
 struct attend_op {
     int32_t layer;
-    float scale;
+    float scale; /* positive */
 };
 
 struct backend;

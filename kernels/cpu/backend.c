@@ -318,8 +318,8 @@ static bool check_config(const struct backend_config *config, struct error *erro
     return true;
 }
 
-/* The dot-product matmul rounds its inputs, so only bfloat16 may use it. */
-static void choose_kernels(struct cpu_backend *cpu, linear_fn *dot_linear)
+/* Dot products round their inputs, so only bfloat16 may use them. */
+static void choose_kernels(struct cpu_backend *cpu, const struct dot_kernels *dot)
 {
     cpu->kernels = kernels_for[cpu->instruction_set];
     const char *arithmetic = cpu->precision == PRECISION_FLOAT32 ? "float32" : "bfloat16", *maker = "";
@@ -330,18 +330,21 @@ static void choose_kernels(struct cpu_backend *cpu, linear_fn *dot_linear)
     }
 #ifdef __x86_64__
     if (cpu->instruction_set == INSTRUCTION_SET_AVX512_BF16 && cpu->precision == PRECISION_BFLOAT16) {
-        dot_linear = linear_avx512bf16;
+        static const struct dot_kernels real = {linear_avx512bf16, attend_avx512bf16};
+        dot = &real;
         maker = __builtin_cpu_is("amd") ? " amd" : " intel"; /* IEEE 754 does not define that instruction's rounding */
     }
 #endif
-    if (dot_linear && cpu->precision == PRECISION_BFLOAT16) {
-        cpu->kernels.linear = dot_linear;
-        arithmetic = "bfloat16 dot";
+    if (dot && cpu->precision == PRECISION_BFLOAT16) {
+        cpu->kernels.linear = dot->linear;
+        cpu->kernels.attend = dot->attend;
+        arithmetic = "bfloat16 dot products";
     }
     snprintf(cpu->public.identity, sizeof cpu->public.identity, "cpu %s%s", arithmetic, maker);
 }
 
-struct backend *cpu_backend_open_with(const struct backend_config *config, linear_fn *dot_linear, struct error *error)
+struct backend *cpu_backend_open_with(const struct backend_config *config, const struct dot_kernels *dot,
+                                      struct error *error)
 {
     enum instruction_set set;
     if (!check_config(config, error) || !instruction_set_choose(config->instruction_set, &set, error))
@@ -363,7 +366,7 @@ struct backend *cpu_backend_open_with(const struct backend_config *config, linea
         free(cpu);
         return NULL;
     }
-    choose_kernels(cpu, dot_linear);
+    choose_kernels(cpu, dot);
     snprintf(cpu->public.description, sizeof cpu->public.description, "CPU (%s, %d thread%s%s)",
              instruction_set_name(set), n_threads, n_threads == 1 ? "" : "s",
              config->quantization == QUANTIZATION_INT8 ? ", int8 weights" : "");

@@ -32,7 +32,7 @@ struct job {
 static void multiply(enum format format, int32_t n_rows, const struct product *product)
 {
     assert(format == FORMAT_BFLOAT16);
-    dot_tile(n_rows, product);
+    dot_tile(n_rows, 2, product);
 }
 
 static void round_tile(void *context, int32_t tile, int32_t thread)
@@ -44,7 +44,7 @@ static void round_tile(void *context, int32_t tile, int32_t thread)
     for (int32_t chunk = 0; chunk < job->n_chunks; chunk++) {
         int64_t first = ((int64_t)tile * job->n_chunks + chunk) * TILE_CHUNK;
         for (int64_t at = first; at < first + n_rows * CHUNK; at += CHUNK)
-            ivec_store_halves(job->workspace->rounded_input + at / 2, vec_to_bfloat16(vec_load(input + at)));
+            store_rounded(job->workspace->rounded_input + at / 2, vec_load(input + at));
     }
 }
 

@@ -26,18 +26,18 @@ cpu_runtime = declare_dependency(
 
 subdir('sampler')
 
-cpu_linear_source = files('linear.c')
+cpu_dot_sources = files('attend.c', 'linear.c')
 cpu_kernels = []
 foreach name, args : cpu_variants
-  cpu_kernels += static_library('cpu_' + name, 'attend.c', 'norm.c', 'pack.c', 'store_kv.c', cpu_linear_source,
+  cpu_kernels += static_library('cpu_' + name, 'attend.c', 'linear.c', 'norm.c', 'pack.c', 'store_kv.c',
     c_args: args, dependencies: cpu_runtime)
 endforeach
 foreach name, args : cpu_variants + int8_only_variants
-  cpu_kernels += static_library('cpu_int8_' + name, cpu_linear_source,
+  cpu_kernels += static_library('cpu_int8_' + name, 'linear.c',
     c_args: args + ['-DINT8_DOT', '-UVARIANT_NAME', '-DVARIANT_NAME=int8_' + name], dependencies: cpu_runtime)
 endforeach
 if 'avx512' in cpu_variants
-  cpu_kernels += static_library('cpu_avx512bf16', cpu_linear_source,
+  cpu_kernels += static_library('cpu_avx512bf16', cpu_dot_sources,
     c_args: avx512_args + ['-mavx512bf16', '-DBFLOAT16_DOT', '-DVARIANT_NAME=avx512bf16'], dependencies: cpu_runtime)
 endif
 

@@ -70,10 +70,17 @@ linear_fn linear_c, linear_avx2, linear_avx512, linear_avx512bf16, linear_neon;
 linear_fn linear_int8_c, linear_int8_avx2, linear_int8_avx512, linear_int8_avx512vnni, linear_int8_neon,
     linear_int8_neondot;
 store_kv_fn store_kv_c, store_kv_avx2, store_kv_avx512, store_kv_neon;
-attend_fn attend_c, attend_avx2, attend_avx512, attend_neon;
+attend_fn attend_c, attend_avx2, attend_avx512, attend_avx512bf16, attend_neon;
 
 void embed_tokens(struct workspace *workspace, const struct embed_op *op);
 
-/* `cpu_backend_open`, with `dot_linear` for the matmuls in bfloat16 unless it is NULL. It is how tests run the
- * dot-product matmul on a machine without the instruction. */
-struct backend *cpu_backend_open_with(const struct backend_config *config, linear_fn *dot_linear, struct error *error);
+/* The ops that have a form for bfloat16 dot products. */
+struct dot_kernels {
+    linear_fn *linear;
+    attend_fn *attend;
+};
+
+/* `cpu_backend_open`, with `dot` in bfloat16 unless it is NULL. It is how tests run those forms on a machine without
+ * the instruction. */
+struct backend *cpu_backend_open_with(const struct backend_config *config, const struct dot_kernels *dot,
+                                      struct error *error);

@@ -4,6 +4,7 @@
 #include "tests/kernels/forward/target.h"
 
 linear_fn linear_twin_c, linear_twin_avx512;
+attend_fn attend_twin_c, attend_twin_avx512;
 
 #ifdef UNTUNED_BUILD
 #define FIRST_QUICK_SET INSTRUCTION_SET_AVX512
@@ -11,14 +12,14 @@ linear_fn linear_twin_c, linear_twin_avx512;
 #define FIRST_QUICK_SET INSTRUCTION_SET_AVX2
 #endif
 
-/* The dot-product matmul on the instruction's twin: with AVX-512's real tile where that can run. */
+/* The dot-product kernels on the instruction's twin: with AVX-512's real tile where that can run. */
 static struct backend *open_twin(const struct backend_config *config, struct error *error)
 {
 #ifdef __x86_64__
     if (instruction_set_supported(INSTRUCTION_SET_AVX512))
-        return cpu_backend_open_with(config, linear_twin_avx512, error);
+        return cpu_backend_open_with(config, &(struct dot_kernels){linear_twin_avx512, attend_twin_avx512}, error);
 #endif
-    return cpu_backend_open_with(config, linear_twin_c, error);
+    return cpu_backend_open_with(config, &(struct dot_kernels){linear_twin_c, attend_twin_c}, error);
 }
 
 int list_targets(struct target targets[MAX_TARGETS])
@@ -31,11 +32,12 @@ int list_targets(struct target targets[MAX_TARGETS])
             printf("SKIPPED: this machine cannot run %s\n", name);
             continue;
         }
-        targets[count++] = (struct target){name, cpu_backend_open, name, {2e-6, 2e-6}, set < FIRST_QUICK_SET};
-        if (set != INSTRUCTION_SET_AVX512_BF16)
+        bool dots = set == INSTRUCTION_SET_AVX512_BF16;
+        targets[count++] = (struct target){name, cpu_backend_open, name, {2e-6, 2e-6}, set < FIRST_QUICK_SET, dots};
+        if (!dots)
             widest = name;
     }
     bool slow = !instruction_set_supported(INSTRUCTION_SET_AVX512);
-    targets[count++] = (struct target){"bfloat16 dot twin", open_twin, widest, {2e-6, 2e-6}, slow};
+    targets[count++] = (struct target){"bfloat16 dot twin", open_twin, widest, {2e-6, 2e-6}, slow, true};
     return count;
 }

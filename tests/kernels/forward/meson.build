@@ -8,7 +8,7 @@ forward_tests = {'ops': files('ops_test.c'), 'invariance': files('invariance_tes
 dot_twins = []
 foreach name, args : cpu_variants
   if name in ['c', 'avx512']
-    dot_twins += static_library('dot_twin_' + name, cpu_linear_source,
+    dot_twins += static_library('dot_twin_' + name, cpu_dot_sources,
       c_args: args + ['-DBFLOAT16_DOT', '-UVARIANT_NAME', '-DVARIANT_NAME=twin_' + name], dependencies: cpu_runtime)
   endif
 endforeach

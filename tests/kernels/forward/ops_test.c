@@ -288,6 +288,10 @@ static void store_kv_normalises_and_rotates(void **state)
 static void check_attended(void **state, const struct model_shape *shape, const float *qkv, int32_t position,
                            double scale, const float *actual)
 {
+    const struct subject *subject = *state;
+    /* Each weight moves by at most 2^-8 of itself, and the values lie within 1 of 0. */
+    bool rounded = subject->target->rounds_weights && subject->precision == PRECISION_BFLOAT16;
+    double size = 4 + (rounded ? 0x1p-8 / subject->target->tolerance[PRECISION_BFLOAT16] : 0);
     int32_t dim = shape->head_dim, width = activation_width(shape, ACTIVATION_QKV);
     for (int32_t head = 0; head < shape->n_heads; head++) {
         const float *query = qkv + position * width + head * dim;
@@ -303,7 +307,7 @@ static void check_attended(void **state, const struct model_shape *shape, const 
                 mixed[i] += weight * key[shape->n_kv_heads * dim + i];
         }
         for (int32_t i = 0; i < dim; i++)
-            assert_close(state, *actual++, mixed[i] / total, 4);
+            assert_close(state, *actual++, mixed[i] / total, size);
     }
 }
 

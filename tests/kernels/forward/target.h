@@ -12,6 +12,7 @@ struct target {
     const char *instruction_set;
     double tolerance[2]; /* for each precision: the error allowed in an op's result, as a share of its terms' size */
     bool slow;           /* give it less to do */
+    bool rounds_weights; /* attention's, in bfloat16, which `tolerance` does not allow for */
 };
 
 /* Those that this machine can run. It says which it leaves out. */

@@ -1,0 +1,48 @@
+/* What attend.c shares with the two ways of attending to one stretch, stretch_fma.h and stretch_dot.h. Each defines
+ * `store_query` and `attend_stretch`. */
+#pragma once
+
+#include <stdalign.h>
+
+#include "kernels/cpu/ops.h"
+#include "kernels/cpu/tile.h"
+
+enum { STRETCH_BLOCKS = 16, STRETCH_KEYS = STRETCH_BLOCKS * KV_BLOCK_TOKENS };
+
+struct query_tile {
+    float queries[MAX_HEAD_DIM / CHUNK][TILE_CHUNK]; /* as `store_query` leaves them */
+    int32_t n_keys[LANES];                           /* that each query sees; ascending */
+    struct partial total;
+    alignas(CACHE_LINE) float scale; /* of the scores; positive */
+};
+
+/* One stretch of one KV head. */
+struct stretch {
+    const struct kv_cache *cache;
+    int32_t head_dim, first_key;
+    const char *page[STRETCH_BLOCKS + 2];  /* with two more to prefetch; the sequence's last page repeats */
+    const char *next_page[STRETCH_BLOCKS]; /* of the stretch that this thread will probably read next */
+};
+
+static inline int32_t keys_seen(const struct stretch *stretch, const struct query_tile *tile, int32_t row)
+{
+    return MIN(tile->n_keys[row] - stretch->first_key, STRETCH_KEYS);
+}
+
+/* The queries times the keys of two blocks. It has four streams. */
+static inline struct product scores_product(const struct stretch *stretch, int32_t block, const struct query_tile *tile,
+                                            float *scores)
+{
+    const char *const *page = stretch->page + block;
+    int64_t key_bytes = stretch->cache->key_bytes, unit = unit_bytes(stretch->cache->format);
+    return (struct product){
+        .rows = tile->queries,
+        .n_chunks = stretch->head_dim / CHUNK,
+        .columns = {page[0], page[1]},
+        .pair_stride = unit,
+        .chunk_stride = CHUNK_PAIRS * unit,
+        .sums = scores,
+        .ahead = {page[2], page[3], page[0] + key_bytes, page[1] + key_bytes},
+        .ahead_chunk_stride = CHUNK_PAIRS * unit,
+    };
+}

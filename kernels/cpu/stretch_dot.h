@@ -1,0 +1,142 @@
+/* Attention over one stretch of a bfloat16 cache, by dot products. Queries and weights are rounded to bfloat16.
+ *
+ * Values are mixed two keys at a time, an even position with the next. A query that sees only the first of a pair gets
+ * zeros for the second, so its bits do not depend on what follows it. */
+#pragma once
+
+#include "kernels/cpu/stretch.h"
+#include "kernels/cpu/tile_dot.h"
+
+enum { PAIR_OF_BLOCKS = 2 * KV_BLOCK_TOKENS };
+
+/* Unscaled: the scale need not be a power of two. */
+ALWAYS_INLINE void store_query(struct query_tile *tile, int32_t row, int32_t chunk, vec query)
+{
+    store_rounded((float *)tile->queries + (chunk * TILE_ROWS + row) * CHUNK_PAIRS, query);
+}
+
+/* 2 to the power of x * factor, within a twentieth of bfloat16's rounding. x is from `lowest` to 0, or NaN. */
+ALWAYS_INLINE vec rough_power(vec x, vec factor)
+{
+    vec rounded = vec_fma(x, factor, vec_set(EXP_ROUNDER));
+    vec fraction = vec_fma(x, factor, vec_sub(vec_set(EXP_ROUNDER), rounded));
+    vec sum = vec_fma(vec_set(0.05500893f), fraction, vec_set(0.24221096f));
+    sum = vec_fma(vec_fma(sum, fraction, vec_set(0.69328293f)), fraction, vec_set(1.0f));
+    return vec_mul(sum, vec_from_bits(ivec_shift_left(vec_to_bits(rounded), 23)));
+}
+
+/* Turns one query's first `n_keys` scores into rounded weights: those of two blocks take the place of the first's. The
+ * rest may come from unwritten slots, and get a weight too small to change the sum. */
+static void weigh_scores(float *scores, int32_t n_keys, float scale, float *largest, float *weight)
+{
+    float *last = scores + (n_keys - 1) / PAIR_OF_BLOCKS * 2 * TILE_CHUNK;
+    int32_t n_in_last = (n_keys - 1) % PAIR_OF_BLOCKS + 1;
+    vec best[2];
+    UNROLL
+    for (int half = 0; half < 2; half++) {
+        float *at = last + half * TILE_CHUNK;
+        best[half] = vec_select(vmask_first(n_in_last - half * CHUNK), vec_load(at), vec_set(-INFINITY));
+        vec_store(at, best[half]);
+    }
+    for (const float *at = scores; at < last; at += 2 * TILE_CHUNK) {
+        best[0] = vec_max(best[0], vec_load(at));
+        best[1] = vec_max(best[1], vec_load(at + TILE_CHUNK));
+    }
+    float top = vec_largest(vec_max(best[0], best[1]));
+    *largest = top * scale;
+
+    vec shift = vec_set(top), lowest = vec_set(EXP_LOWEST / scale), factor = vec_set(scale * EXP_LOG2_E);
+    vec sum = vec_set(0.0f);
+    ivec ones = ivec_set(0x3f803f80);
+    for (float *at = scores; at <= last; at += 2 * TILE_CHUNK) {
+        vec first = rough_power(vec_max(lowest, vec_sub(vec_load(at), shift)), factor);
+        vec second = rough_power(vec_max(lowest, vec_sub(vec_load(at + TILE_CHUNK), shift)), factor);
+        ivec weights = round_two(first, second);
+        ivec_store(at, weights);
+        sum = vec_dot_pairs(sum, weights, ones);
+    }
+    *weight = vec_sum(sum);
+}
+
+/* Weighted values from `first_key` to `end_key` of a stretch, added to 32 dimensions of some rows. They are whole
+ * pairs, or one key alone. */
+struct mixing {
+    const struct stretch *stretch;
+    int64_t offset; /* of those dimensions in a row of values */
+    int32_t first_key, end_key;
+    const float *weights; /* at the first row */
+    float *sums;          /* at the first row; they start from 0 at key 0 */
+};
+
+/* A unit of values pairs two dimensions of one key, where the instruction wants one dimension of two keys. */
+ALWAYS_INLINE void mix_pair(vec sum[TILE_ROWS][2], int n_rows, const uint32_t *weights, ivec even, ivec odd)
+{
+    ivec columns[2] = {ivec_or(ivec_and(even, ivec_set(0xffff)), ivec_shift_left(odd, 16)),
+                       ivec_or(ivec_shift_right(even, 16), ivec_and(odd, ivec_set(0xffff0000)))};
+    dots_add(sum, n_rows, weights, CHUNK, columns);
+}
+
+ALWAYS_INLINE void mix_rows(int n_rows, const struct mixing *mixing)
+{
+    struct registers in_use = {n_rows, 0, 2};
+    vec sum[TILE_ROWS][2];
+    sums_load(sum, in_use, mixing->sums, mixing->first_key > 0);
+    int64_t stride = mixing->stretch->cache->value_row_bytes;
+    for (uint32_t key = mixing->first_key, end = mixing->end_key; key < end;) {
+        uint32_t block = key / CHUNK, count = MIN(end, (block + 1) * CHUNK) - key;
+        int64_t offset = mixing->offset + key % CHUNK * stride;
+        const char *unit = mixing->stretch->page[block] + mixing->stretch->cache->key_bytes + offset;
+        const char *next_keys = mixing->stretch->next_page[block] + offset;
+        const uint32_t *weights =
+            (const uint32_t *)mixing->weights + block / 2 * 2 * TILE_CHUNK + key % PAIR_OF_BLOCKS / 2;
+#pragma GCC unroll 1
+        for (const uint32_t *last = weights + count / 2; weights < last; weights++) {
+            unit_prefetch(FORMAT_BFLOAT16, next_keys);
+            unit_prefetch(FORMAT_BFLOAT16, next_keys + stride);
+            mix_pair(sum, n_rows, weights, ivec_load(unit), ivec_load(unit + stride));
+            unit += 2 * stride;
+            next_keys += 2 * stride;
+        }
+        if (count % 2)
+            mix_pair(sum, n_rows, weights, ivec_load(unit), ivec_set(0));
+        key += count;
+    }
+    sums_store(sum, in_use, mixing->sums);
+}
+
+static void mix_values(const struct stretch *stretch, const float *weights, struct partial *latest, int32_t first_row,
+                       int32_t end_row, int32_t first_key, int32_t end_key)
+{
+    struct mixing mixing = {stretch, 0, first_key, end_key, NULL, NULL};
+    for (int32_t chunk = 0; chunk * CHUNK < stretch->head_dim; chunk += 2, mixing.offset += CACHE_LINE)
+        for (int32_t row = first_row; row < end_row; row += REGISTER_ROWS) {
+            mixing.weights = weights + row * CHUNK;
+            mixing.sums = (float *)latest->mixed + chunk * TILE_CHUNK + row * CHUNK;
+            WITH_CONSTANT_ROWS(MIN(end_row - row, REGISTER_ROWS), mix_rows, &mixing)
+        }
+}
+
+/* Fills `latest` for the rows from `first_row`, each of which sees at least one key of the stretch. */
+static void attend_stretch(const struct stretch *stretch, const struct query_tile *tile, int32_t first_row,
+                           int32_t n_rows, float *scores, struct partial *latest)
+{
+    for (int32_t block = 0; block < chunks_in(keys_seen(stretch, tile, n_rows - 1)); block += 2) {
+        struct product product = scores_product(stretch, block, tile, scores + block * TILE_CHUNK);
+        dot_tile(n_rows, MAX_STREAMS, &product);
+    }
+    for (int32_t row = first_row; row < n_rows; row++)
+        weigh_scores(scores + row * CHUNK, keys_seen(stretch, tile, row), tile->scale, &latest->largest[row],
+                     &latest->weight[row]);
+
+    /* Rows drop out as their keys end. A weight of 0 would not do instead: the value might be infinite. */
+    for (int32_t row = first_row, end_row = row, key = 0; row < n_rows; row = end_row) {
+        int32_t end_key = keys_seen(stretch, tile, row), end_of_pairs = end_key / 2 * 2;
+        while (end_row < n_rows && keys_seen(stretch, tile, end_row) == end_key)
+            end_row++;
+        if (end_of_pairs > key)
+            mix_values(stretch, scores, latest, row, n_rows, key, end_of_pairs);
+        if (end_key > end_of_pairs)
+            mix_values(stretch, scores, latest, row, end_row, end_of_pairs, end_key);
+        key = end_of_pairs;
+    }
+}
