@@ -2,6 +2,7 @@
 
 import argparse
 import random
+import signal
 import statistics
 import sys
 from contextlib import ExitStack
@@ -10,7 +11,7 @@ from pathlib import Path
 import chart
 import peers
 from limits import Machine, Model
-from servers import BUILD, DEFAULT_MODEL, Server, describe_cpus, download, start_tombola
+from servers import BUILD, DEFAULT_MODEL, KV_TOKENS, Server, describe_cpus, download, start_tombola
 from workloads import WORKLOADS, Body
 
 Rates = dict[str, dict[str, float]]
@@ -32,7 +33,8 @@ def parse_arguments() -> argparse.Namespace:
 
 def start_servers(arguments: argparse.Namespace, folder: Path, cleanup: ExitStack) -> list[Server]:
     """Ours comes first. Small models loop, so speculation would win for free: it is off."""
-    flags = ["--no-speculation", *(["--quantization", "int8"] if arguments.int8 else [])]
+    flags = ["--no-speculation", "--kv-cache-tokens", str(KV_TOKENS)]
+    flags += ["--quantization", "int8"] if arguments.int8 else []
     servers = [cleanup.enter_context(start_tombola("Tombola int8" if arguments.int8 else "Tombola", folder, *flags))]
     peers.FOLDER.mkdir(parents=True, exist_ok=True)
     for name in arguments.peers:
@@ -46,10 +48,12 @@ def requests(workload: str, round_number: int) -> list[Body]:
     return WORKLOADS[workload].requests(random.Random(f"{workload} {round_number}"))
 
 
-def measure(servers: list[Server], workload: str, n_rounds: int) -> dict[str, float]:
-    """Each server's median rate. A peer that fails is left out, so that the rest of a long run is not lost."""
+def measure(servers: list[Server], workload: str, n_rounds: int, readings: list[Machine]) -> dict[str, float]:
+    """Each server's median rate. A peer that fails is left out, so that the rest of a long run is not lost. The limits
+    of a shared machine drift, so each round adds to `readings`."""
     rates: dict[Server, list[float]] = {server: [] for server in servers if workload not in server.cannot}
     for number in range(n_rounds):
+        readings.append(Machine.measure(BUILD))
         for server, so_far in list(rates.items()):
             try:
                 so_far.append(server.rate(requests(workload, number), WORKLOADS[workload].counted))
@@ -83,11 +87,13 @@ def report(servers: list[Server], rates: Rates, machine: Machine, model: Model) 
 
 def main() -> None:
     arguments = parse_arguments()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # or frozen servers would be left behind
     folder = download(arguments.model)
     with ExitStack() as cleanup:
         servers = start_servers(arguments, folder, cleanup)
-        rates = {workload: measure(servers, workload, arguments.rounds) for workload in arguments.workloads}
-        report(servers, rates, Machine.measure(BUILD), Model(folder))
+        readings: list[Machine] = []
+        rates = {workload: measure(servers, workload, arguments.rounds, readings) for workload in arguments.workloads}
+        report(servers, rates, Machine.typical(readings), Model(folder))
     if arguments.chart:
         chart.draw(arguments.chart, f"Tokens a second: {arguments.model.split('/')[-1]}, {describe_cpus()}", rates)
 

@@ -1,6 +1,10 @@
-/* Measures what this machine can read and multiply on all of its CPUs. Prints bytes a second, then FLOP a second. */
+/* Measures what this machine can read and multiply on all of its CPUs. Prints bytes a second, then FLOP a second
+ * by the fastest instruction that takes float32 or bfloat16. */
 #include <stdio.h>
 #include <stdlib.h>
+#ifdef __x86_64__
+#include <immintrin.h>
+#endif
 
 #include "base/clock.h"
 #include "base/host.h"
@@ -13,7 +17,7 @@ enum {
     LINE = 64,
     N_SUMS = 12, /* enough to hide the latency of an FMA */
     N_FMA_ROUNDS = 20000000,
-    N_TRIES = 7,
+    N_TRIES = 3,
 };
 
 struct trial {
@@ -52,6 +56,21 @@ DEFINE_MULTIPLY(multiply_4, 4, )
 #ifdef __x86_64__
 DEFINE_MULTIPLY(multiply_8, 8, __attribute__((target("avx2,fma"))))
 DEFINE_MULTIPLY(multiply_16, 16, __attribute__((target("avx512f"))))
+
+__attribute__((target("avx512f,avx512bf16"))) static void multiply_pairs(void *context, int32_t item, int32_t thread)
+{
+    (void)context;
+    __m512 sum[N_SUMS];
+    __m512bh pairs = (__m512bh)_mm512_set1_epi16((int16_t)(0x3c00 + item + thread));
+    for (int i = 0; i < N_SUMS; i++)
+        sum[i] = _mm512_set1_ps((float)i);
+    for (int round = 0; round < N_FMA_ROUNDS; round++) {
+#pragma GCC unroll 12
+        for (int i = 0; i < N_SUMS; i++)
+            sum[i] = _mm512_dpbf16_ps(sum[i], pairs, pairs);
+    }
+    __asm__("" : : "m"(sum));
+}
 #endif
 
 static double least_seconds(struct pool *pool, pool_item_fn *run, struct trial *trial)
@@ -70,8 +89,12 @@ static double flop_rate(struct pool *pool)
 {
     double flops_a_lane = 2.0 * N_SUMS * N_FMA_ROUNDS * pool_size(pool);
 #ifdef __x86_64__
-    if (__builtin_cpu_supports("avx512f"))
-        return 16 * flops_a_lane / least_seconds(pool, multiply_16, NULL);
+    if (__builtin_cpu_supports("avx512f")) {
+        double by_fma = 16 * flops_a_lane / least_seconds(pool, multiply_16, NULL);
+        double by_dot =
+            __builtin_cpu_supports("avx512bf16") ? 32 * flops_a_lane / least_seconds(pool, multiply_pairs, NULL) : 0;
+        return MAX(by_fma, by_dot);
+    }
     if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
         return 8 * flops_a_lane / least_seconds(pool, multiply_8, NULL);
 #endif

@@ -4,6 +4,7 @@ import json
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import median
 
 from workloads import Body, expected_tokens, prompts_of
 
@@ -11,11 +12,17 @@ from workloads import Body, expected_tokens, prompts_of
 @dataclass(frozen=True)
 class Machine:
     bytes_a_second: float
-    flops_a_second: float  # in float32 FMAs: instructions for bfloat16 or int8 can beat it
+    flops_a_second: float  # in float32 or bfloat16, whichever is faster: int8 can beat it
 
     @staticmethod
     def measure(build: Path) -> "Machine":
         return Machine(*map(float, subprocess.check_output([build / "bench" / "limits"]).split()))
+
+    @staticmethod
+    def typical(readings: list["Machine"]) -> "Machine":
+        return Machine(
+            median(each.bytes_a_second for each in readings), median(each.flops_a_second for each in readings)
+        )
 
 
 class Model:
@@ -28,6 +35,7 @@ class Model:
         projections = 2 * (n_heads + config["num_key_value_heads"]) * head_size + 3 * config["intermediate_size"]
         self.layer_weights: int = n_layers * width * projections
         self.head_weights: int = width * config["vocab_size"]
+        self.cached_values: int = 2 * n_layers * config["num_key_value_heads"] * head_size  # for each token
         self.flops_a_key: int = 4 * n_layers * n_heads * head_size
 
     def flops(self, bodies: list[Body]) -> float:

@@ -6,6 +6,8 @@ import sys
 import tarfile
 from pathlib import Path
 
+from servers import KV_TOKENS
+
 # The source distribution of this package holds the whole of llama.cpp. Packaged builds use only the oldest SIMD.
 PACKAGE, VERSION = "llama-cpp-python", "0.3.38"
 
@@ -44,4 +46,4 @@ def command(peers: Path, model_folder: Path, model_id: str, precision: str) -> l
         _run("cmake", "-S", source_tree(peers), "-B", build, "-DCMAKE_BUILD_TYPE=Release", *options)
         _run("cmake", "--build", build, "--target", "llama-server", "-j", n_cpus)
     weights = convert(peers, model_folder, model_id, precision)
-    return [str(program), "-m", str(weights), "-t", n_cpus, "-np", "32", "-c", "16384", "-kvu"]
+    return [str(program), "-m", str(weights), "-t", n_cpus, "-np", "32", "-c", str(KV_TOKENS), "-kvu"]

@@ -10,6 +10,8 @@ import numpy as np
 import openvino
 import openvino_genai
 
+BLOCK_TOKENS = 32  # on a CPU
+
 
 def generation_config(body: dict[str, Any]) -> Any:
     config = openvino_genai.GenerationConfig()
@@ -26,10 +28,12 @@ def generation_config(body: dict[str, Any]) -> Any:
 def main() -> None:
     parser = argparse.ArgumentParser()
     parser.add_argument("weights")
+    parser.add_argument("--kv-tokens", type=int)
     parser.add_argument("--port", type=int)
     arguments = parser.parse_args()
     scheduler = openvino_genai.SchedulerConfig()
-    scheduler.cache_size, scheduler.enable_prefix_caching, scheduler.max_num_batched_tokens = 1, True, 512
+    scheduler.num_kv_blocks = arguments.kv_tokens // BLOCK_TOKENS
+    scheduler.enable_prefix_caching, scheduler.max_num_batched_tokens = True, 512
     pipeline = openvino_genai.ContinuousBatchingPipeline(
         arguments.weights, scheduler, "CPU", {"KV_CACHE_PRECISION": "f16"}
     )

@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 import llama_cpp
-from servers import Server
+from limits import Model
+from servers import KV_TOKENS, Server
 from workloads import Body
 
 FOLDER = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "tombola" / "peers"
@@ -54,9 +55,8 @@ def start_llama_cpp(folder: Path, model: str, precision: str) -> Server:
 def start_openvino(folder: Path, model: str, precision: str) -> Server:
     python = environment("openvino", ["pip", "install", OPENVINO], ["pip", "uninstall", "-y", "openvino-telemetry"])
     weights = llama_cpp.convert(FOLDER, folder, model, precision)
-    return OpenVino(
-        f"OpenVINO {precision}", [python, str(Path(__file__).with_name("openvino_server.py")), str(weights)]
-    )
+    wrapper = Path(__file__).with_name("openvino_server.py")
+    return OpenVino(f"OpenVINO {precision}", [python, str(wrapper), str(weights), "--kv-tokens", str(KV_TOKENS)])
 
 
 def start_vllm(folder: Path, _model: str, _precision: str) -> Server:
@@ -66,7 +66,11 @@ def start_vllm(folder: Path, _model: str, _precision: str) -> Server:
     python = environment("vllm", ["pip", "install", "uv"], install)
     dtype = "bfloat16" if "bf16" in Path("/proc/cpuinfo").read_text() else "float32"
     command = [python, "-m", "vllm.entrypoints.openai.api_server", "--model", str(folder), "--host", "127.0.0.1"]
-    settings = {"VLLM_CPU_KVCACHE_SPACE": "2", "VLLM_HOST_IP": "127.0.0.1", "VLLM_NO_USAGE_STATS": "1"}
+    command += [
+        "--kv-cache-memory-bytes",
+        str(KV_TOKENS * Model(folder).cached_values * (4 if dtype == "float32" else 2)),
+    ]
+    settings = {"VLLM_HOST_IP": "127.0.0.1", "VLLM_NO_USAGE_STATS": "1"}
     # By default it keeps a core back for its front end, which on a small machine costs more than it saves.
     settings |= {"VLLM_CPU_NUM_OF_RESERVED_CPU": "0"}
     return Vllm(f"vLLM {dtype}", [*command, "--dtype", dtype], settings)

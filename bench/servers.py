@@ -19,6 +19,7 @@ from workloads import Body, expected_tokens
 
 BUILD = Path(__file__).resolve().parents[1] / "build"
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+KV_TOKENS = 16384  # that every server's cache holds, so that their memory compares
 TIMEOUT = 900
 _direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
