@@ -8,7 +8,7 @@
 #include "kernels/cpu/sampler/sampler.h"
 #include "kernels/cpu/workspace.h"
 
-enum { MAX_THREADS = 1024, MAX_OPS_A_LAYER = 16, PAGE = 4096 };
+enum { MAX_THREADS = 1024, MAX_OPS_A_LAYER = 16 };
 
 struct kernels {
     pack_fn *pack;
@@ -52,6 +52,7 @@ struct cpu_backend {
     enum quantization quantization;
     enum instruction_set instruction_set;
     struct kernels kernels;
+    bool striped; /* the order of the weights */
     struct slab_heap weights;
 
     struct step_limits limits;
@@ -88,9 +89,7 @@ static struct matrix *load_matrix(struct backend *backend, const struct matrix_s
     for (int32_t i = 0; i < (source->gated ? 1 : source->n_parts); i++)
         layout.n_outputs += source->part[i].n_outputs;
     layout.n_panels = divide_up(layout.n_outputs, source->gated ? CHUNK : PANEL_COLUMNS);
-    /* Stripes start at different places in a page, so that they do not compete for the same cache sets. */
-    int64_t filled = (int64_t)layout.n_panels * matrix_chunks(&layout) * 2 * unit_bytes(layout.format);
-    layout.stripe_bytes = round_up(filled, PAGE) + PAGE / CHUNK_PAIRS;
+    matrix_arrange(&layout, cpu->striped);
 
     struct matrix *matrix = malloc(sizeof *matrix);
     layout.data = matrix ? slab_take(&cpu->weights, matrix_bytes(&layout), &layout.slab) : NULL;
@@ -322,6 +321,7 @@ static bool check_config(const struct backend_config *config, struct error *erro
 static void choose_kernels(struct cpu_backend *cpu, const struct dot_kernels *dot)
 {
     cpu->kernels = kernels_for[cpu->instruction_set];
+    cpu->striped = true;
     const char *arithmetic = cpu->precision == PRECISION_FLOAT32 ? "float32" : "bfloat16", *maker = "";
     if (cpu->quantization == QUANTIZATION_INT8) {
         cpu->kernels.linear = cpu->kernels.linear_int8;
@@ -338,6 +338,7 @@ static void choose_kernels(struct cpu_backend *cpu, const struct dot_kernels *do
     if (dot && cpu->precision == PRECISION_BFLOAT16) {
         cpu->kernels.linear = dot->linear;
         cpu->kernels.attend = dot->attend;
+        cpu->striped = false;
         arithmetic = "bfloat16 dot products";
     }
     snprintf(cpu->public.identity, sizeof cpu->public.identity, "cpu %s%s", arithmetic, maker);

@@ -17,7 +17,7 @@ static void add_int8_column(float *row, const struct matrix *matrix, int32_t col
         float scale = float_from_bits(half ? scales & 0xffff0000 : scales << 16);
         const int8_t *first = (const int8_t *)matrix_unit(matrix, panel, group) + half * CACHE_LINE + lane * 4;
         for (int32_t i = 0; i < MIN(GROUP, matrix->n_inputs - group * GROUP); i++) {
-            int64_t offset = i % CHUNK / 2 * matrix->stripe_bytes + i % 2 * 2 + i / CHUNK;
+            int64_t offset = i % CHUNK / 2 * matrix->pair_stride + i % 2 * 2 + i / CHUNK;
             row[i] += scale * (float)first[offset];
         }
     }
@@ -33,7 +33,7 @@ static void add_column(float *row, const struct matrix *matrix, int32_t column)
     int64_t in_panel = column / CHUNK % 2 * unit_bytes(matrix->format) + column % CHUNK * (int64_t)sizeof(uint32_t);
     for (int32_t input = 0; input < matrix->n_inputs; input += 2) {
         const char *unit = matrix_unit(matrix, column / PANEL_COLUMNS, input / CHUNK);
-        const uint32_t *word = (const uint32_t *)(unit + input % CHUNK / 2 * matrix->stripe_bytes + in_panel);
+        const uint32_t *word = (const uint32_t *)(unit + input % CHUNK / 2 * matrix->pair_stride + in_panel);
         bool narrow = matrix->format == FORMAT_BFLOAT16;
         row[input] += float_from_bits(narrow ? word[0] << 16 : word[0]);
         row[input + 1] += float_from_bits(narrow ? word[0] & 0xffff0000 : word[CHUNK]);

@@ -8,7 +8,7 @@ enum instruction_set {
     INSTRUCTION_SET_AVX2,
     INSTRUCTION_SET_AVX512,
     INSTRUCTION_SET_AVX512_VNNI, /* differs from AVX512 only in how it multiplies int8 matrices */
-    INSTRUCTION_SET_AVX512_BF16, /* differs from AVX512_VNNI only in how it multiplies bfloat16 matrices */
+    INSTRUCTION_SET_AVX512_BF16, /* differs from AVX512_VNNI only in how it multiplies in bfloat16 */
     INSTRUCTION_SET_NEON,
     INSTRUCTION_SET_NEON_DOT, /* differs from NEON only in how it multiplies int8 matrices */
     INSTRUCTION_SET_COUNT,

@@ -34,16 +34,18 @@ static inline int32_t chunks_in(int32_t width)
     return (width + CHUNK - 1) / CHUNK;
 }
 
-/* Panels of 32 columns, as [pair of inputs within a chunk][panel][chunk][2] units. Going through the panels in order
- * thus reads eight far-apart stripes from start to end, which one core can fetch a third faster than a single run.
+/* Panels of 32 columns, in one of two orders, which give the same bits.
+ * - Striped: [pair of inputs within a chunk][panel][chunk][2] units. Going through the panels in order reads eight
+ *   far-apart stripes from start to end, which a Xeon's core fetches a third faster than a single run.
+ * - In a single run: [panel][chunk][pair of inputs][2] units, which Zen 4 fetches faster.
  *
  * A gated matrix has 16 gates and then their 16 ups in each panel. Inputs are padded to whole chunks and outputs to
  * whole panels, with zeros.
  *
- * An int8 matrix has a ninth, shorter stripe: [panel][group] bfloat16 units that pair the scales of the two halves. */
+ * An int8 matrix goes on with [panel][group] bfloat16 units that pair the scales of the two halves. */
 struct matrix {
     char *data;
-    int64_t stripe_bytes;
+    int64_t pair_stride, chunk_stride, weight_bytes; /* in bytes; see `matrix_arrange` */
     int32_t n_panels;
     int32_t n_inputs, n_outputs; /* a gate and its up count as one output */
     enum format format;
@@ -57,22 +59,32 @@ static inline int32_t matrix_chunks(const struct matrix *matrix)
     return divide_up(matrix->n_inputs, matrix->format == FORMAT_INT8 ? GROUP : CHUNK);
 }
 
+static inline void matrix_arrange(struct matrix *matrix, bool striped)
+{
+    enum { PAGE = 4096 };
+    int64_t both_halves = 2 * unit_bytes(matrix->format);
+    /* Stripes start at different places in a page, so that they do not compete for the same cache sets. */
+    int64_t stripe = round_up(both_halves * matrix->n_panels * matrix_chunks(matrix), PAGE) + PAGE / CHUNK_PAIRS;
+    matrix->pair_stride = striped ? stripe : both_halves;
+    matrix->chunk_stride = striped ? both_halves : CHUNK_PAIRS * both_halves;
+    matrix->weight_bytes = CHUNK_PAIRS * stripe;
+}
+
 static inline int64_t matrix_bytes(const struct matrix *matrix)
 {
     int64_t n_scale_units = matrix->format == FORMAT_INT8 ? (int64_t)matrix->n_panels * matrix_chunks(matrix) : 0;
-    return CHUNK_PAIRS * matrix->stripe_bytes + n_scale_units * CACHE_LINE;
+    return matrix->weight_bytes + n_scale_units * CACHE_LINE;
 }
 
 static inline char *matrix_scales(const struct matrix *matrix, int32_t panel, int32_t group)
 {
-    return matrix->data + GROUP_QUADS * matrix->stripe_bytes +
-           ((int64_t)panel * matrix_chunks(matrix) + group) * CACHE_LINE;
+    return matrix->data + matrix->weight_bytes + ((int64_t)panel * matrix_chunks(matrix) + group) * CACHE_LINE;
 }
 
 /* The first unit of a chunk of a panel. The other half of the columns follows it. */
 static inline char *matrix_unit(const struct matrix *matrix, int32_t panel, int32_t chunk)
 {
-    return matrix->data + ((int64_t)panel * matrix_chunks(matrix) + chunk) * 2 * unit_bytes(matrix->format);
+    return matrix->data + ((int64_t)panel * matrix_chunks(matrix) + chunk) * matrix->chunk_stride;
 }
 
 struct vector {

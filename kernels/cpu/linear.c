@@ -12,7 +12,8 @@ enum {
     BLOCK_TILES = 10,
     GROUP_PANELS = 8,
     SLICE_BYTES = 384 * 1024,
-    STREAM_DISTANCE = 1024, /* bytes ahead in each stripe, when each weight is read only once */
+    CHUNKS_AHEAD = 8, /* to fetch, when each weight is read only once */
+    UNAIDED_ROWS = 4, /* up to which a single run comes faster if the processor is left to fetch it */
 };
 
 typedef float tile_sums[2 * TILE_CHUNK];
@@ -169,15 +170,17 @@ static void multiply_slice(const struct job *job, int32_t block, int32_t panel, 
     int32_t n_tiles = job->n_tiles * (block + 1) / job->n_blocks - first_tile;
     int64_t unit = unit_bytes(matrix->format);
     const char *weights = matrix_unit(matrix, panel, first_chunk);
+    bool unaided = matrix->pair_stride < matrix->chunk_stride && job->n_rows <= UNAIDED_ROWS;
+    const char *ahead = weights + (unaided ? 0 : CHUNKS_AHEAD * matrix->chunk_stride);
     struct product product = {
         .n_chunks = MIN(job->slice_chunks, job->n_chunks - first_chunk),
         .columns = {weights, weights + unit},
-        .pair_stride = matrix->stripe_bytes,
-        .chunk_stride = 2 * unit,
+        .pair_stride = matrix->pair_stride,
+        .chunk_stride = matrix->chunk_stride,
         .scales = matrix->format == FORMAT_INT8 ? matrix_scales(matrix, panel, first_chunk) : NULL,
         .resume = first_chunk > 0,
-        .ahead = {weights + STREAM_DISTANCE, weights + STREAM_DISTANCE + unit},
-        .ahead_chunk_stride = 2 * unit,
+        .ahead = {ahead, ahead + unit},
+        .ahead_chunk_stride = matrix->chunk_stride,
     };
     bool last = first_chunk + product.n_chunks == job->n_chunks;
     for (int32_t i = 0; i < n_tiles; i++) {
@@ -186,9 +189,9 @@ static void multiply_slice(const struct job *job, int32_t block, int32_t panel, 
         product.sums = sums[last && !product.resume ? 0 : i];
         if (n_tiles > 1) {
             /* Each tile fetches its share of the next weights, so that memory is busy all the while. */
-            product.ahead_chunk_stride = divide_up(2 * unit, n_tiles);
+            product.ahead_chunk_stride = divide_up(matrix->chunk_stride, n_tiles);
             product.ahead[0] = next + i * product.n_chunks * product.ahead_chunk_stride;
-            product.ahead[1] = product.ahead[0] + product.ahead_chunk_stride / 2;
+            product.ahead[1] = product.ahead[0] + MIN(product.ahead_chunk_stride / 2, unit);
         }
         if (last)
             finish_tile(job, &product, tile, n_rows, panel);

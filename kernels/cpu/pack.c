@@ -134,7 +134,7 @@ static void quantize_half(const struct matrix *matrix, const struct column colum
         read_square(weights + CHUNK, column, group * GROUP + CHUNK);
         vec scale = choose_scales(weights), inverse = vec_div(vec_set(1.0f), scale);
         char *unit = matrix_unit(matrix, panel, group) + half * CACHE_LINE;
-        for (int i = 0; i < CHUNK; i += 2, unit += matrix->stripe_bytes) {
+        for (int i = 0; i < CHUNK; i += 2, unit += matrix->pair_stride) {
             ivec words = ivec_set(0);
             for (int place = 0; place < 4; place++)
                 words =
@@ -162,7 +162,7 @@ static void pack_half(const struct job *job, int32_t panel, int half)
         vec square[CHUNK];
         read_square(square, column, input);
         char *unit = matrix_unit(matrix, panel, input / CHUNK) + half * unit_bytes(format);
-        for (int i = 0; i < CHUNK; i += 2, unit += matrix->stripe_bytes)
+        for (int i = 0; i < CHUNK; i += 2, unit += matrix->pair_stride)
             unit_store(format, unit, square[i], square[i + 1]);
     }
 }
