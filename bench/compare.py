@@ -15,6 +15,7 @@ from servers import BUILD, DEFAULT_MODEL, KV_TOKENS, Server, describe_cpus, down
 from workloads import WORKLOADS, Body
 
 Rates = dict[str, dict[str, float]]
+SLOWEST_RELAUNCHED = 60  # seconds
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -81,8 +82,21 @@ def report(servers: list[Server], rates: Rates, machine: Machine, model: Model) 
         excuses = {server: "cannot" if workload in server.cannot else "failed" for server in servers}
         cells = [f"{rate[server.name]:,.1f}" if server.name in rate else excuses[server] for server in servers]
         print_row(f"`{workload}`", *cells, f"{ours / max(others):.2f}×" if others else "", f"{ours / limit:.0%}")
-    print_row("Launch to first token, s", *(f"{server.seconds_to_first_token:.2f}" for server in servers), "", "")
+
+
+def report_costs(servers: list[Server], n_rounds: int) -> None:
+    """It stops the servers. A first launch may wait for the disk, or for a hypervisor to supply memory."""
     print_row("Memory after the runs, MB", *(f"{server.megabytes():,.0f}" for server in servers), "", "")
+    print_row("First launch to first token, s", *(f"{server.seconds_to_first_token:.2f}" for server in servers), "", "")
+    for server in servers:
+        server.stop()
+    cells = [
+        f"{statistics.median(server.seconds_to_relaunch() for _ in range(n_rounds)):.2f}"
+        if server.seconds_to_first_token < SLOWEST_RELAUNCHED
+        else "not run"
+        for server in servers
+    ]
+    print_row("Relaunch to first token, s", *cells, "", "")
 
 
 def main() -> None:
@@ -94,6 +108,7 @@ def main() -> None:
         readings: list[Machine] = []
         rates = {workload: measure(servers, workload, arguments.rounds, readings) for workload in arguments.workloads}
         report(servers, rates, Machine.typical(readings), Model(folder))
+        report_costs(servers, arguments.rounds)
     if arguments.chart:
         chart.draw(arguments.chart, f"Tokens a second: {arguments.model.split('/')[-1]}, {describe_cpus()}", rates)
 

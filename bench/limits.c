@@ -13,11 +13,11 @@
 
 enum {
     BYTES = 1 << 30, /* far more than any cache */
-    N_STREAMS = 8,   /* a core fetches several runs faster than one */
+    N_STREAMS = 8,   /* some cores fetch several runs faster than one */
     LINE = 64,
     N_SUMS = 12, /* enough to hide the latency of an FMA */
-    N_FMA_ROUNDS = 20000000,
-    N_TRIES = 3,
+    N_FMA_ROUNDS = 5000000,
+    N_TRIES = 15,
 };
 
 struct trial {
@@ -25,7 +25,17 @@ struct trial {
     int64_t stream_bytes;
 };
 
-static void read_share(void *context, int32_t item, int32_t thread)
+static void read_one_run(void *context, int32_t item, int32_t thread)
+{
+    (void)thread;
+    const struct trial *trial = context;
+    int64_t size = N_STREAMS * trial->stream_bytes;
+    const volatile char *share = trial->memory + item * size;
+    for (int64_t at = 0; at < size; at += LINE)
+        (void)share[at];
+}
+
+static void read_streams(void *context, int32_t item, int32_t thread)
 {
     (void)thread;
     const struct trial *trial = context;
@@ -73,16 +83,21 @@ __attribute__((target("avx512f,avx512bf16"))) static void multiply_pairs(void *c
 }
 #endif
 
-static double least_seconds(struct pool *pool, pool_item_fn *run, struct trial *trial)
+static int compare_doubles(const void *a, const void *b)
 {
-    double least = 1e9;
+    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
+
+static double median_seconds(struct pool *pool, pool_item_fn *run, struct trial *trial)
+{
+    double seconds[N_TRIES];
     for (int i = 0; i < N_TRIES; i++) {
         double start = clock_seconds();
         pool_for(pool, pool_size(pool), run, trial);
-        double seconds = clock_seconds() - start;
-        least = MIN(least, seconds);
+        seconds[i] = clock_seconds() - start;
     }
-    return least;
+    qsort(seconds, N_TRIES, sizeof *seconds, compare_doubles);
+    return seconds[N_TRIES / 2];
 }
 
 static double flop_rate(struct pool *pool)
@@ -90,15 +105,15 @@ static double flop_rate(struct pool *pool)
     double flops_a_lane = 2.0 * N_SUMS * N_FMA_ROUNDS * pool_size(pool);
 #ifdef __x86_64__
     if (__builtin_cpu_supports("avx512f")) {
-        double by_fma = 16 * flops_a_lane / least_seconds(pool, multiply_16, NULL);
+        double by_fma = 16 * flops_a_lane / median_seconds(pool, multiply_16, NULL);
         double by_dot =
-            __builtin_cpu_supports("avx512bf16") ? 32 * flops_a_lane / least_seconds(pool, multiply_pairs, NULL) : 0;
+            __builtin_cpu_supports("avx512bf16") ? 32 * flops_a_lane / median_seconds(pool, multiply_pairs, NULL) : 0;
         return MAX(by_fma, by_dot);
     }
     if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
-        return 8 * flops_a_lane / least_seconds(pool, multiply_8, NULL);
+        return 8 * flops_a_lane / median_seconds(pool, multiply_8, NULL);
 #endif
-    return 4 * flops_a_lane / least_seconds(pool, multiply_4, NULL);
+    return 4 * flops_a_lane / median_seconds(pool, multiply_4, NULL);
 }
 
 int main(void)
@@ -114,7 +129,8 @@ int main(void)
     /* Streams start at different places in a page, so that they do not compete for the same cache sets. */
     int64_t n_streams = (int64_t)N_STREAMS * pool_size(pool);
     struct trial trial = {memory.data, (BYTES / n_streams / 4096 - 2) * 4096 + 4096 / N_STREAMS};
-    printf("%g\n", (double)(n_streams * trial.stream_bytes) / least_seconds(pool, read_share, &trial));
+    double as_streams = median_seconds(pool, read_streams, &trial), as_one = median_seconds(pool, read_one_run, &trial);
+    printf("%g\n", (double)(n_streams * trial.stream_bytes) / MIN(as_streams, as_one));
     printf("%g\n", flop_rate(pool));
     mapping_free(&memory);
     pool_free(pool);

@@ -36,7 +36,8 @@ class Server:
     cannot: frozenset[str] = frozenset()  # workloads
 
     def __init__(self, name: str, command: list[str], settings: dict[str, str] | None = None) -> None:
-        self.name = name
+        self.name, self._command, self._settings = name, command, settings
+        self._stopped = False
         port = free_port()
         self.url = f"http://127.0.0.1:{port}"
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
@@ -56,6 +57,11 @@ class Server:
         self.seconds_to_first_token = time.perf_counter() - start
         os.killpg(self.process.pid, signal.SIGSTOP)
 
+    def seconds_to_relaunch(self) -> float:
+        """Of a second copy, which is stopped again."""
+        with Server(self.name, self._command, self._settings) as copy:
+            return copy.seconds_to_first_token
+
     def _wait_for_first_token(self, deadline: float) -> None:
         while self.process.poll() is None and time.perf_counter() < deadline:
             with suppress(OSError):
@@ -72,6 +78,9 @@ class Server:
         self.stop()
 
     def stop(self) -> None:
+        if self._stopped:  # its id may be another's by now
+            return
+        self._stopped = True
         with suppress(ProcessLookupError):
             os.killpg(self.process.pid, signal.SIGKILL)
         self.process.wait()
