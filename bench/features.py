@@ -73,6 +73,13 @@ def guidance(bench: Bench) -> None:
         print(f"`{workload.__name__}` with guidance: {cost:.2f}× the time")
 
 
+def int8(bench: Bench) -> None:
+    flags = ["--no-speculation", "--quantization", "int8"]
+    with bench.plain() as wide, start_tombola("Tombola int8", bench.folder, *flags) as narrow:
+        gain = bench.ratio(rate_of(narrow, workloads.single), rate_of(wide, workloads.single))
+    print(f"`single` in int8: {gain:.2f}× the rate")
+
+
 def speculation(bench: Bench) -> None:
     def chat(question: str, answer: str = "", **fields: object) -> Callable[[random.Random], list[Body]]:
         prompt = f"<|im_start|>user\n{question}<|im_end|>\n<|im_start|>assistant\n{answer}"
@@ -191,7 +198,8 @@ def streams(bench: Bench) -> None:
 
 
 FEATURES = {
-    feature.__name__: feature for feature in (schema, guidance, speculation, long_prefill, crowd, streams, latency)
+    feature.__name__: feature
+    for feature in (schema, guidance, int8, speculation, long_prefill, crowd, streams, latency)
 }
 
 
