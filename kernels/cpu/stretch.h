@@ -46,3 +46,28 @@ static inline struct product scores_product(const struct stretch *stretch, int32
         .ahead_chunk_stride = CHUNK_PAIRS * unit,
     };
 }
+
+/* Weighted values from `first_key` to `end_key` of a stretch, added to 32 dimensions of some rows. */
+struct mixing {
+    const struct stretch *stretch;
+    int64_t offset; /* of those dimensions in a row of values */
+    int32_t first_key, end_key;
+    const float *weights; /* at the first row */
+    float *sums;          /* at the first row; they start from 0 at key 0 */
+};
+
+static inline int64_t offset_in_values(const struct mixing *mixing, uint32_t key)
+{
+    return mixing->offset + key % CHUNK * mixing->stretch->cache->value_row_bytes;
+}
+
+static inline const char *values_at(const struct mixing *mixing, uint32_t key)
+{
+    return mixing->stretch->page[key / CHUNK] + mixing->stretch->cache->key_bytes + offset_in_values(mixing, key);
+}
+
+/* Reading this stretch's values fetches the next one's keys at the same pace. */
+static inline const char *keys_to_prefetch(const struct mixing *mixing, uint32_t key)
+{
+    return mixing->stretch->next_page[key / CHUNK] + offset_in_values(mixing, key);
+}

@@ -58,16 +58,6 @@ static void weigh_scores(float *scores, int32_t n_keys, float scale, float *larg
     *weight = vec_sum(sum);
 }
 
-/* Weighted values from `first_key` to `end_key` of a stretch, added to 32 dimensions of some rows. They are whole
- * pairs, or one key alone. */
-struct mixing {
-    const struct stretch *stretch;
-    int64_t offset; /* of those dimensions in a row of values */
-    int32_t first_key, end_key;
-    const float *weights; /* at the first row */
-    float *sums;          /* at the first row; they start from 0 at key 0 */
-};
-
 /* A unit of values pairs two dimensions of one key, where the instruction wants one dimension of two keys. */
 ALWAYS_INLINE void mix_pair(vec sum[TILE_ROWS][2], int n_rows, const uint32_t *weights, ivec even, ivec odd)
 {
@@ -76,6 +66,7 @@ ALWAYS_INLINE void mix_pair(vec sum[TILE_ROWS][2], int n_rows, const uint32_t *w
     dots_add(sum, n_rows, weights, CHUNK, columns);
 }
 
+/* The keys are whole pairs, or one key alone. */
 ALWAYS_INLINE void mix_rows(int n_rows, const struct mixing *mixing)
 {
     struct registers in_use = {n_rows, 0, 2};
@@ -84,9 +75,7 @@ ALWAYS_INLINE void mix_rows(int n_rows, const struct mixing *mixing)
     int64_t stride = mixing->stretch->cache->value_row_bytes;
     for (uint32_t key = mixing->first_key, end = mixing->end_key; key < end;) {
         uint32_t block = key / CHUNK, count = MIN(end, (block + 1) * CHUNK) - key;
-        int64_t offset = mixing->offset + key % CHUNK * stride;
-        const char *unit = mixing->stretch->page[block] + mixing->stretch->cache->key_bytes + offset;
-        const char *next_keys = mixing->stretch->next_page[block] + offset;
+        const char *unit = values_at(mixing, key), *next_keys = keys_to_prefetch(mixing, key);
         const uint32_t *weights =
             (const uint32_t *)mixing->weights + block / 2 * 2 * TILE_CHUNK + key % PAIR_OF_BLOCKS / 2;
 #pragma GCC unroll 1

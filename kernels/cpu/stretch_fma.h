@@ -37,15 +37,6 @@ static void weigh_scores(float *scores, int32_t n_keys, float *largest, float *w
     *weight = vec_sum(sum);
 }
 
-/* Weighted values from `first_key` to `end_key` of a stretch, added to 32 dimensions of some rows. */
-struct mixing {
-    const struct stretch *stretch;
-    int64_t offset; /* of those dimensions in a row of values */
-    int32_t first_key, end_key;
-    const float *weights; /* at the first row */
-    float *sums;          /* at the first row; they start from 0 at key 0 */
-};
-
 ALWAYS_INLINE void mix_key(vec sum[TILE_ROWS][2], struct registers in_use, enum format format, const float *weights,
                            const char *unit, const char *next_keys)
 {
@@ -65,9 +56,7 @@ ALWAYS_INLINE void mix_registers(struct registers in_use, enum format format, co
     int64_t stride = mixing->stretch->cache->value_row_bytes;
     for (uint32_t key = mixing->first_key, end = mixing->end_key; key < end;) {
         uint32_t block = key / CHUNK, count = MIN(end, (block + 1) * CHUNK) - key;
-        int64_t offset = mixing->offset + key % CHUNK * stride;
-        const char *unit = mixing->stretch->page[block] + mixing->stretch->cache->key_bytes + offset;
-        const char *next_keys = mixing->stretch->next_page[block] + offset;
+        const char *unit = values_at(mixing, key), *next_keys = keys_to_prefetch(mixing, key);
         const float *weights = mixing->weights + block * TILE_CHUNK + key % CHUNK;
         if (in_use.n_rows == UNROLLED_ROWS && count == CHUNK) {
             UNROLL
