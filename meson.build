@@ -34,17 +34,20 @@ subdir('kernels/cpu')
 subdir('kernels/cuda')
 subdir('src/text')
 subdir('src/grammar')
+subdir('src/weights')
 subdir('src/model')
+subdir('src/hub')
 subdir('src/sampling')
 subdir('src/engine')
 subdir('src/server')
+subdir('src/cli')
 subdir('api')
 
 module_dir = get_option('prefix') / get_option('libdir') / 'tombola'
-tombola = executable('tombola', 'src/main.c', 'src/options.c', 'src/device.c', 'src/shutdown.c',
+tombola = executable('tombola', cli_sources,
   c_args: ['-DTOMBOLA_MODULE_DIR="@0@"'.format(module_dir), '-DTOMBOLA_BINDIR="@0@"'.format(get_option('bindir')),
     '-DTOMBOLA_LIBDIR="@0@"'.format(get_option('libdir'))],
-  dependencies: [server, engine, cpu_backend, libdl], install: true)
+  dependencies: cli_needs, install: true)
 
 # Here, so that it lands beside the program.
 if have_cuda_module

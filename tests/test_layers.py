@@ -13,20 +13,22 @@ MAY_INCLUDE = {
     "kernels/cuda": SEAM,
     "text": {"base"},
     "grammar": {"base", "text"},
-    "model": SEAM,
+    "weights": SEAM,
+    "model": SEAM | {"weights"},
+    "hub": {"base", "weights", "model"},
     "sampling": SEAM | {"text", "grammar", "api"},
     "engine": SEAM | {"text", "grammar", "sampling", "model"},
     "server": {"base", "text", "grammar", "sampling", "engine"},
-    "main": SEAM | {"text", "sampling", "model", "engine", "server"},
+    "cli": SEAM | {"hub", "text", "sampling", "model", "engine", "server"},
 }
-LIBRARY_OWNERS = {"cuda": "kernels/cuda", "cublas": "kernels/cuda", "microhttpd": "server", "curl/": "model"}
+LIBRARY_OWNERS = {"cuda": "kernels/cuda", "cublas": "kernels/cuda", "microhttpd": "server", "curl/": "hub"}
 
 
 def layer_of(path):
     parts = path.removeprefix("src/").split("/")
     if parts[0] == "kernels" and len(parts) > 2:
         return "/".join(parts[:2])
-    return parts[0] if len(parts) > 1 else "main"
+    return parts[0]
 
 
 def forbidden_includes(path, source):
@@ -55,7 +57,7 @@ def test_no_source_has_a_forbidden_include():
     [
         ("src/server/a.c", '#include "model/model.h"'),
         ("src/engine/a.c", '#include "kernels/cpu/pool.h"'),
-        ("src/base/a.c", '#include "options.h"'),
+        ("src/base/a.c", '#include "cli/options.h"'),
         ("src/engine/a.c", "#include <cuda_runtime_api.h>"),
     ],
 )

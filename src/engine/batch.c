@@ -1,8 +1,8 @@
 #include "engine/batch.h"
 
 #include "base/clock.h"
-#include "engine/pack.h"
 #include "engine/request_log.h"
+#include "engine/schedule/pack.h"
 
 bool batch_init(struct batch *batch, const struct scheduler_limits *limits, const struct step_limits *step_limits)
 {

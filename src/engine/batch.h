@@ -2,7 +2,7 @@
 #pragma once
 
 #include "engine/choice.h"
-#include "engine/scheduler.h"
+#include "engine/schedule/scheduler.h"
 #include "kernels/backend.h"
 
 struct batch {

@@ -1,7 +1,7 @@
 /* One choice in flight: turns drawn tokens into the request's events, and decides when it ends. Engine thread only. */
 #pragma once
 
-#include "engine/guesser.h"
+#include "engine/draft/guesser.h"
 #include "engine/submission.h"
 #include "sampling/row.h"
 

@@ -1,7 +1,7 @@
 /* Turns the operator's limits, with 0 for "choose for me", into ones that fit the model and the device. */
 #pragma once
 
-#include "engine/scheduler.h"
+#include "engine/schedule/scheduler.h"
 #include "model/config.h"
 
 struct engine_limits {

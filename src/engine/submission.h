@@ -3,7 +3,7 @@
 #pragma once
 
 #include "engine/engine.h"
-#include "engine/job.h"
+#include "engine/schedule/job.h"
 #include "sampling/rules.h"
 #include "text/stream.h"
 

@@ -7,7 +7,7 @@
 
 #include "base/json_input.h"
 #include "base/log.h"
-#include "model/checkpoint.h"
+#include "weights/checkpoint.h"
 
 /* Far above real models, and low enough that widths fit int32_t and positions are exact as floats. */
 enum {

@@ -7,8 +7,8 @@
 #include <xxhash.h>
 
 #include "base/buffer.h"
-#include "model/checkpoint.h"
 #include "model/weights.h"
+#include "weights/checkpoint.h"
 
 #define HEAD_NAME "lm_head.weight"
 

@@ -1,8 +1,6 @@
-model_needs = [base, xxhash, gnutls, curl]
+model_needs = [base, weights, xxhash]
 model = declare_dependency(
-  link_with: static_library('model',
-    'checkpoint.c', 'config.c', 'families.c', 'forward.c', 'load.c', 'rope.c', 'safetensors.c',
-    'hub.c', 'hub_cache.c', 'hub_client.c', 'hub_download.c',
+  link_with: static_library('model', 'config.c', 'families.c', 'forward.c', 'load.c', 'rope.c',
     dependencies: model_needs),
   dependencies: model_needs,
 )

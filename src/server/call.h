@@ -1,7 +1,7 @@
 /* One call of the API: what every route is given, and the replies that they share. */
 #pragma once
 
-#include "server/fields.h"
+#include "server/fields/fields.h"
 #include "server/server.h"
 
 enum { MAX_REQUEST_ID_BYTES = 128 };

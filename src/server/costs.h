@@ -2,7 +2,7 @@
  * meant to be too high; tests/api/test_memory_bound.py holds the process to them. */
 #pragma once
 
-#include "server/generation.h"
+#include "server/routes/generation.h"
 
 /* To read a body into fields. Compiling a grammar and the fixed part of a template's allowance are left out: each has a
  * bound of its own, and a worker does one at a time. */

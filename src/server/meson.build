@@ -4,19 +4,19 @@ byte_lister = generator(find_program('sh'), output: '@PLAINNAME@.inc', capture: 
 documents = byte_lister.process('playground/page.html', 'playground/style.css', 'playground/script.js',
   '../../api/openapi.yaml')
 
+subdir('chat')
+
 server_needs = [engine, microhttpd, gnutls]
 server = declare_dependency(
   link_with: static_library('server',
-    'call.c', 'call_log.c', 'choice_list.c', 'completions.c', 'field_constraints.c', 'field_lists.c', 'field_processors.c',
-    'field_scalars.c', 'fields.c', 'generation.c', 'http.c',
-    'http_exchange.c', 'json_writer.c', 'listener.c', 'logprobs.c', 'metrics.c', 'reload_routes.c',
-    'server.c', 'status_routes.c',
-    'tokenizer_routes.c', 'workers.c',
-    'api_keys.c', 'body.c', 'cors.c', 'costs.c', 'tls.c',
-    'chat/adapt.c', 'chat/call_format.c', 'chat/chat_model.c', 'chat/field_messages.c', 'chat/field_tools.c',
-    'chat/message.c', 'chat/prompt.c', 'chat/reply_parser.c', 'chat/reply_tokens.c', 'chat/route.c',
-    'responses/field_input.c', 'responses/route.c',
-    'documents.c', documents,
+    'body.c', 'call.c', 'call_log.c', 'costs.c', 'json_writer.c', 'server.c',
+    'fields/constraints.c', 'fields/fields.c', 'fields/input.c', 'fields/lists.c', 'fields/messages.c',
+    'fields/processors.c', 'fields/scalars.c', 'fields/tools.c',
+    'http/api_keys.c', 'http/cors.c', 'http/exchange.c', 'http/http.c', 'http/listener.c', 'http/tls.c', 'http/workers.c',
+    'routes/chat.c', 'routes/choice_list.c', 'routes/completions.c', 'routes/documents.c', 'routes/generation.c',
+    'routes/logprobs.c', 'routes/metrics.c', 'routes/reload.c', 'routes/reply_tokens.c', 'routes/responses.c',
+    'routes/status.c', 'routes/tokenizer.c',
+    chat_sources, documents,
     dependencies: server_needs),
   dependencies: server_needs,
 )

@@ -14,7 +14,7 @@
 #include "server/bounds.h"
 #include "server/call_log.h"
 #include "server/chat/chat_model.h"
-#include "server/routes.h"
+#include "server/routes/routes.h"
 
 /* Enough that a few huge bodies do not hold up the rest. They sleep when idle. */
 enum { N_WORKERS = 4 };

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "engine/engine.h"
-#include "server/api_keys.h"
-#include "server/cors.h"
+#include "server/http/api_keys.h"
+#include "server/http/cors.h"
 
 /* Borrowed, with all that it points to, for the server's life. */
 struct server_options {

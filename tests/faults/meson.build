@@ -3,4 +3,4 @@ wrapped = ['malloc', 'calloc', 'realloc', 'aligned_alloc', 'mmap64', 'json_loadb
   'arena_alloc', 'arena_copy', 'arena_adopt', 'grammar_compiler_create',
   'buffer_reserve', 'buffer_append', 'buffer_append_byte', 'buffer_append_text', 'buffer_printf']
 executable('tombola-failing', 'failing_allocator.c', objects: tombola.extract_all_objects(recursive: false),
-  link_args: '-Wl,--wrap=' + ',--wrap='.join(wrapped), dependencies: [server, engine, cpu_backend, libdl])
+  link_args: '-Wl,--wrap=' + ',--wrap='.join(wrapped), dependencies: cli_needs)

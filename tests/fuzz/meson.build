@@ -9,7 +9,7 @@ foreach name, needs : {
   'regex': [grammar],
   'reply': [server],
   'request': [server, json_mutator],
-  'safetensors': [model, json_mutator],
+  'safetensors': [weights, json_mutator],
   'schema': [grammar, json_mutator],
   'template': [text],
   'text': [text],

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "fuzz/support.h"
-#include "model/safetensors.h"
+#include "weights/safetensors.h"
 
 enum { LENGTH_BYTES = 8, MAX_DATA_BYTES = 1 << 16 };
 

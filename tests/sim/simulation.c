@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "engine/pack.h"
+#include "engine/schedule/pack.h"
 #include "support/unit.h"
 
 void sim_init(struct simulation *sim, struct scheduler_limits limits)

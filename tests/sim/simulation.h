@@ -2,7 +2,7 @@
  * the books after every event. */
 #pragma once
 
-#include "engine/scheduler.h"
+#include "engine/schedule/scheduler.h"
 #include "sim/toy_model.h"
 
 enum { SIM_MAX_JOBS = 64 };

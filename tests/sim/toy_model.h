@@ -1,7 +1,7 @@
 /* A two-layer model whose KV cells are hashes, so that any wrong slot, stale block or false hit changes its output. */
 #pragma once
 
-#include "engine/scores.h"
+#include "engine/cache/scores.h"
 
 enum { TOY_VOCABULARY = 3, TOY_MAX_TOP = 3, TOY_MAX_CONTEXT = 160, TOY_LAYERS = 2 };
 

@@ -1,6 +1,6 @@
 /* Prints the tables of routes and fields as JSON, for tests/contract. They are private to their files. */
-#include "server/fields.c" /* NOLINT(bugprone-suspicious-include) */
-#include "server/server.c" /* NOLINT(bugprone-suspicious-include) */
+#include "server/fields/fields.c" /* NOLINT(bugprone-suspicious-include) */
+#include "server/server.c"        /* NOLINT(bugprone-suspicious-include) */
 
 /* What a row's `min`, `max` and `neutral` mean depends on its reader. */
 static const char *kind_of(field_reader *read)

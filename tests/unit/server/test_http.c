@@ -7,7 +7,7 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "server/http.h"
+#include "server/http/http.h"
 #include "support/unit.h"
 
 enum { MAX_BODY = 1000, N_WORKERS = 2, N_PIECES = 500, PATIENCE_SECONDS = 30 };

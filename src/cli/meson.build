@@ -1,0 +1,2 @@
+cli_sources = files('device.c', 'main.c', 'options.c', 'shutdown.c')
+cli_needs = [server, engine, hub, cpu_backend, libdl]

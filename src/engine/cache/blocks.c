@@ -1,0 +1,87 @@
+#include "engine/cache/blocks.h"
+
+#include <assert.h>
+#include <stdlib.h>
+
+struct block {
+    int32_t references;
+    block_id older, newer; /* while cached */
+};
+
+bool block_pool_init(struct block_pool *pool, int32_t n_blocks)
+{
+    *pool = (struct block_pool){
+        .n_blocks = n_blocks,
+        .n_free = n_blocks,
+        .free = calloc((size_t)n_blocks, sizeof *pool->free),
+        .block = calloc((size_t)n_blocks + 1, sizeof *pool->block),
+    };
+    if (!pool->free || !pool->block)
+        return false;
+    for (int32_t i = 0; i < n_blocks; i++)
+        pool->free[i] = n_blocks - 1 - i;
+    pool->block[n_blocks].older = pool->block[n_blocks].newer = n_blocks;
+    return true;
+}
+
+void block_pool_destroy(struct block_pool *pool)
+{
+    free(pool->free);
+    free(pool->block);
+}
+
+block_id block_pool_take(struct block_pool *pool)
+{
+    if (pool->n_free > 0) {
+        block_id id = pool->free[--pool->n_free];
+        pool->block[id].references = 1;
+        return id;
+    }
+    if (pool->n_cached == 0)
+        return BLOCK_NONE;
+    block_id oldest = pool->block[pool->n_blocks].newer;
+    block_pool_retain(pool, oldest);
+    return oldest;
+}
+
+void block_pool_retain(struct block_pool *pool, block_id id)
+{
+    struct block *block = &pool->block[id];
+    if (block->references++ > 0)
+        return;
+    pool->block[block->older].newer = block->newer;
+    pool->block[block->newer].older = block->older;
+    pool->n_cached--;
+}
+
+void block_pool_release(struct block_pool *pool, block_id id, bool keep)
+{
+    struct block *block = &pool->block[id];
+    assert(block->references > 0);
+    if (--block->references > 0)
+        return;
+    if (!keep) {
+        pool->free[pool->n_free++] = id;
+        return;
+    }
+    struct block *head = &pool->block[pool->n_blocks];
+    block->older = head->older;
+    block->newer = pool->n_blocks;
+    pool->block[head->older].newer = id;
+    head->older = id;
+    pool->n_cached++;
+}
+
+void block_pool_free_cached(struct block_pool *pool)
+{
+    while (pool->n_cached > 0) {
+        block_id oldest = pool->block[pool->n_blocks].newer;
+        block_pool_retain(pool, oldest);
+        block_pool_release(pool, oldest, false);
+    }
+}
+
+int32_t block_pool_references(const struct block_pool *pool, block_id id)
+{
+    return pool->block[id].references;
+}

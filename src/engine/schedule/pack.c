@@ -1,0 +1,77 @@
+#include "engine/schedule/pack.h"
+
+bool pack_init(struct step *step, const struct step_limits *limits, struct arena *arena)
+{
+    size_t max_tokens = (size_t)limits->max_tokens, max_spans = (size_t)limits->max_spans;
+    size_t max_logits = (size_t)limits->max_logits;
+    *step = (struct step){
+        .token = arena_alloc(arena, max_tokens, sizeof *step->token),
+        .position = arena_alloc(arena, max_tokens, sizeof *step->position),
+        .kv_slot = arena_alloc(arena, max_tokens, sizeof *step->kv_slot),
+        .span = arena_alloc(arena, max_spans, sizeof *step->span),
+        .block_table = arena_alloc(arena, max_spans * (size_t)blocks_for(limits->max_context), sizeof(block_id)),
+        .logit_token = arena_alloc(arena, max_logits, sizeof *step->logit_token),
+        .row = arena_alloc(arena, max_logits, sizeof *step->row),
+        .result = arena_alloc(arena, max_logits, sizeof *step->result),
+        .top = arena_alloc(arena, max_logits * (size_t)limits->max_top, sizeof *step->top),
+    };
+    return step->token && step->position && step->kv_slot && step->span && step->block_table && step->logit_token &&
+           step->row && step->result && step->top;
+}
+
+void pack_begin(struct step *step)
+{
+    step->n_tokens = step->n_spans = step->n_table_blocks = step->n_logits = step->n_rows = 0;
+}
+
+static void pack_span(struct step *step, const struct track *track, int32_t n_tokens)
+{
+    int32_t end = track->n_computed + n_tokens;
+    step->span[step->n_spans++] = (struct span){step->n_tokens, n_tokens, step->n_table_blocks};
+    memcpy(step->block_table + step->n_table_blocks, track->blocks, (size_t)blocks_for(end) * sizeof(block_id));
+    step->n_table_blocks += blocks_for(end);
+
+    for (int32_t position = track->n_computed; position < end; position++, step->n_tokens++) {
+        int32_t index = position / KV_BLOCK_TOKENS;
+        step->token[step->n_tokens] = track->tokens[position];
+        step->position[step->n_tokens] = position;
+        step->kv_slot[step->n_tokens] =
+            index < track->n_shared ? -1 : track->blocks[index] * KV_BLOCK_TOKENS + position % KV_BLOCK_TOKENS;
+    }
+}
+
+static int32_t want_logits(struct step *step, int32_t token_row)
+{
+    step->logit_token[step->n_logits] = token_row;
+    return step->n_logits++;
+}
+
+static struct sample_row *add_row(struct step *step, int32_t token_row, int32_t scored_token)
+{
+    struct sample_row *row = &step->row[step->n_rows++];
+    *row = (struct sample_row){
+        .logits = want_logits(step, token_row), .negative_logits = -1, .scored_token = scored_token};
+    return row;
+}
+
+struct sample_row *pack_work(struct step *step, const struct work *work, bool draws)
+{
+    struct sample_row *first_draw = NULL;
+    draws = draws && work->completes;
+    if (work->n_tokens[0] > 0) {
+        const struct track *track = &work->job->track[0];
+        int32_t row_of_position_0 = step->n_tokens - track->n_computed;
+        pack_span(step, track, work->n_tokens[0] + work->n_guesses);
+        for (int32_t i = work->first_scored; i < work->first_scored + work->n_scored; i++)
+            add_row(step, row_of_position_0 + i - 1, track->tokens[i])->n_top = track->sheet->width;
+        first_draw = draws ? &step->row[step->n_rows] : NULL;
+        for (int32_t i = 0; draws && i <= work->n_guesses; i++)
+            add_row(step, row_of_position_0 + track->n_known - 1 + i, -1);
+    }
+    if (work->n_tokens[1] > 0) {
+        pack_span(step, &work->job->track[1], work->n_tokens[1]);
+        if (first_draw)
+            first_draw->negative_logits = want_logits(step, step->n_tokens - 1);
+    }
+    return first_draw;
+}

@@ -1,0 +1,261 @@
+/* Which files a model needs, and when the hub is asked for them. */
+#include "hub/hub.h"
+
+#include <ctype.h>
+#include <stdio.h>
+#include <strings.h>
+#include <sys/stat.h>
+
+#include "base/json_input.h"
+#include "base/log.h"
+#include "hub/cache.h"
+#include "model/config.h"
+#include "weights/checkpoint.h"
+
+enum { MAX_ID_PART = 96 };
+
+static const char *const optional_files[] = {"generation_config.json", "tokenizer_config.json",
+                                             "special_tokens_map.json", "chat_template.jinja"};
+
+/* A pass over one commit's files. Without a client it only looks in the cache. */
+struct gathering {
+    const struct hub_cache *cache;
+    struct hub_client *client;
+    char commit[HUB_COMMIT_LENGTH + 1];
+    char *folder;   /* [PATH_MAX]: the commit's snapshot */
+    bool uncertain; /* the cache does not know whether some file exists */
+    struct error *error;
+};
+
+static bool fetch(struct gathering *gathering, const char *name, bool *present)
+{
+    struct hub_file file;
+    if (!hub_client_describe(gathering->client, gathering->commit, name, &file, gathering->error))
+        return false;
+    *present = file.exists;
+    if (!file.exists)
+        return true;
+    if (strcmp(file.commit, gathering->commit) != 0)
+        return fail_as(gathering->error, ERROR_SYSTEM, "the hub offers %s from another commit than was asked", name);
+    return hub_cache_add(gathering->cache, gathering->client, &file, gathering->error);
+}
+
+/* A file that differs from the hub's may have been edited on purpose, so it counts only if it no longer parses. The
+ * hash comes first because it is much the quicker. */
+static bool is_damaged_json(const struct gathering *gathering, const char *name)
+{
+    if (!strstr(name, ".json") || hub_cache_is_intact(gathering->cache, gathering->commit, name))
+        return false;
+    json_t *root = json_input_load(gathering->folder, name, gathering->error);
+    bool damaged = !root && gathering->error->kind == ERROR_INVALID;
+    json_decref(root);
+    return damaged;
+}
+
+/* The gathering's error says what is wrong with the cached file. */
+static bool fetch_again(struct gathering *gathering, const char *name, bool *present)
+{
+    if (!gathering->client)
+        return false;
+    log_warning("%s; checking it against the hub", gathering->error->message);
+    return fetch(gathering, name, present);
+}
+
+static bool gather_optional(struct gathering *gathering, const char *name, bool *present)
+{
+    enum cache_entry entry = hub_cache_look_up(gathering->cache, gathering->commit, name);
+    *present = entry == CACHE_PRESENT;
+    if (*present && is_damaged_json(gathering, name))
+        return fetch_again(gathering, name, present);
+    if (entry != CACHE_UNKNOWN)
+        return true;
+    if (!gathering->client) {
+        gathering->uncertain = true;
+        return true;
+    }
+    if (!fetch(gathering, name, present))
+        return false;
+    if (!*present)
+        hub_cache_note_absent(gathering->cache, gathering->commit, name);
+    return true;
+}
+
+static bool fail_missing(const struct gathering *gathering, const char *name)
+{
+    return fail_as(gathering->error, ERROR_NOT_FOUND, "%s has no %s", gathering->client ? "the model" : "the cache",
+                   name);
+}
+
+static bool gather_required(struct gathering *gathering, const char *name)
+{
+    bool present = hub_cache_look_up(gathering->cache, gathering->commit, name) == CACHE_PRESENT;
+    if (present && is_damaged_json(gathering, name))
+        return fetch_again(gathering, name, &present) && (present || fail_missing(gathering, name));
+    if (!present && gathering->client && !fetch(gathering, name, &present))
+        return false;
+    return present || fail_missing(gathering, name);
+}
+
+/* A cached file whose header does not fit its length counts as missing, so that it is fetched again. */
+static bool gather_weight_file(struct gathering *gathering, const char *name, bool *present)
+{
+    *present = checkpoint_check_file(gathering->folder, name, gathering->error);
+    if (*present)
+        return true;
+    if (gathering->error->kind != ERROR_NOT_FOUND)
+        return fetch_again(gathering, name, present);
+    return !gathering->client || fetch(gathering, name, present);
+}
+
+static bool gather_single_file(struct gathering *gathering)
+{
+    bool present;
+    if (!gather_weight_file(gathering, CHECKPOINT_SINGLE_FILE, &present))
+        return false;
+    if (present || !gathering->client)
+        return present || fail_missing(gathering, CHECKPOINT_SINGLE_FILE);
+    struct hub_file foreign = {0};
+    for (const char *const *name = checkpoint_foreign_files; *name && !foreign.exists; name++)
+        if (!hub_client_describe(gathering->client, gathering->commit, *name, &foreign, gathering->error))
+            return false;
+    return checkpoint_fail_no_weights("the model", foreign.exists ? foreign.name : NULL, gathering->error);
+}
+
+static bool gather_shards(struct gathering *gathering)
+{
+    json_t *shards = checkpoint_read_index(gathering->folder, gathering->error);
+    bool ok = shards != NULL;
+    for (void *shard = json_object_iter(shards); ok && shard; shard = json_object_iter_next(shards, shard)) {
+        const char *name = json_object_iter_key(shard);
+        bool present;
+        ok = gather_weight_file(gathering, name, &present) && (present || fail_missing(gathering, name));
+    }
+    json_decref(shards);
+    return ok;
+}
+
+/* Spares the user a long download of a model that would be refused. */
+static bool check_config(const char *folder, struct error *error)
+{
+    json_t *root = json_input_load(folder, "config.json", error);
+    struct model_config config;
+    bool ok = root && (model_config_parse(root, &config, error) || fail_within(error, "config.json"));
+    json_decref(root);
+    return ok;
+}
+
+/* The weights come last, so that an interrupted pass never leaves a snapshot that merely looks usable. */
+static bool gather(struct gathering *gathering)
+{
+    if (!hub_cache_snapshot(gathering->cache, gathering->commit, gathering->folder, gathering->error) ||
+        !gather_required(gathering, "config.json") || !check_config(gathering->folder, gathering->error) ||
+        !gather_required(gathering, "tokenizer.json"))
+        return false;
+    bool present;
+    for (size_t i = 0; i < COUNT_OF(optional_files); i++)
+        if (!gather_optional(gathering, optional_files[i], &present))
+            return false;
+    return gather_optional(gathering, CHECKPOINT_INDEX_FILE, &present) &&
+           (present ? gather_shards(gathering) : gather_single_file(gathering));
+}
+
+static bool resolve_revision(struct gathering *gathering, const char *revision)
+{
+    struct hub_file file;
+    if (!hub_client_describe(gathering->client, revision, "config.json", &file, gathering->error))
+        return false;
+    if (!file.exists)
+        return fail_as(gathering->error, ERROR_NOT_FOUND,
+                       "there is no such folder, and the hub has no config.json for it at revision %s", revision);
+    if (hub_is_hash(revision, HUB_COMMIT_LENGTH) && strcmp(revision, file.commit) != 0)
+        return fail_as(gathering->error, ERROR_SYSTEM, "the hub offers another commit than %s", revision);
+    memcpy(gathering->commit, file.commit, sizeof file.commit);
+    return true;
+}
+
+/* A snapshot that is `usable` is completed at its own commit, and serves as it is if the hub does not answer. */
+static bool gather_from_hub(struct gathering *gathering, const char *repo, const char *revision, bool usable)
+{
+    struct buffer token = {0};
+    if (hub_cache_read_token(&token, gathering->error))
+        gathering->client = hub_client_open(repo, buffer_str(&token).data, gathering->error);
+    buffer_free(&token);
+
+    bool ok = usable;
+    if (gathering->client && resolve_revision(gathering, usable ? gathering->commit : revision)) {
+        if (!usable)
+            log_info("fetching %s into %s", repo, gathering->cache->folder);
+        ok = gather(gathering) && hub_cache_write_ref(gathering->cache, revision, gathering->commit, gathering->error);
+    } else if (usable) {
+        log_warning("using the cached files of %s as they are: %s", repo, gathering->error->message);
+    }
+    hub_client_close(gathering->client);
+    return ok;
+}
+
+static bool is_offline(void)
+{
+    const char *setting = hub_setting("HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE");
+    return setting && (strcmp(setting, "1") == 0 || strcasecmp(setting, "on") == 0 || strcasecmp(setting, "yes") == 0 ||
+                       strcasecmp(setting, "true") == 0);
+}
+
+static bool locate_repo(const char *repo, const char *revision, bool refreshes, char folder[PATH_MAX],
+                        struct error *error)
+{
+    struct hub_cache cache;
+    if (!hub_cache_find(repo, &cache, error))
+        return false;
+    struct gathering gathering = {.cache = &cache, .folder = folder, .error = error};
+    if (refreshes && !is_offline())
+        return gather_from_hub(&gathering, repo, revision, false);
+    bool usable =
+        hub_cache_read_ref(&cache, revision, gathering.commit)
+            ? gather(&gathering)
+            : fail_as(error, ERROR_NOT_FOUND, "there is no such folder, and the cache has no revision %s in %s",
+                      revision, cache.folder);
+    if (is_offline())
+        return usable || fail_as(error, error->kind, "%s (HF_HUB_OFFLINE is set)", error->message);
+    return (usable && !gathering.uncertain) || gather_from_hub(&gathering, repo, revision, usable);
+}
+
+static bool is_word_byte(char byte)
+{
+    return isalnum((unsigned char)byte) || byte == '_';
+}
+
+/* At most `max_parts` names between slashes. Each starts with a word byte, so none can be "." or "..". */
+static bool is_plain_path(const char *text, const char *punctuation, int max_parts)
+{
+    for (int n_parts = 1; n_parts <= max_parts; n_parts++) {
+        size_t length = 0;
+        while (text[length] && (is_word_byte(text[length]) || strchr(punctuation, text[length])))
+            length++;
+        if (!is_word_byte(text[0]) || length > MAX_ID_PART)
+            return false;
+        if (text[length] != '/')
+            return text[length] == '\0';
+        text += length + 1;
+    }
+    return false;
+}
+
+bool hub_locate(const char *model, const char *revision, bool refreshes, char folder[PATH_MAX], struct error *error)
+{
+    struct stat status;
+    if (stat(model, &status) == 0) {
+        if (!S_ISDIR(status.st_mode))
+            return fail_as(error, ERROR_INVALID, "%s is a file: give the folder that holds config.json", model);
+        if (revision)
+            return fail_as(error, ERROR_INVALID, "--revision is for hub models, and %s is a folder", model);
+        snprintf(folder, PATH_MAX, "%s", model);
+        return true;
+    }
+    if (!is_plain_path(model, "-.", 2) || strstr(model, "--") || strstr(model, ".."))
+        return fail_as(error, ERROR_NOT_FOUND, "%s is neither a folder nor a hub id such as openai-community/gpt2",
+                       model);
+    if (revision && !is_plain_path(revision, "-.+@=,", 8))
+        return fail_as(error, ERROR_INVALID, "--revision must be a branch, a tag or a commit, not \"%s\"", revision);
+    return locate_repo(model, revision ? revision : "main", refreshes, folder, error) ||
+           fail_within(error, "%s", model);
+}

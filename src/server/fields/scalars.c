@@ -1,0 +1,187 @@
+/* Readers of the fields that hold one value. */
+#include "server/fields/readers.h"
+
+#include <float.h>
+#include <sys/random.h>
+
+bool read_switch(const struct field_reading *reading)
+{
+    return !reading->value || json_is_boolean(reading->value) || fail_field(reading, "must be true or false");
+}
+
+bool read_text(const struct field_reading *reading)
+{
+    return !reading->value || json_is_string(reading->value) || fail_field(reading, "must be a string");
+}
+
+bool read_boolean(const struct field_reading *reading)
+{
+    if (!read_switch(reading))
+        return false;
+    *(bool *)reading->target = reading->value ? json_is_true(reading->value) : reading->field->neutral != 0;
+    return true;
+}
+
+/* A field with no upper bound counts tokens, so anything beyond INT32_MAX means the same as INT32_MAX. */
+static bool read_integer_up_to(const struct field_reading *reading, double max)
+{
+    double min = reading->field->min;
+    int64_t integer = (int64_t)reading->field->neutral;
+    if (reading->value &&
+        (!json_to_integer(reading->value, &integer) || (double)integer < min || (double)integer > max))
+        return max == DBL_MAX ? fail_field(reading, "must be a 64-bit integer of at least %.0f", min)
+                              : fail_field(reading, "must be an integer from %.0f to %.0f", min, max);
+    *(int32_t *)reading->target = (int32_t)MIN(integer, INT32_MAX);
+    return true;
+}
+
+bool read_integer(const struct field_reading *reading)
+{
+    return read_integer_up_to(reading, reading->field->max);
+}
+
+bool read_real(const struct field_reading *reading)
+{
+    const struct field *field = reading->field;
+    double real = reading->value ? json_number_value(reading->value) : field->neutral;
+    if ((reading->value && !json_is_number(reading->value)) || real < field->min || real > field->max)
+        return fail_field(reading, "must be a number from %g to %g", field->min, field->max);
+    *(float *)reading->target = (float)real;
+    return true;
+}
+
+bool read_string(const struct field_reading *reading)
+{
+    struct str text = json_to_str(reading->value);
+    if ((reading->value && !json_is_string(reading->value)) || (double)text.length > reading->field->max)
+        return fail_field(reading, "must be a string of at most %.0f bytes", reading->field->max);
+    text.data = arena_copy(reading->arena, text.data, text.length);
+    *(struct str *)reading->target = text;
+    return text.data || fail_no_memory(reading->error);
+}
+
+bool read_map(const struct field_reading *reading)
+{
+    return !reading->value || json_is_object(reading->value) || fail_field(reading, "must be an object");
+}
+
+bool read_object(const struct field_reading *reading)
+{
+    return read_map(reading);
+}
+
+static bool is_neutral(const json_t *value, const json_t *neutral)
+{
+    if (json_is_number(value) && json_is_number(neutral))
+        return json_number_value(value) == json_number_value(neutral);
+    if (!json_is_object(value) || !json_is_object(neutral))
+        return json_equal(value, neutral);
+    const char *key;
+    json_t *member;
+    json_object_foreach((json_t *)value, key, member)
+    {
+        if (!json_is_null(member) && !json_equal(member, json_object_get(neutral, key)))
+            return false;
+    }
+    return true;
+}
+
+bool read_unimplemented(const struct field_reading *reading)
+{
+    const char *spelling = reading->field->neutral_json;
+    if (!reading->value)
+        return true;
+    if (!spelling)
+        return fail_field(reading, "is not supported");
+    json_t *neutral = json_loads(spelling, JSON_DECODE_ANY, NULL);
+    if (!neutral)
+        return fail_no_memory(reading->error);
+    bool harmless = is_neutral(reading->value, neutral);
+    json_decref(neutral);
+    return harmless || fail_field(reading, "is not supported, except as %s", spelling);
+}
+
+bool read_model(const struct field_reading *reading)
+{
+    if (!read_text(reading))
+        return false;
+    struct str name = json_to_str(reading->value);
+    return name.length == 0 || fields_check_model(reading->context, name, reading->error);
+}
+
+/* Clients send their default of 1 whatever `n` is. */
+bool read_best_of(const struct field_reading *reading)
+{
+    int64_t count;
+    int32_t n = reading->fields->sampling.n;
+    return !reading->value || (json_to_integer(reading->value, &count) && count >= 1 && count <= n) ||
+           fail_field(reading, "is not supported, except as an integer from 1 to n (%d)", n);
+}
+
+bool read_temperature(const struct field_reading *reading)
+{
+    float *temperature = reading->target;
+    if (!read_real(reading))
+        return false;
+    if (*temperature < FLT_MIN)
+        *temperature = 0;
+    return true;
+}
+
+bool read_top_k(const struct field_reading *reading)
+{
+    int32_t *top_k = reading->target;
+    if (!read_integer(reading))
+        return false;
+    if (*top_k < 0 || *top_k >= reading->context->engine->n_vocab)
+        *top_k = 0;
+    return true;
+}
+
+bool read_seed(const struct field_reading *reading)
+{
+    int64_t *seed = reading->target;
+    *seed = -1;
+    if (reading->value && !json_to_integer(reading->value, seed))
+        return fail_field(reading, "must be an integer from -2^63 to 2^63 - 1");
+    if (*seed != -1)
+        return true;
+    uint64_t bits;
+    if (getrandom(&bits, sizeof bits, 0) != sizeof bits)
+        return fail_as(reading->error, ERROR_SYSTEM, "cannot draw a seed");
+    *seed = (int64_t)(bits >> 11); /* 53 bits survive a client that reads numbers as doubles */
+    return true;
+}
+
+bool read_min_tokens(const struct field_reading *reading)
+{
+    const struct sampling_params *sampling = &reading->fields->sampling;
+    return read_integer(reading) && (sampling->min_tokens <= sampling->max_tokens ||
+                                     fail_field(reading, "must be from 0 to max_tokens (%d)", sampling->max_tokens));
+}
+
+bool read_logprob_count(const struct field_reading *reading)
+{
+    return read_integer_up_to(reading, reading->context->engine->max_logprobs);
+}
+
+bool read_top_logprobs(const struct field_reading *reading)
+{
+    int32_t *count = reading->target;
+    if (!read_logprob_count(reading))
+        return false;
+    if (reading->fields->wants_logprobs)
+        return true;
+    bool is_neutral = *count == 0;
+    *count = -1;
+    return is_neutral || fail_field(reading, "needs 'logprobs' to be true");
+}
+
+bool read_logprobs_mode(const struct field_reading *reading)
+{
+    struct str mode = json_to_str(reading->value);
+    bool raw = str_equal(mode, str_from("raw")) || str_equal(mode, str_from("raw_logprobs"));
+    bool processed = str_equal(mode, str_from("processed")) || str_equal(mode, str_from("processed_logprobs"));
+    *(bool *)reading->target = reading->value ? processed : reading->context->processed_logprobs;
+    return !reading->value || raw || processed || fail_field(reading, "must be \"raw\" or \"processed\"");
+}

@@ -1,0 +1,220 @@
+/* Readers of `tools` and `tool_choice`, and the grammar that follows from them. */
+#include "server/bounds.h"
+#include "server/chat/message.h"
+#include "server/fields/chat_readers.h"
+
+/* Such a name reads the same inside a JSON string. */
+static bool is_tool_name(struct str name)
+{
+    for (size_t i = 0; i < name.length; i++)
+        if ((unsigned char)name.data[i] < ' ' || name.data[i] == '"' || name.data[i] == '\\')
+            return false;
+    return name.length > 0 && name.length <= MAX_TOOL_NAME_BYTES;
+}
+
+static bool add_tool(const struct field_reading *reading, const json_t *tool, json_t *function, size_t index)
+{
+    const json_t *name = json_member(function, "name"), *parameters = json_member(function, "parameters");
+    const json_t *strict = json_member(function, "strict"), *description = json_member(function, "description");
+    if (!json_is_text(json_member(tool, "type"), "function"))
+        return fail_field(reading, "may hold only tools of type function, and tool %zu is not one", index);
+    if (!is_tool_name(json_to_str(name)))
+        return fail_field(reading,
+                          "must give function %zu a name of 1 to %d bytes, with no quote, backslash or control "
+                          "character",
+                          index, MAX_TOOL_NAME_BYTES);
+    if ((parameters && !json_is_object(parameters)) || (strict && !json_is_boolean(strict)) ||
+        (description && !json_is_string(description)))
+        return fail_field(reading,
+                          "must give '%s' an object as parameters, a string as description and a boolean as "
+                          "strict",
+                          json_string_value(name));
+    if (json_member(reading->draft->callable, json_string_value(name)))
+        return fail_field(reading, "has two functions named '%s'", json_string_value(name));
+    return (json_object_set(reading->draft->callable, json_string_value(name), function) == 0 &&
+            json_array_append_new(reading->draft->tools, json_with(tool, "function", json_incref(function))) == 0) ||
+           fail_no_memory(reading->error);
+}
+
+/* A flat tool, as Responses has them, is its own function. */
+static bool read_tool_list(const struct field_reading *reading, bool is_flat)
+{
+    size_t count = json_array_size(reading->value);
+    if ((reading->value && !json_is_array(reading->value)) || count > MAX_TOOLS)
+        return fail_field(reading, "must be a list of at most %d tools", MAX_TOOLS);
+    struct field_draft *draft = reading->draft;
+    if (count > 0 &&
+        !((draft->tools = field_keep(reading, json_array())) && (draft->callable = field_keep(reading, json_object()))))
+        return false;
+    for (size_t i = 0; i < count; i++) {
+        const json_t *tool = json_array_get(reading->value, i);
+        json_t *function = field_keep(reading, json_without_nulls(is_flat ? tool : json_member(tool, "function")));
+        if (!function)
+            return false;
+        if (is_flat) {
+            json_object_del(function, "type");
+            if (!(tool = field_keep(reading, json_pack("{sO*}", "type", json_member(tool, "type")))))
+                return false;
+        }
+        if (!add_tool(reading, tool, function, i))
+            return false;
+    }
+    return true;
+}
+
+bool read_tools(const struct field_reading *reading)
+{
+    return read_tool_list(reading, false);
+}
+
+bool read_flat_tools(const struct field_reading *reading)
+{
+    return read_tool_list(reading, true);
+}
+
+/* Chat wraps an object's members in one more, named for its type. Responses does not. */
+static const json_t *unwrap(const json_t *object, const char *type)
+{
+    const json_t *inner = json_member(object, type);
+    return inner ? inner : object;
+}
+
+static bool choose_tool(const struct field_reading *reading, const json_t *choice, json_t *chosen)
+{
+    struct str name = json_to_str(json_member(unwrap(choice, "function"), "name"));
+    json_t *function = is_tool_name(name) ? json_member(reading->draft->callable, name.data) : NULL;
+    if (!function)
+        return fail_field(reading, "names the function '%.*s', which is not in 'tools'", MAX_TOOL_NAME_BYTES,
+                          name.data);
+    return json_object_set(chosen, name.data, function) == 0 || fail_no_memory(reading->error);
+}
+
+static bool read_mode(const struct field_reading *reading, const json_t *mode)
+{
+    struct field_draft *draft = reading->draft;
+    if (json_is_text(mode, "none"))
+        draft->tools = draft->callable = NULL;
+    else if (json_is_text(mode, "required"))
+        draft->tool_mode = TOOLS_REQUIRED;
+    else if (mode && !json_is_text(mode, "auto"))
+        return fail_field(reading, "must be \"none\", \"auto\", \"required\", or of type function or allowed_tools");
+    return draft->tool_mode == TOOLS_AUTO || draft->callable ||
+           fail_field(reading, "requires a call, but allows no tool");
+}
+
+bool read_tool_choice(const struct field_reading *reading)
+{
+    const json_t *type = json_member(reading->value, "type"), *allowed = unwrap(reading->value, "allowed_tools");
+    bool is_named = json_is_text(type, "function");
+    if (!is_named && !json_is_text(type, "allowed_tools"))
+        return read_mode(reading, reading->value);
+
+    const json_t *list = json_member(allowed, "tools");
+    if (!is_named && !json_is_array(list))
+        return fail_field(reading, "of type allowed_tools must have a list of tools");
+    json_t *chosen = field_keep(reading, json_object());
+    for (size_t i = 0; chosen && i < (is_named ? 1 : json_array_size(list)); i++)
+        if (!choose_tool(reading, is_named ? reading->value : json_array_get(list, i), chosen))
+            return false;
+    reading->draft->callable = json_object_size(chosen) > 0 ? chosen : NULL;
+    reading->draft->tool_mode = is_named ? TOOLS_NAMED : TOOLS_AUTO;
+    return chosen && (is_named || read_mode(reading, json_member(allowed, "mode")));
+}
+
+static bool is_strict(const json_t *function)
+{
+    return json_is_true(json_member(function, "strict"));
+}
+
+static bool allows_several_calls(const struct field_reading *reading)
+{
+    return reading->draft->tool_mode != TOOLS_NAMED &&
+           !json_is_false(json_member(reading->body, "parallel_tool_calls"));
+}
+
+bool field_tools_constrain_free_text(const struct field_reading *reading)
+{
+    bool constrains = reading->fields->sampling.grammar || !allows_several_calls(reading);
+    const char *name;
+    json_t *function;
+    json_object_foreach(reading->draft->callable, name, function)
+    {
+        constrains |= is_strict(function);
+    }
+    return constrains && reading->draft->callable && reading->draft->tool_mode == TOOLS_AUTO;
+}
+
+/* Arguments are an object, whatever the schema says. */
+static json_t *arguments_schema(const json_t *function, bool is_enforced)
+{
+    const json_t *parameters = json_member(function, "parameters");
+    if (!is_enforced)
+        return json_pack("{ss}", "type", "object");
+    if (json_object_size(parameters) == 0)
+        return json_pack("{ss sb}", "type", "object", "additionalProperties", false);
+    return json_with(parameters, "type", json_string("object"));
+}
+
+static bool set_grammar(const struct field_reading *reading, struct reply_shape shape, bool enforces_all)
+{
+    json_t *schemas = field_keep(reading, json_object()), *function;
+    const char *name;
+    json_object_foreach(reading->draft->callable, name, function)
+    {
+        if (json_object_set_new(schemas, name, arguments_schema(function, enforces_all || is_strict(function))))
+            return fail_no_memory(reading->error);
+    }
+    shape.tools = reading->draft->callable ? schemas : NULL;
+    struct field_reading blamed = *reading;
+    blamed.name = shape.tools ? "tools" : reading->name;
+    return field_set_grammar(&blamed,
+                             grammar_compile_reply(reading->context->engine->grammars, &shape, reading->error));
+}
+
+static bool list_tool_names(const struct field_reading *reading, struct reply_syntax *syntax)
+{
+    json_t *callable = reading->draft->callable, *function;
+    if (!(syntax->tool_names = arena_alloc(reading->arena, json_object_size(callable), sizeof *syntax->tool_names)))
+        return fail_no_memory(reading->error);
+    const char *name;
+    json_object_foreach(callable, name, function)
+    {
+        if (!(syntax->tool_names[syntax->n_tools++] = arena_copy(reading->arena, name, strlen(name))))
+            return fail_no_memory(reading->error);
+    }
+    return true;
+}
+
+bool field_shape_reply(const struct field_reading *reading, const struct chat_prompt *prompt)
+{
+    const struct field_draft *draft = reading->draft;
+    bool has_constraint = reading->fields->sampling.grammar != NULL, must_call = draft->tool_mode != TOOLS_AUTO;
+    enum answer_kind answer = has_constraint ? ANSWER_CONSTRAINED : ANSWER_FREE;
+    struct reply_syntax *syntax = &reading->fields->syntax;
+    *syntax = (struct reply_syntax){
+        .thinking = prompt->thinking,
+        .format = draft->callable ? prompt->call_format : NULL,
+        .is_enforced = must_call || field_tools_constrain_free_text(reading),
+    };
+    syntax->calls_follow_text = syntax->format && *syntax->format->syntax.opener && !has_constraint;
+    /* A think block would be a way round the grammar, so only a model that is known to think gets one. */
+    if ((has_constraint || syntax->is_enforced) && syntax->thinking == THINKING_POSSIBLE &&
+        !reading->context->chat->thinks)
+        syntax->thinking = THINKING_OFF;
+    if (!list_tool_names(reading, syntax))
+        return false;
+    if (!syntax->is_enforced && !(has_constraint && syntax->thinking != THINKING_OFF))
+        return true;
+
+    struct reply_shape shape = {
+        .thinking = syntax->thinking,
+        .answer = must_call ? ANSWER_NONE : answer,
+        .constraint_kind = draft->constraint_kind,
+        .constraint = draft->constraint,
+        .syntax = syntax->format ? &syntax->format->syntax : NULL,
+        .allows_several_calls = allows_several_calls(reading),
+    };
+    reading->fields->sampling.has_free_text = shape.answer == ANSWER_FREE;
+    /* Only `strict` promises valid arguments, so only it makes a schema that cannot be enforced an error. */
+    return (must_call && set_grammar(reading, shape, true)) || set_grammar(reading, shape, false);
+}

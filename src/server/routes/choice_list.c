@@ -1,0 +1,100 @@
+#include "server/routes/choice_list.h"
+
+#include <stdio.h>
+
+#include "server/json_writer.h"
+
+/* Leaves `choices` open. */
+static void open_reply(const struct choice_list *list, const struct call *call, bool is_opening)
+{
+    struct buffer *json = &call->http->output;
+    char id[64];
+    snprintf(id, sizeof id, "%s%s", list->id_prefix, call->id);
+    if (call->fields.stream)
+        generation_open_event(json, NULL);
+    json_open_object(json, NULL);
+    json_write_text(json, "id", id);
+    json_write_text(json, "object", call->fields.stream ? list->chunk_object : list->object);
+    json_write_integer(json, "created", call->created);
+    json_write_text(json, "model", call->service->fields.model_name);
+    json_write_text(json, "system_fingerprint", call->request->fingerprint);
+    json_write_integer(json, "seed", call->request->params.seed);
+    if (is_opening && list->write_opening)
+        list->write_opening(json, call);
+    json_open_array(json, "choices");
+}
+
+static void write_usage(struct buffer *json, struct usage usage)
+{
+    json_open_object(json, "usage");
+    json_write_integer(json, "prompt_tokens", usage.n_prompt_tokens);
+    json_write_integer(json, "completion_tokens", usage.n_output_tokens);
+    json_write_integer(json, "total_tokens", usage.n_prompt_tokens + usage.n_output_tokens);
+    json_open_object(json, "prompt_tokens_details");
+    json_write_integer(json, "cached_tokens", usage.n_cached_tokens);
+    json_close_object(json);
+    json_close_object(json);
+}
+
+static void close_reply(const struct call *call, bool with_usage)
+{
+    struct buffer *json = &call->http->output;
+    json_close_array(json);
+    if (with_usage)
+        write_usage(json, call->usage);
+    else if (call->fields.include_usage)
+        json_write_null(json, "usage");
+    json_close_object(json);
+    if (call->fields.stream)
+        generation_close_event(json);
+}
+
+void choice_list_write(const struct choice_list *list, struct call *call, struct choice_part part)
+{
+    if (call->fields.stream || part.opens_reply)
+        open_reply(list, call, part.opens_reply);
+    else
+        json_write_separator(&call->http->output);
+    list->write_choice(&call->http->output, call, part);
+    if (call->fields.stream)
+        close_reply(call, call->fields.continuous_usage_stats);
+    else if (part.choice + 1 == call->request->n_prompts * call->request->params.n)
+        close_reply(call, true);
+}
+
+void choice_list_end_stream(const struct choice_list *list, struct call *call, const struct error *failure)
+{
+    struct buffer *json = &call->http->output;
+    if (failure) {
+        generation_open_event(json, NULL);
+        json_open_object(json, NULL);
+        call_write_error(json, failure);
+        json_close_object(json);
+        generation_close_event(json);
+    } else if (call->fields.include_usage) {
+        open_reply(list, call, false);
+        close_reply(call, true);
+    }
+}
+
+void choice_write_outcome(struct buffer *json, const struct call *call, struct choice_part part, const char *stopped)
+{
+    const char *const reasons[] = {[FINISH_NONE] = NULL, [FINISH_STOP] = stopped, [FINISH_LENGTH] = "length"};
+    const struct output_event *last = part.events[part.n_events - 1];
+    json_write_text(json, "finish_reason", reasons[last->finish]);
+    if (last->finish == FINISH_STOP && last->stop_string >= 0)
+        json_write_string(json, "stop_reason", call->request->params.stops[last->stop_string]);
+    else if (last->finish == FINISH_STOP && last->stop_token)
+        json_write_integer(json, "stop_reason", last->token);
+    else
+        json_write_null(json, "stop_reason");
+
+    if (!call->fields.return_token_ids)
+        return;
+    json_open_array(json, "token_ids");
+    for (int32_t i = 0; i < part.n_events && part.events[i]->token >= 0; i++)
+        json_write_integer(json, NULL, part.events[i]->token);
+    json_close_array(json);
+    if (part.is_first)
+        json_write_tokens(json, "prompt_token_ids", call->request->prompts[part.prompt].tokens);
+}

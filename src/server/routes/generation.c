@@ -1,0 +1,257 @@
+#include "server/routes/generation.h"
+
+#include <stdio.h>
+#include <time.h>
+
+#include "server/costs.h"
+
+enum {
+    /* A turn stops writing here, which bounds both its time and the memory that a slow reader can hold. */
+    STREAM_BATCH_BYTES = 32 << 10,
+    PLAIN_BATCH_BYTES = 1 << 20,
+    /* A chunk that repeats more of the prompt's tokens and scores than this is written on a worker. */
+    MAX_INLINE_PROMPT_ENTRIES = 1024,
+    N_TEXT_REPEATS = 4,
+};
+
+struct choice_log {
+    int32_t n_events;
+    const struct output_event **events; /* [n_events], gathered for a plain reply only */
+};
+
+struct generation {
+    const struct reply_format *format;
+    const struct output_event *cursor; /* the last event counted in the call's usage */
+    int32_t n_choices;
+    int32_t n_written;  /* choices of a plain reply */
+    int64_t reply_room; /* what has been charged for the output buffer */
+    int64_t n_repeated; /* bytes that a stream may yet write again */
+    struct choice_log choices[];
+};
+
+static bool must_wait(struct call *call)
+{
+    return call_must_wait(call, call->generation->cursor, !call->fields.stream);
+}
+
+static void count_event(struct call *call, const struct output_event *event)
+{
+    struct generation *generation = call->generation;
+    int32_t n = call->request->params.n;
+    if (generation->choices[event->choice].n_events++ == 0 && event->choice % n == 0)
+        call->usage.n_cached_tokens += call->request->prompts[event->choice / n].n_cached;
+    call->usage.n_output_tokens += event->token >= 0;
+    generation->cursor = event;
+}
+
+static struct choice_part part_of(const struct call *call, const struct output_event *const *events, int32_t n_events,
+                                  bool is_first, bool opens_reply)
+{
+    int32_t choice = events[0]->choice;
+    return (struct choice_part){choice, choice / call->request->params.n, events, n_events, is_first, opens_reply};
+}
+
+/* Charges for an output buffer of `n_bytes`, where that is more than was set aside. */
+static bool make_room(struct call *call, int64_t n_bytes, struct error *error)
+{
+    struct generation *generation = call->generation;
+    if (!charge_add(&call->charge, CLAIM_GROWTH, n_bytes - generation->reply_room, error))
+        return charge_advise(error, LOWER_THE_OUTPUT);
+    generation->reply_room = MAX(generation->reply_room, n_bytes);
+    return true;
+}
+
+/* The most that the buffer holds: nearly a batch, and then a part. */
+static int64_t buffer_bytes(const struct call *call, int64_t largest_part)
+{
+    int64_t others = (call->generation->n_choices - 1) * largest_part;
+    return largest_part + (call->fields.stream ? STREAM_BATCH_BYTES : MIN(others, PLAIN_BATCH_BYTES));
+}
+
+/* A plain reply. */
+
+static enum http_next write_choices(struct call *call)
+{
+    if (!call->http->on_worker)
+        return HTTP_OFFLOAD;
+    struct generation *generation = call->generation;
+    while (generation->n_written < generation->n_choices) {
+        if (call->http->output.length >= PLAIN_BATCH_BYTES)
+            return HTTP_FLUSH;
+        const struct choice_log *log = &generation->choices[generation->n_written++];
+        generation->format->write_part(call,
+                                       part_of(call, log->events, log->n_events, true, log == generation->choices));
+    }
+    return HTTP_FINISH;
+}
+
+/* The request has ended, with its choices' events interleaved. */
+static bool gather_events(struct call *call, struct error *error)
+{
+    const struct output_event *event = NULL;
+    enum request_state state;
+    while ((state = request_next(call->request, &event)) == REQUEST_EVENT)
+        count_event(call, event);
+    if (state == REQUEST_FAILED) {
+        *error = *request_error(call->request);
+        return false;
+    }
+    struct choice_log *logs = call->generation->choices;
+    for (struct choice_log *log = logs; log < logs + call->generation->n_choices; log++) {
+        log->events = arena_alloc(&call->arena, (size_t)log->n_events, sizeof *log->events);
+        if (!log->events)
+            return fail_no_memory(error);
+        log->n_events = 0;
+    }
+    for (event = NULL; request_next(call->request, &event) == REQUEST_EVENT;)
+        logs[event->choice].events[logs[event->choice].n_events++] = event;
+    int64_t largest = 0;
+    for (const struct choice_log *log = logs; log < logs + call->generation->n_choices; log++) {
+        int64_t cost = cost_of_part(call, part_of(call, log->events, log->n_events, true, false));
+        largest = MAX(largest, cost);
+    }
+    return make_room(call, buffer_bytes(call, largest), error);
+}
+
+static enum http_next await_plain_reply(struct call *call)
+{
+    if (must_wait(call))
+        return HTTP_SLEEP;
+    if (!call->http->on_worker)
+        return HTTP_OFFLOAD;
+    struct error error;
+    if (!gather_events(call, &error))
+        return call_fail(call, &error);
+    call_begin_json(call);
+    call->turn = write_choices;
+    return write_choices(call);
+}
+
+/* A streamed reply. */
+
+void generation_open_event(struct buffer *output, const char *name)
+{
+    if (name)
+        buffer_printf(output, "event: %s\n", name);
+    buffer_append_text(output, "data: ");
+}
+
+void generation_close_event(struct buffer *output)
+{
+    buffer_append_text(output, "\n\n");
+}
+
+static enum http_next end_stream(struct call *call, const struct error *failure)
+{
+    if (failure && !call->generation->cursor)
+        return call_fail(call, failure);
+    if (failure)
+        call_note_failure(call, failure);
+    call->generation->format->end_stream(call, failure);
+    buffer_append_text(&call->http->output, "data: [DONE]\n\n");
+    return HTTP_FINISH;
+}
+
+static bool is_slow_to_write(const struct call *call, const struct output_event *event)
+{
+    const struct sampling_params *params = &call->request->params;
+    bool repeats_prompt = call->fields.echo || call->fields.return_token_ids || params->prompt_logprobs >= 0;
+    int64_t n_tokens = call->request->prompts[event->choice / params->n].tokens.count;
+    return repeats_prompt && call->generation->choices[event->choice].n_events == 0 &&
+           n_tokens * (params->prompt_logprobs + 2) > MAX_INLINE_PROMPT_ENTRIES;
+}
+
+static bool make_room_for_chunk(struct call *call, struct choice_part part, struct error *error)
+{
+    struct generation *generation = call->generation;
+    if (generation->format->repeats_text)
+        generation->n_repeated += N_TEXT_REPEATS * cost_of_string(part.events[0]->text);
+    return make_room(call, buffer_bytes(call, cost_of_part(call, part) + generation->n_repeated), error);
+}
+
+static enum http_next continue_stream(struct call *call)
+{
+    const struct buffer *output = &call->http->output;
+    while (output->length < STREAM_BATCH_BYTES && !output->failed) {
+        const struct output_event *event = call->generation->cursor;
+        enum request_state state = request_next(call->request, &event);
+        if (state == REQUEST_DONE || state == REQUEST_FAILED)
+            return end_stream(call, state == REQUEST_FAILED ? request_error(call->request) : NULL);
+        if (state == REQUEST_PENDING) {
+            if (output->length > 0)
+                break;
+            if (must_wait(call))
+                return HTTP_SLEEP;
+            continue;
+        }
+        if (!call->http->on_worker && is_slow_to_write(call, event))
+            return HTTP_OFFLOAD;
+        bool opens_reply = !call->generation->cursor;
+        struct choice_part part =
+            part_of(call, &event, 1, call->generation->choices[event->choice].n_events == 0, opens_reply);
+        struct error error;
+        if (!make_room_for_chunk(call, part, &error))
+            return end_stream(call, &error);
+        if (opens_reply) {
+            http_add_header(call->http, "Content-Type", "text/event-stream");
+            http_add_header(call->http, "Cache-Control", "no-cache");
+            http_add_header(call->http, "X-Accel-Buffering", "no");
+        }
+        count_event(call, event);
+        call->generation->format->write_part(call, part);
+    }
+    return HTTP_FLUSH;
+}
+
+/* Hands the call's charge to the request, which may outlive the call. */
+static void plan_memory(struct call *call)
+{
+    struct request *request = call->request;
+    int32_t n_events = call->fields.stream ? 1 : MIN(request->params.max_tokens, RESERVED_EVENTS);
+    n_events = MIN(n_events, call->service->fields.engine->max_model_len);
+    int64_t largest = 0;
+    for (int32_t i = 0; i < request->n_prompts; i++) {
+        int64_t cost = cost_of_likely_part(call, i, n_events);
+        largest = MAX(largest, cost);
+    }
+    call->generation->reply_room = buffer_bytes(call, largest);
+    request->n_front_bytes = cost_of_fields(call) + call->generation->reply_room;
+    request->charge = call->charge;
+    call->charge = (struct charge){.budget = request->charge.budget};
+}
+
+static bool submit(struct call *call, const struct reply_format *format, struct error *error)
+{
+    struct request *request = call->request;
+    request->params = call->fields.sampling;
+    request->prompts = call->fields.prompts;
+    request->n_prompts = call->fields.n_prompts;
+    request->arrived = call->arrived;
+
+    int32_t n_choices = request->n_prompts * request->params.n;
+    struct generation *generation =
+        arena_alloc(&call->arena, 1, sizeof *generation + (size_t)n_choices * sizeof generation->choices[0]);
+    if (!generation)
+        return fail_no_memory(error);
+    generation->format = format;
+    generation->n_choices = n_choices;
+    call->generation = generation;
+    call->created = time(NULL);
+    for (int32_t i = 0; i < request->n_prompts; i++)
+        call->usage.n_prompt_tokens += request->prompts[i].tokens.count;
+    plan_memory(call);
+    if (engine_submit(call->service->engine, request, error))
+        return true;
+    if (strcmp(error->param, "prompt") == 0)
+        snprintf(error->param, sizeof error->param, "%s", format->prompt_field);
+    return false;
+}
+
+enum http_next generation_start(struct call *call, const struct reply_format *format)
+{
+    struct error error;
+    if (!submit(call, format, &error))
+        return call_fail(call, &error);
+    call->turn = call->fields.stream ? continue_stream : await_plain_reply;
+    return call->turn(call);
+}

@@ -1,0 +1,282 @@
+/* POST /v1/responses: a response and the events of its stream. Each segment of the reply is one output item. */
+#include <stdio.h>
+
+#include "server/json_writer.h"
+#include "server/routes/generation.h"
+#include "server/routes/reply_tokens.h"
+#include "server/routes/routes.h"
+
+struct response {
+    struct call *call;
+    struct buffer *json;
+    struct reply_parser parser;
+    enum finish_reason finish;
+    int64_t n_reasoning_tokens, n_events_sent;
+};
+
+static const struct item_style {
+    const char *type, *id_prefix;
+    const char *part_type; /* NULL for an item without content parts */
+    const char *delta_event, *done_event, *text_key;
+} styles[] = {
+    [SEGMENT_REASONING] = {"reasoning", "rs", "reasoning_text", "response.reasoning_text.delta",
+                           "response.reasoning_text.done", "text"},
+    [SEGMENT_CONTENT] = {"message", "msg", "output_text", "response.output_text.delta", "response.output_text.done",
+                         "text"},
+    [SEGMENT_CALL] = {"function_call", "fc", NULL, "response.function_call_arguments.delta",
+                      "response.function_call_arguments.done", "arguments"},
+};
+
+static const struct item_style *style_of(const struct response *response, int32_t item)
+{
+    return &styles[reply_segment(&response->parser, item)->kind];
+}
+
+static struct str text_of(const struct response *response, int32_t item, bool is_done)
+{
+    return is_done ? reply_segment_text(&response->parser, item, 0) : str_from("");
+}
+
+static void write_empty_list(struct buffer *json, const char *key)
+{
+    json_write_raw(json, key, str_from("[]"));
+}
+
+static void write_item_id(const struct response *response, const char *key, int32_t item)
+{
+    char id[64];
+    snprintf(id, sizeof id, "%s_%s%02x", style_of(response, item)->id_prefix, response->call->id, (unsigned)item);
+    json_write_text(response->json, key, id);
+}
+
+static void write_content_part(const struct response *response, const char *key, int32_t item, bool is_done)
+{
+    struct buffer *json = response->json;
+    json_open_object(json, key);
+    json_write_text(json, "type", style_of(response, item)->part_type);
+    json_write_string(json, "text", text_of(response, item, is_done));
+    if (reply_segment(&response->parser, item)->kind == SEGMENT_CONTENT) {
+        write_empty_list(json, "annotations");
+        write_empty_list(json, "logprobs");
+    }
+    json_close_object(json);
+}
+
+static const char *item_status(const struct response *response, int32_t item, bool is_done)
+{
+    const struct reply_parser *parser = &response->parser;
+    bool is_call = reply_segment(parser, item)->kind == SEGMENT_CALL;
+    bool was_cut = is_call ? parser->state == PARSER_ARGUMENTS : response->finish == FINISH_LENGTH;
+    if (!is_done)
+        return "in_progress";
+    return was_cut && item == parser->n_segments - 1 ? "incomplete" : "completed";
+}
+
+static void write_item(const struct response *response, const char *key, int32_t item, bool is_done)
+{
+    struct buffer *json = response->json;
+    const struct reply_segment *segment = reply_segment(&response->parser, item);
+    json_open_object(json, key);
+    write_item_id(response, "id", item);
+    json_write_text(json, "type", styles[segment->kind].type);
+    json_write_text(json, "status", item_status(response, item, is_done));
+    if (segment->kind == SEGMENT_CALL) {
+        char id[CALL_ID_SIZE];
+        reply_name_call(response->call, 0, segment->call_index, id);
+        json_write_text(json, "call_id", id);
+        json_write_text(json, "name", segment->tool_name);
+        json_write_string(json, "arguments", text_of(response, item, is_done));
+    } else {
+        if (segment->kind == SEGMENT_CONTENT)
+            json_write_text(json, "role", "assistant");
+        else
+            write_empty_list(json, "summary");
+        json_open_array(json, "content");
+        if (is_done)
+            write_content_part(response, NULL, item, true);
+        json_close_array(json);
+    }
+    json_close_object(json);
+}
+
+static void write_usage(const struct response *response)
+{
+    struct buffer *json = response->json;
+    struct usage usage = response->call->usage;
+    json_open_object(json, "usage");
+    json_write_integer(json, "input_tokens", usage.n_prompt_tokens);
+    json_open_object(json, "input_tokens_details");
+    json_write_integer(json, "cached_tokens", usage.n_cached_tokens);
+    json_write_integer(json, "cache_write_tokens", 0);
+    json_close_object(json);
+    json_write_integer(json, "output_tokens", usage.n_output_tokens);
+    json_open_object(json, "output_tokens_details");
+    json_write_integer(json, "reasoning_tokens", response->n_reasoning_tokens);
+    json_close_object(json);
+    json_write_integer(json, "total_tokens", usage.n_prompt_tokens + usage.n_output_tokens);
+    json_close_object(json);
+}
+
+static void write_response(const struct response *response, const char *key)
+{
+    static const char *const statuses[] = {
+        [FINISH_NONE] = "in_progress", [FINISH_STOP] = "completed", [FINISH_LENGTH] = "incomplete"};
+    struct buffer *json = response->json;
+    const struct call *call = response->call;
+    char id[64];
+    snprintf(id, sizeof id, "resp_%s", call->id);
+    json_open_object(json, key);
+    json_write_text(json, "id", id);
+    json_write_text(json, "object", "response");
+    json_write_integer(json, "created_at", call->created);
+    json_write_text(json, "model", call->service->fields.model_name);
+    json_write_text(json, "system_fingerprint", call->request->fingerprint);
+    json_write_integer(json, "seed", call->request->params.seed);
+    json_write_text(json, "status", statuses[response->finish]);
+    json_write_null(json, "error");
+    json_write_raw(json, "incomplete_details",
+                   str_from(response->finish == FINISH_LENGTH ? "{\"reason\":\"max_output_tokens\"}" : "null"));
+    json_write_raw(json, NULL, call->fields.settings);
+    json_open_array(json, "output");
+    for (int32_t item = 0; item < response->parser.n_segments; item++)
+        write_item(response, NULL, item, true);
+    json_close_array(json);
+    if (response->finish == FINISH_NONE)
+        json_write_null(json, "usage");
+    else
+        write_usage(response);
+    json_close_object(json);
+}
+
+/* Events. */
+
+static void open_event(struct response *response, const char *type)
+{
+    generation_open_event(response->json, type);
+    json_open_object(response->json, NULL);
+    json_write_text(response->json, "type", type);
+    json_write_integer(response->json, "sequence_number", response->n_events_sent++);
+}
+
+static void close_event(const struct response *response)
+{
+    json_close_object(response->json);
+    generation_close_event(response->json);
+}
+
+static void send_response(struct response *response, const char *type)
+{
+    open_event(response, type);
+    write_response(response, "response");
+    close_event(response);
+}
+
+static void send_item(struct response *response, int32_t item, bool is_done)
+{
+    open_event(response, is_done ? "response.output_item.done" : "response.output_item.added");
+    json_write_integer(response->json, "output_index", item);
+    write_item(response, "item", item, is_done);
+    close_event(response);
+}
+
+static void open_event_within(struct response *response, const char *type, int32_t item)
+{
+    open_event(response, type);
+    write_item_id(response, "item_id", item);
+    json_write_integer(response->json, "output_index", item);
+    if (style_of(response, item)->part_type)
+        json_write_integer(response->json, "content_index", 0);
+}
+
+static void send_content_part(struct response *response, int32_t item, bool is_done)
+{
+    if (!style_of(response, item)->part_type)
+        return;
+    open_event_within(response, is_done ? "response.content_part.done" : "response.content_part.added", item);
+    write_content_part(response, "part", item, is_done);
+    close_event(response);
+}
+
+static void send_text(struct response *response, int32_t item, struct str text, bool is_done)
+{
+    const struct reply_segment *segment = reply_segment(&response->parser, item);
+    const struct item_style *style = &styles[segment->kind];
+    open_event_within(response, is_done ? style->done_event : style->delta_event, item);
+    json_write_string(response->json, is_done ? style->text_key : "delta", text);
+    if (segment->kind == SEGMENT_CONTENT)
+        write_empty_list(response->json, "logprobs");
+    if (segment->kind == SEGMENT_CALL && is_done)
+        json_write_text(response->json, "name", segment->tool_name);
+    close_event(response);
+}
+
+/* Of the `n_begun` items that the client knows, only the last is still open. */
+static void send_news(struct response *response, int32_t n_begun, size_t first_new_byte)
+{
+    const struct reply_parser *parser = &response->parser;
+    for (int32_t item = MAX(n_begun - 1, 0); item < parser->n_segments; item++) {
+        if (item >= n_begun) {
+            send_item(response, item, false);
+            send_content_part(response, item, false);
+        }
+        struct str added = reply_segment_text(parser, item, first_new_byte);
+        if (added.length > 0)
+            send_text(response, item, added, false);
+        if (item < parser->n_segments - 1 || response->finish != FINISH_NONE) {
+            send_text(response, item, text_of(response, item, true), true);
+            send_content_part(response, item, true);
+            send_item(response, item, true);
+        }
+    }
+}
+
+static void write_part(struct call *call, struct choice_part part)
+{
+    struct response *response = call->reply;
+    struct reply_parser *parser = &response->parser;
+    if (call->fields.stream && part.opens_reply) {
+        send_response(response, "response.created");
+        send_response(response, "response.in_progress");
+    }
+    int32_t n_begun = parser->n_segments;
+    size_t first_new_byte = parser->text.length;
+    for (int32_t i = 0; i < part.n_events; i++) {
+        bool was_reasoning = parser->state == PARSER_REASONING;
+        reply_read_event(call, parser, part.events[i]);
+        response->n_reasoning_tokens +=
+            part.events[i]->token >= 0 && (was_reasoning || parser->state == PARSER_REASONING);
+        response->finish = part.events[i]->finish;
+    }
+    if (call->fields.stream)
+        send_news(response, n_begun, first_new_byte);
+    else
+        write_response(response, NULL);
+}
+
+static void end_stream(struct call *call, const struct error *failure)
+{
+    struct response *response = call->reply;
+    if (!failure) {
+        send_response(response, response->finish == FINISH_LENGTH ? "response.incomplete" : "response.completed");
+        return;
+    }
+    open_event(response, "error");
+    json_write_text(response->json, "message", failure->message);
+    json_write_null(response->json, "code");
+    json_write_null(response->json, "param");
+    call_write_error(response->json, failure); /* what makes SDKs raise */
+    close_event(response);
+}
+
+enum http_next route_responses(struct call *call)
+{
+    static const struct reply_format format = {"input", write_part, end_stream, true};
+    struct error error;
+    struct response *response = arena_alloc(&call->arena, 1, sizeof *response);
+    if (!(response ? reply_open(call, &response->parser, &error) : fail_no_memory(&error)))
+        return call_fail(call, &error);
+    response->call = call;
+    response->json = &call->http->output;
+    call->reply = response;
+    return generation_start(call, &format);
+}
