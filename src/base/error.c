@@ -1,5 +1,6 @@
 #include "base/error.h"
 
+#include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>
 
@@ -23,4 +24,11 @@ void error_prepend(struct error *error, const char *format, ...)
     vsnprintf(context, sizeof context, format, arguments);
     va_end(arguments);
     error_fill(error, error->kind, error->param, "%s: %s", context, error->message);
+}
+
+enum error_kind error_kind_of_errno(int cause)
+{
+    if (cause == ENOENT)
+        return ERROR_NOT_FOUND;
+    return cause == ENOMEM ? ERROR_NO_MEMORY : ERROR_SYSTEM;
 }

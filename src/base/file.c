@@ -14,7 +14,7 @@ bool file_read(const char *path, struct buffer *contents, struct error *error)
 {
     FILE *file = fopen(path, "rbe");
     if (!file)
-        return fail_as(error, errno == ENOENT ? ERROR_NOT_FOUND : ERROR_SYSTEM, "%s: %s", path, strerror(errno));
+        return fail_as(error, error_kind_of_errno(errno), "%s: %s", path, strerror(errno));
     char piece[16 * 1024];
     size_t length;
     while (!contents->failed && (length = fread(piece, 1, sizeof piece, file)) > 0)
@@ -22,7 +22,7 @@ bool file_read(const char *path, struct buffer *contents, struct error *error)
     int cause = ferror(file) ? errno : 0;
     fclose(file);
     if (cause)
-        return fail_as(error, ERROR_SYSTEM, "%s: %s", path, strerror(cause));
+        return fail_as(error, error_kind_of_errno(cause), "%s: %s", path, strerror(cause));
     return !contents->failed || fail_no_memory(error);
 }
 

@@ -1,6 +1,5 @@
 #include "engine/weights.h"
 
-#include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <xxhash.h>
@@ -31,18 +30,12 @@ static bool check_same_model(const struct model_config *served, const struct mod
     return true;
 }
 
-/* Any other failure is the folder's fault, even one that the system reports, such as a file that may not be read. */
-static bool is_lack_of_memory(const struct error *error)
-{
-    return error->kind == ERROR_SYSTEM &&
-           (strstr(error->message, "out of memory") || strstr(error->message, strerror(ENOMEM)));
-}
-
+/* Any other failure than a lack of memory is the folder's fault, even a file that may not be read. */
 static bool fail_replacing(struct error *error)
 {
-    return is_lack_of_memory(error)
-               ? fail_within(error, "the weights were not replaced")
-               : fail_param(error, "weight_dir", "the weights were not replaced: %s", error->message);
+    if (error->kind == ERROR_NO_MEMORY)
+        return fail_within(error, "the weights were not replaced");
+    return fail_param(error, "weight_dir", "the weights were not replaced: %s", error->message);
 }
 
 bool weights_replace(struct weights *weights, const char *folder, int32_t max_context, struct error *error)

@@ -14,6 +14,7 @@ static const struct {
     [ERROR_OVERLOADED] = {429, "rate_limit_error", "queue_full"},
     [ERROR_UNAVAILABLE] = {503, "server_error", "unavailable"},
     [ERROR_SYSTEM] = {500, "server_error", NULL},
+    [ERROR_NO_MEMORY] = {500, "server_error", NULL},
 };
 
 static void do_nothing(void *exchange)
@@ -73,7 +74,7 @@ enum http_next call_refuse(struct call *call, int32_t status, const struct error
 /* Logs a failure that is the server's own. */
 static int32_t status_for(const struct call *call, const struct error *error)
 {
-    if (error->kind == ERROR_SYSTEM)
+    if (error->kind == ERROR_SYSTEM || error->kind == ERROR_NO_MEMORY)
         log_error("request %s: %s", call->request_id, error->message);
     return error_styles[error->kind].status;
 }

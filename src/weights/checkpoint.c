@@ -70,12 +70,12 @@ static bool map_file(const char *path, struct str *mapping, struct error *error)
 {
     int file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     if (file < 0)
-        return fail_as(error, errno == ENOENT ? ERROR_NOT_FOUND : ERROR_SYSTEM, "%s: %s", path, strerror(errno));
+        return fail_as(error, error_kind_of_errno(errno), "%s: %s", path, strerror(errno));
     struct stat status;
     bool ok = fstat(file, &status) == 0 && S_ISREG(status.st_mode) && status.st_size > 0;
     if (ok) {
         *mapping = (struct str){mmap(NULL, status.st_size, PROT_READ, MAP_PRIVATE, file, 0), status.st_size};
-        ok = mapping->data != MAP_FAILED || fail_as(error, ERROR_SYSTEM, "%s: %s", path, strerror(errno));
+        ok = mapping->data != MAP_FAILED || fail_as(error, error_kind_of_errno(errno), "%s: %s", path, strerror(errno));
     } else {
         fail_as(error, ERROR_INVALID, "%s is empty or is not a file", path);
     }
