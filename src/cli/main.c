@@ -8,8 +8,9 @@
 #include "base/log.h"
 #include "cli/device.h"
 #include "cli/options.h"
-#include "engine/lifecycle.h"
+#include "engine/engine.h"
 #include "hub/hub.h"
+#include "model/config.h"
 
 enum { EXIT_USAGE = 2, LEAST_DEFAULT_MEMORY_MIB = 64, LARGEST_DEFAULT_BATCH = 256, MAPPED_BYTES = 1 << 20 };
 

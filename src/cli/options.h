@@ -4,7 +4,7 @@
 #include <limits.h>
 
 #include "cli/shutdown.h"
-#include "engine/sizing.h"
+#include "engine/engine.h"
 #include "server/server.h"
 
 enum command { COMMAND_SERVE, COMMAND_PULL, COMMAND_HELP, COMMAND_VERSION };

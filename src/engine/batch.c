@@ -1,7 +1,6 @@
 #include "engine/batch.h"
 
 #include "base/clock.h"
-#include "engine/request_log.h"
 #include "engine/schedule/pack.h"
 
 bool batch_init(struct batch *batch, const struct scheduler_limits *limits, const struct step_limits *step_limits)
@@ -95,22 +94,22 @@ static bool accept_draws(struct batch *batch, const struct work *work, int32_t r
 {
     struct choice *choice = choice_of(work->job);
     const struct track *track = &work->job->track[0];
-    for (int32_t n_guesses = work->n_guesses;; n_guesses--, row++) {
+    for (int32_t n_drafted = work->n_drafted;; n_drafted--, row++) {
         struct token_score score = {0};
         if (draws(work) && !read_result(batch, row, &score, error))
             return false;
         int32_t token = draws(work) ? batch->step.result[row].token : -1;
-        bool was_guessed = n_guesses > 0 && track->tokens[track->n_known] == token;
+        bool was_drafted = n_drafted > 0 && track->tokens[track->n_known] == token;
         enum finish_reason finish;
         if (!choice_accept(choice, token, &score, &finish, error))
             return false;
         count_event(&batch->totals, choice, finish);
         if (finish != FINISH_NONE)
             drop(batch, choice);
-        if (finish != FINISH_NONE || !was_guessed)
+        if (finish != FINISH_NONE || !was_drafted)
             return true;
-        scheduler_commit_guess(&batch->scheduler, work->job);
-        batch->totals.n_right_guesses++;
+        scheduler_accept_draft_token(&batch->scheduler, work->job);
+        batch->totals.n_accepted_tokens++;
     }
 }
 
@@ -138,14 +137,14 @@ static bool finish_work(struct batch *batch, const struct work *work, int32_t ro
 }
 
 /* Shares the step's spare rows among the choices that draw. What one leaves goes to those after it. */
-static void add_guesses(struct batch *batch, const struct plan *plan)
+static void add_drafts(struct batch *batch, const struct plan *plan)
 {
     for (int32_t i = 0; i < plan->n_work && plan->n_spare > 0; i++) {
         if (!draws(&plan->work[i]))
             continue;
-        int32_t count = choice_guess(choice_of(plan->work[i].job), (int32_t)divide_up(plan->n_spare, plan->n_work - i));
+        int32_t count = choice_draft(choice_of(plan->work[i].job), (int32_t)divide_up(plan->n_spare, plan->n_work - i));
         if (count > 0)
-            batch->totals.n_guesses += scheduler_add_guesses(&batch->scheduler, i, count);
+            batch->totals.n_draft_tokens += scheduler_add_draft(&batch->scheduler, i, count);
     }
 }
 
@@ -155,12 +154,12 @@ bool batch_step(struct batch *batch, struct backend *backend, forward_fn *forwar
     const struct plan *plan = scheduler_plan(&batch->scheduler);
     if (plan->n_work == 0)
         return true;
-    add_guesses(batch, plan);
+    add_drafts(batch, plan);
     struct step *step = &batch->step;
     pack_begin(step);
     for (const struct work *work = plan->work; work < plan->work + plan->n_work; work++) {
         struct sample_row *row = pack_work(step, work, draws(work));
-        for (int32_t i = 0; row && i <= work->n_guesses; i++)
+        for (int32_t i = 0; row && i <= work->n_drafted; i++)
             row_state_fill(&choice_of(work->job)->row[i], row + i);
     }
     if (!backend->ops->run(backend, step, forward, model, error))
@@ -172,7 +171,7 @@ bool batch_step(struct batch *batch, struct backend *backend, forward_fn *forwar
     for (const struct work *work = plan->work; work < plan->work + plan->n_work; work++) {
         struct request *request = choice_of(work->job)->submission->request;
         int32_t row = next_row;
-        next_row += work->n_scored + draws(work) + work->n_guesses;
+        next_row += work->n_scored + draws(work) + work->n_drafted;
         struct error failure;
         if (!finish_work(batch, work, row, &failure))
             request_fail(request, &failure);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "engine/choice.h"
+#include "engine/info.h"
 #include "engine/schedule/scheduler.h"
 #include "kernels/backend.h"
 

@@ -2,8 +2,6 @@
 
 #include <stdlib.h>
 
-#include "engine/request_log.h"
-
 struct prompt *choice_prompt(const struct choice *choice)
 {
     const struct request *request = choice->submission->request;
@@ -40,7 +38,8 @@ static bool prepare(struct choice *choice, bool speculates, struct error *error)
         choice->max_new_tokens = 0;
     /* A plug-in cannot take a token back, and a guided guess would cost two rows. */
     speculates = speculates && choice->max_new_tokens > 2 && params->n_processors == 0 && choice->job.n_tracks == 1;
-    return !speculates || guesser_init(&choice->guesser, sequence, choice->max_new_tokens) || fail_no_memory(error);
+    return !speculates || ngram_drafter_init(&choice->drafter, sequence, choice->max_new_tokens) ||
+           fail_no_memory(error);
 }
 
 struct choice *choice_create(struct submission *submission, int32_t index, bool speculates, struct error *error)
@@ -63,17 +62,18 @@ void choice_free(struct choice *choice)
     buffer_free(&choice->released);
     if (choice->text)
         text_stream_free(choice->text);
-    guesser_destroy(&choice->guesser);
+    ngram_drafter_destroy(&choice->drafter);
     for (size_t i = 0; i < COUNT_OF(choice->row); i++)
         row_state_destroy(&choice->row[i]);
     job_destroy(&choice->job);
     free(choice);
 }
 
-int32_t choice_guess(struct choice *choice, int32_t most)
+int32_t choice_draft(struct choice *choice, int32_t most)
 {
     int32_t n_after_next = MAX(choice->max_new_tokens - choice->n_generated - 1, 0);
-    int32_t n_offered = guesser_guess(&choice->guesser, choice->row->sequence, MIN(most, n_after_next)), count = 0;
+    int32_t n_offered = ngram_drafter_propose(&choice->drafter, choice->row->sequence, MIN(most, n_after_next)),
+            count = 0;
     while (count < n_offered && row_state_suppose(&choice->row[count + 1], &choice->row[count]))
         count++;
     return count;
@@ -115,7 +115,7 @@ bool choice_accept(struct choice *choice, int32_t token, const struct token_scor
         choice->n_generated++;
         if (!row_state_advance(choice->row, event.finish != FINISH_NONE, error))
             return false;
-        guesser_observe(&choice->guesser, choice->row->sequence);
+        ngram_drafter_observe(&choice->drafter, choice->row->sequence);
     }
     if (row_state_is_finished(choice->row))
         event.finish = FINISH_STOP;

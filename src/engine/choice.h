@@ -1,7 +1,7 @@
 /* One choice in flight: turns drawn tokens into the request's events, and decides when it ends. Engine thread only. */
 #pragma once
 
-#include "engine/draft/guesser.h"
+#include "engine/draft/ngram.h"
 #include "engine/submission.h"
 #include "sampling/row.h"
 
@@ -10,9 +10,9 @@ struct choice {
     struct submission *submission;
     int32_t index; /* in the request */
     int32_t n_generated, max_new_tokens;
-    double last_drew;                      /* on the clock */
-    struct row_state row[1 + MAX_GUESSES]; /* for the next draw, and for the one after each guess */
-    struct guesser guesser;
+    double last_drew;                           /* on the clock */
+    struct row_state row[1 + MAX_DRAFT_TOKENS]; /* for the next draw, and for the one after each guess */
+    struct ngram_drafter drafter;
     struct text_stream *text;
     struct buffer released;
 };
@@ -28,7 +28,7 @@ void choice_free(struct choice *choice);
 struct prompt *choice_prompt(const struct choice *choice);
 
 /* Writes at most `most` guesses after the known tokens, readies a row for the draw after each, and returns how many. */
-int32_t choice_guess(struct choice *choice, int32_t most);
+int32_t choice_draft(struct choice *choice, int32_t most);
 
 /* `token` was drawn with `score`; it is -1 for a choice that draws nothing. Logs the event and sets `finish`. */
 bool choice_accept(struct choice *choice, int32_t token, const struct token_score *score, enum finish_reason *finish,

@@ -1,4 +1,4 @@
-#include "engine/lifecycle.h"
+#include "engine/engine.h"
 
 #include <pthread.h>
 #include <stdatomic.h>
@@ -7,7 +7,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "engine/batch.h"
-#include "engine/request_log.h"
+#include "engine/sizing.h"
 #include "engine/weights.h"
 
 enum { MAX_COMMANDS = 64 };
@@ -23,7 +23,7 @@ struct engine {
     struct engine_setup setup;
     struct engine_info info;
     struct vocabulary vocabulary;
-    struct room room;
+    struct capacity capacity;
     pthread_t thread;
 
     /* The engine thread's own. */
@@ -40,7 +40,7 @@ struct engine {
     struct submission_list queue; /* oldest first; some choice of each has yet to start */
     int32_t n_queued;
     int64_t n_queued_choices;
-    int32_t n_free_places;                 /* in the batch */
+    int32_t n_free_seats;                  /* in the batch */
     struct command commands[MAX_COMMANDS]; /* oldest first */
     int32_t n_commands;
     struct engine_stats stats;
@@ -76,7 +76,7 @@ static bool enqueue(struct engine *engine, struct submission *submission, struct
     if (!check_running(engine, error))
         return false;
     /* Requests that only wait for the current step to end do not count against the limit. */
-    if (engine->n_queued - engine->n_free_places >= engine->setup.limits.max_queue)
+    if (engine->n_queued - engine->n_free_seats >= engine->setup.limits.max_queue)
         return fail_as(error, ERROR_OVERLOADED, "the queue is full: %d requests are waiting (--max-queue)",
                        engine->setup.limits.max_queue);
     TAILQ_INSERT_TAIL(&engine->queue, submission, link);
@@ -89,7 +89,7 @@ static bool enqueue(struct engine *engine, struct submission *submission, struct
 bool engine_submit(struct engine *engine, struct request *request, struct error *error)
 {
     struct submission *submission =
-        submission_create(request, &engine->vocabulary, engine->room, ++engine->n_submitted, error);
+        submission_create(request, &engine->vocabulary, engine->capacity, ++engine->n_submitted, error);
     if (!submission)
         return false;
     pthread_mutex_lock(&engine->lock);
@@ -169,12 +169,12 @@ static void publish_stats(struct engine *engine)
     stats.n_preemptions = scheduler->n_preemptions;
     stats.failed = engine->stats.failed;
     engine->stats = stats;
-    engine->n_free_places = engine->paused ? 0 : scheduler->limits.max_tracks - batch_size(&engine->batch);
+    engine->n_free_seats = engine->paused ? 0 : scheduler->limits.max_tracks - batch_size(&engine->batch);
 }
 
 static bool update_weights(struct engine *engine, const char *folder, struct error *error)
 {
-    if (!weights_replace(&engine->weights, folder, engine->room.max_context, error))
+    if (!weights_replace(&engine->weights, folder, engine->capacity.max_context, error))
         return false;
     kv_store_forget_all(&engine->batch.scheduler.store);
     weights_fingerprint(&engine->weights, engine->fingerprint);
@@ -311,7 +311,7 @@ static bool prepare(struct engine *engine, struct error *error)
     if (!batch_init(&engine->batch, &limits, &step_limits))
         return fail_no_memory(error);
 
-    engine->room = (struct room){step_limits.max_context, limits.n_blocks};
+    engine->capacity = (struct capacity){step_limits.max_context, limits.n_blocks};
     engine->info = (struct engine_info){
         .tokenizer = setup->tokenizer,
         .grammars = grammar_compiler_create(setup->tokenizer, config->shape.n_vocab),

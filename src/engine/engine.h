@@ -1,40 +1,33 @@
-/* The engine: one thread that owns the scheduler, the KV blocks and the back end. Any thread may call these. */
+/* The engine: one thread that owns the scheduler, the KV blocks and the back end. */
 #pragma once
 
-#include "base/histogram.h"
-#include "engine/request.h"
-#include "grammar/grammar.h"
-#include "sampling/plugins.h"
+#include "engine/info.h"
+#include "engine/request/request.h"
+#include "kernels/backend.h"
 
+struct model_config;
 struct engine;
 
-/* What the front end needs to validate requests. Constant while the engine lives. */
-struct engine_info {
+/* All borrowed for the engine's life. */
+struct engine_setup {
+    const char *folder;
+    const struct model_config *config;
     const struct tokenizer *tokenizer;
-    struct grammar_compiler *grammars;
     const struct plugins *plugins;
-    int32_t n_vocab;       /* logits in a row */
-    int32_t max_model_len; /* prompt and output together */
-    int32_t max_logprobs;
-    int32_t start_token; /* what an empty prompt starts from, or -1 */
+    struct backend *backend;
+    enum precision precision;
+    struct engine_limits limits;
+    void (*on_device_lost)(void); /* called on the engine thread, once the open requests have been failed */
 };
 
-/* Counts of choices, blocks and tokens as of the last step. Reading them never waits for a step. */
-struct engine_stats {
-    int64_t n_running, n_waiting;
-    int64_t n_blocks, n_held_blocks;
-    int64_t n_steps, n_preemptions;
-    int64_t n_prompt_tokens, n_cached_tokens, n_generated_tokens;
-    int64_t n_computed_tokens; /* positions that went through the model */
-    int64_t n_guesses, n_right_guesses;
-    int64_t n_stopped, n_cut_short; /* choices that ended with `stop`, and with `length` */
-    /* For each choice: from its request's arrival until it joined the batch, drew a token and ended. */
-    struct histogram until_start, until_first_token, until_end;
-    struct histogram between_tokens;
+/* Loads the weights, reserves the KV pool and starts the thread. */
+struct engine *engine_start(const struct engine_setup *setup, struct error *error);
+/* Fails the open requests, refuses new ones and ends the thread. */
+void engine_halt(struct engine *engine);
+/* Once it has halted. */
+void engine_free(struct engine *engine);
 
-    double step_began; /* on the clock, or 0 while the engine is idle or runs a command */
-    bool failed;       /* the device is lost */
-};
+/* Any thread may call the rest. */
 
 const struct engine_info *engine_info(const struct engine *engine);
 struct engine_stats engine_stats(struct engine *engine);

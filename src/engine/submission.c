@@ -4,7 +4,6 @@
 #include <stdlib.h>
 
 #include "engine/choice.h"
-#include "engine/request_log.h"
 
 enum { LIKELY_TOKEN_BYTES = 8, N_SHARED_MASKS = 4, MAX_GUESSER_BYTES = 256 << 10, GUESSER_BYTES_PER_TOKEN = 16 };
 
@@ -34,25 +33,25 @@ static int32_t blocks_after(int32_t n_prompt, int32_t n_negative, int32_t n_appe
 }
 
 /* Depends on the pool's size and never on its load, so where a choice ends is as reproducible as the rest. */
-static bool fit_prompt(const struct request *request, int32_t index, struct room room, int32_t *max_new_tokens,
+static bool fit_prompt(const struct request *request, int32_t index, struct capacity capacity, int32_t *max_new_tokens,
                        struct error *error)
 {
     int32_t n_prompt = request->prompts[index].tokens.count;
     int32_t n_negative = submission_negative_prompt(request, index).count;
     bool draws = request->params.max_tokens > 0;
-    if (!check_context("prompt", n_prompt, draws, room.max_context, error) ||
-        !check_context("negative_prompt", n_negative, draws, room.max_context, error))
+    if (!check_context("prompt", n_prompt, draws, capacity.max_context, error) ||
+        !check_context("negative_prompt", n_negative, draws, capacity.max_context, error))
         return false;
-    if (blocks_after(n_prompt, n_negative, 0) > room.n_blocks)
+    if (blocks_after(n_prompt, n_negative, 0) > capacity.n_blocks)
         return fail_param(error, "prompt",
                           "the prompt needs room for %d tokens in the KV cache, which holds %d (--kv-cache-tokens)",
-                          blocks_after(n_prompt, n_negative, 0) * KV_BLOCK_TOKENS, room.n_blocks * KV_BLOCK_TOKENS);
+                          blocks_after(n_prompt, n_negative, 0) * KV_BLOCK_TOKENS, capacity.n_blocks * KV_BLOCK_TOKENS);
 
     /* The last token drawn takes no room in the pool. */
-    int32_t fits = draws, most = MIN(request->params.max_tokens, room.max_context - MAX(n_prompt, n_negative));
+    int32_t fits = draws, most = MIN(request->params.max_tokens, capacity.max_context - MAX(n_prompt, n_negative));
     while (fits < most) {
         int32_t middle = most - (most - fits) / 2;
-        if (blocks_after(n_prompt, n_negative, middle - 1) <= room.n_blocks)
+        if (blocks_after(n_prompt, n_negative, middle - 1) <= capacity.n_blocks)
             fits = middle;
         else
             most = middle - 1;
@@ -72,7 +71,7 @@ static int64_t live_choice_bytes(const struct request *request, int32_t index, i
     int64_t n_edits = params->n_biases + (penalizes ? n_prompt + MIN(n_new, n_vocab) : 0);
     int64_t row =
         n_edits * (int64_t)sizeof(struct token_edit) + (params->grammar || params->n_bad_words ? n_vocab / 8 : 0);
-    return (int64_t)sizeof(struct choice) + n_tracked * (int64_t)(sizeof(int32_t) + 1) + (1 + MAX_GUESSES) * row +
+    return (int64_t)sizeof(struct choice) + n_tracked * (int64_t)(sizeof(int32_t) + 1) + (1 + MAX_DRAFT_TOKENS) * row +
            MIN(GUESSER_BYTES_PER_TOKEN * (n_prompt + n_new), MAX_GUESSER_BYTES);
 }
 
@@ -111,7 +110,7 @@ static bool digest_salt(struct str salt, struct cache_scope *scope, struct error
     return true;
 }
 
-static bool prepare(struct submission *submission, const struct vocabulary *vocabulary, struct room room,
+static bool prepare(struct submission *submission, const struct vocabulary *vocabulary, struct capacity capacity,
                     uint64_t serial, struct error *error)
 {
     struct request *request = submission->request;
@@ -122,7 +121,7 @@ static bool prepare(struct submission *submission, const struct vocabulary *voca
     if (!(submission->max_new_tokens = arena_alloc(arena, n_prompts, sizeof *submission->max_new_tokens)))
         return fail_no_memory(error);
     for (int32_t i = 0; i < request->n_prompts; i++)
-        if (!fit_prompt(request, i, room, &submission->max_new_tokens[i], error))
+        if (!fit_prompt(request, i, capacity, &submission->max_new_tokens[i], error))
             return false;
     if (!reserve_memory(submission, vocabulary->n_vocab, error))
         return false;
@@ -136,8 +135,8 @@ static bool prepare(struct submission *submission, const struct vocabulary *voca
            row_rules_init(&submission->rules, params, vocabulary, serial, arena, error);
 }
 
-struct submission *submission_create(struct request *request, const struct vocabulary *vocabulary, struct room room,
-                                     uint64_t serial, struct error *error)
+struct submission *submission_create(struct request *request, const struct vocabulary *vocabulary,
+                                     struct capacity capacity, uint64_t serial, struct error *error)
 {
     struct submission *submission = calloc(1, sizeof *submission);
     if (!submission) {
@@ -147,7 +146,7 @@ struct submission *submission_create(struct request *request, const struct vocab
     request_retain(request);
     submission->request = request;
     submission->n_choices = request->n_prompts * request->params.n;
-    if (prepare(submission, vocabulary, room, serial, error))
+    if (prepare(submission, vocabulary, capacity, serial, error))
         return submission;
     submission_free(submission);
     return NULL;

@@ -2,13 +2,13 @@
  * engine thread only ever starts choices. */
 #pragma once
 
-#include "engine/engine.h"
+#include "engine/request/request.h"
 #include "engine/schedule/job.h"
 #include "sampling/rules.h"
 #include "text/stream.h"
 
 /* What any request must fit. */
-struct room {
+struct capacity {
     int32_t max_context, n_blocks;
 };
 
@@ -28,8 +28,8 @@ struct submission {
 TAILQ_HEAD(submission_list, submission);
 
 /* `serial` is never the same for two submissions. */
-struct submission *submission_create(struct request *request, const struct vocabulary *vocabulary, struct room room,
-                                     uint64_t serial, struct error *error);
+struct submission *submission_create(struct request *request, const struct vocabulary *vocabulary,
+                                     struct capacity capacity, uint64_t serial, struct error *error);
 void submission_free(struct submission *submission);
 
 /* The prompt of the unconditional branch; empty without guidance. */

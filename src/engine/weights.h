@@ -1,7 +1,7 @@
 /* The weights being served, and their replacement. Engine thread only. */
 #pragma once
 
-#include "engine/request.h"
+#include "engine/request/request.h"
 #include "model/model.h"
 
 struct weights {

@@ -1,6 +1,6 @@
 #include "server/costs.h"
 
-#include "server/bounds.h"
+#include "server/fields/bounds.h"
 
 enum {
     PARSED_PER_BYTE = 4,

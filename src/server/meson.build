@@ -9,7 +9,8 @@ subdir('chat')
 server_needs = [engine, microhttpd, gnutls]
 server = declare_dependency(
   link_with: static_library('server',
-    'body.c', 'call.c', 'call_log.c', 'costs.c', 'json_writer.c', 'server.c',
+    'costs.c', 'server.c',
+    'call/body.c', 'call/call.c', 'call/json_writer.c',
     'fields/constraints.c', 'fields/fields.c', 'fields/input.c', 'fields/lists.c', 'fields/messages.c',
     'fields/processors.c', 'fields/scalars.c', 'fields/tools.c',
     'http/api_keys.c', 'http/cors.c', 'http/exchange.c', 'http/http.c', 'http/listener.c', 'http/tls.c', 'http/workers.c',

@@ -10,10 +10,9 @@
 
 #include "base/clock.h"
 #include "base/log.h"
-#include "server/body.h"
-#include "server/bounds.h"
-#include "server/call_log.h"
+#include "server/call/body.h"
 #include "server/chat/chat_model.h"
+#include "server/fields/bounds.h"
 #include "server/routes/routes.h"
 
 /* Enough that a few huge bodies do not hold up the rest. They sleep when idle. */

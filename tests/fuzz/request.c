@@ -6,8 +6,8 @@
 #include "engine/submission.h"
 #include "fuzz/small_tokenizer.h"
 #include "fuzz/support.h"
-#include "server/bounds.h"
 #include "server/chat/chat_model.h"
+#include "server/fields/bounds.h"
 #include "server/fields/fields.h"
 #include "text/utf8.h"
 
@@ -96,8 +96,8 @@ static bool submit(struct request *request, const struct fields *fields, const s
     request->params = fields->sampling;
     request->prompts = fields->prompts;
     request->n_prompts = fields->n_prompts;
-    struct room room = {.max_context = MAX_CONTEXT, .n_blocks = 48};
-    struct submission *submission = submission_create(request, vocabulary, room, 1, error);
+    struct capacity capacity = {.max_context = MAX_CONTEXT, .n_blocks = 48};
+    struct submission *submission = submission_create(request, vocabulary, capacity, 1, error);
     if (!submission)
         return false;
     for (int32_t i = 0; i < fields->n_prompts; i++) {

@@ -126,7 +126,7 @@ static int32_t count_cached(const struct simulation *sim)
 }
 
 /* Mostly right, by asking the oracle. */
-static void add_guesses(struct simulation *sim, const struct plan *plan)
+static void add_drafts(struct simulation *sim, const struct plan *plan)
 {
     for (int32_t w = 0; w < plan->n_work && plan->n_spare > 0; w++) {
         struct sim_job *job = (struct sim_job *)plan->work[w].job;
@@ -140,7 +140,7 @@ static void add_guesses(struct simulation *sim, const struct plan *plan)
             bool wrong = random_below(&sim->random, 5) == 0;
             track->tokens[at] = (toy_draw(logits[at - 1], 0, job->seed) + wrong) % TOY_VOCABULARY;
         }
-        assert_in_range(scheduler_add_guesses(&sim->scheduler, w, count), 0, count);
+        assert_in_range(scheduler_add_draft(&sim->scheduler, w, count), 0, count);
     }
 }
 
@@ -152,7 +152,7 @@ static void run_plan(struct simulation *sim, const struct plan *plan)
         const struct sim_job *job = (struct sim_job *)work->job;
         int32_t span = sim->step.n_spans;
         struct sample_row *row = pack_work(&sim->step, work, job->n_left > 0);
-        for (int32_t i = 0; row && i <= work->n_guesses; i++)
+        for (int32_t i = 0; row && i <= work->n_drafted; i++)
             row[i].seed = job->seed;
         for (; span < sim->step.n_spans; span++)
             span_salt[span] = job->job.track[0].scope.digest[0];
@@ -180,16 +180,16 @@ static void take_draws(struct simulation *sim, const struct work *work, const st
     const struct track *track = &job->job.track[0];
     for (int32_t i = 0;; i++) {
         check_completed(job, &result[i]);
-        bool was_guessed = i < work->n_guesses && track->tokens[track->n_known] == result[i].token;
+        bool was_drafted = i < work->n_drafted && track->tokens[track->n_known] == result[i].token;
         if (job->n_left > 0)
             job_append(&job->job, result[i].token);
         if (--job->n_left <= 0)
             finish(sim, job);
-        if (!was_guessed) {
-            sim->n_wrong_guesses += i < work->n_guesses;
+        if (!was_drafted) {
+            sim->n_wrong_guesses += i < work->n_drafted;
             return;
         }
-        scheduler_commit_guess(&sim->scheduler, &job->job);
+        scheduler_accept_draft_token(&sim->scheduler, &job->job);
         sim->n_right_guesses++;
     }
 }
@@ -198,7 +198,7 @@ const struct plan *sim_step(struct simulation *sim)
 {
     int32_t n_cached_before = count_cached(sim);
     const struct plan *plan = scheduler_plan(&sim->scheduler);
-    add_guesses(sim, plan);
+    add_drafts(sim, plan);
     sim->n_evictions += n_cached_before - count_cached(sim);
     check_books(sim);
     assert_int_equal(plan->n_work > 0, sim->n_live > 0);
@@ -217,7 +217,7 @@ const struct plan *sim_step(struct simulation *sim)
         scheduler_commit(&sim->scheduler, work);
         if (!work->completes)
             continue;
-        int32_t n_draws = (job->n_left > 0) + work->n_guesses;
+        int32_t n_draws = (job->n_left > 0) + work->n_drafted;
         take_draws(sim, work, result);
         result += n_draws;
     }

@@ -1,7 +1,26 @@
 /* Gives tracks their blocks, from the pool or from the prefix cache. Engine thread only. */
 #pragma once
 
-#include "engine/schedule/job.h"
+#include "engine/cache/prefix.h"
+
+/* One sequence in the KV cache. `n_computed` chases `n_known`; when it arrives, a token is drawn. */
+struct track {
+    int32_t *tokens; /* [n_known], and then any guesses */
+    int32_t n_known, n_computed;
+    int32_t n_skipped; /* of the computed positions, those that came from the prefix cache */
+
+    block_id *blocks; /* [n_blocks] */
+    int32_t n_blocks;
+    int32_t n_shared; /* the leading blocks that are in the prefix cache, and so read-only */
+
+    struct cache_scope scope;
+    struct score_sheet *sheet; /* borrowed; NULL unless the prompt is to be scored */
+};
+
+static inline int32_t blocks_for(int32_t n_tokens)
+{
+    return (int32_t)divide_up(n_tokens, KV_BLOCK_TOKENS);
+}
 
 struct kv_store {
     struct block_pool pool;

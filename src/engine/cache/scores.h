@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/arena.h"
-#include "engine/request.h"
+#include "engine/request/request.h"
 
 /* Filled from the front, by whichever of the prompt's jobs gets there first: they would all write the same bits. */
 struct score_sheet {

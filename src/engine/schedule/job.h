@@ -3,23 +3,9 @@
 
 #include <sys/queue.h>
 
-#include "engine/cache/prefix.h"
+#include "engine/cache/kv_store.h"
 
 enum { JOB_MAX_TRACKS = 2 };
-
-/* One sequence in the KV cache. `n_computed` chases `n_known`; when it arrives, a token is drawn. */
-struct track {
-    int32_t *tokens; /* [n_known], and then any guesses */
-    int32_t n_known, n_computed;
-    int32_t n_skipped; /* of the computed positions, those that came from the prefix cache */
-
-    block_id *blocks; /* [n_blocks] */
-    int32_t n_blocks;
-    int32_t n_shared; /* the leading blocks that are in the prefix cache, and so read-only */
-
-    struct cache_scope scope;
-    struct score_sheet *sheet; /* borrowed; NULL unless the prompt is to be scored */
-};
 
 /* Its tracks are admitted, preempted and freed together. The second is the unconditional branch of guidance. */
 struct job {
@@ -37,8 +23,3 @@ void job_destroy(struct job *job);
 
 /* Every track receives the drawn token. */
 void job_append(struct job *job, int32_t token);
-
-static inline int32_t blocks_for(int32_t n_tokens)
-{
-    return (int32_t)divide_up(n_tokens, KV_BLOCK_TOKENS);
-}

@@ -61,11 +61,11 @@ struct sample_row *pack_work(struct step *step, const struct work *work, bool dr
     if (work->n_tokens[0] > 0) {
         const struct track *track = &work->job->track[0];
         int32_t row_of_position_0 = step->n_tokens - track->n_computed;
-        pack_span(step, track, work->n_tokens[0] + work->n_guesses);
+        pack_span(step, track, work->n_tokens[0] + work->n_drafted);
         for (int32_t i = work->first_scored; i < work->first_scored + work->n_scored; i++)
             add_row(step, row_of_position_0 + i - 1, track->tokens[i])->n_top = track->sheet->width;
         first_draw = draws ? &step->row[step->n_rows] : NULL;
-        for (int32_t i = 0; draws && i <= work->n_guesses; i++)
+        for (int32_t i = 0; draws && i <= work->n_drafted; i++)
             add_row(step, row_of_position_0 + track->n_known - 1 + i, -1);
     }
     if (work->n_tokens[1] > 0) {

@@ -235,16 +235,16 @@ const struct plan *scheduler_plan(struct scheduler *scheduler)
     return &scheduler->plan;
 }
 
-int32_t scheduler_add_guesses(struct scheduler *scheduler, int32_t work_index, int32_t count)
+int32_t scheduler_add_draft(struct scheduler *scheduler, int32_t work_index, int32_t count)
 {
     struct work *work = &scheduler->plan.work[work_index];
     struct track *track = &work->job->track[0];
-    assert(work->completes && work->job->n_tracks == 1 && work->n_guesses == 0);
+    assert(work->completes && work->job->n_tracks == 1 && work->n_drafted == 0);
     count = MIN(count, scheduler->plan.n_spare);
     kv_store_grow(&scheduler->store, track, track->n_known + count);
-    work->n_guesses = MIN(count, track->n_blocks * KV_BLOCK_TOKENS - track->n_known);
-    scheduler->plan.n_spare -= work->n_guesses;
-    return work->n_guesses;
+    work->n_drafted = MIN(count, track->n_blocks * KV_BLOCK_TOKENS - track->n_known);
+    scheduler->plan.n_spare -= work->n_drafted;
+    return work->n_drafted;
 }
 
 void scheduler_commit(struct scheduler *scheduler, const struct work *work)
@@ -255,7 +255,7 @@ void scheduler_commit(struct scheduler *scheduler, const struct work *work)
     }
 }
 
-void scheduler_commit_guess(struct scheduler *scheduler, struct job *job)
+void scheduler_accept_draft_token(struct scheduler *scheduler, struct job *job)
 {
     job->track[0].n_computed++;
     kv_store_publish(&scheduler->store, &job->track[0]);

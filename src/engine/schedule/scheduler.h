@@ -2,7 +2,7 @@
  * sampling parameter. */
 #pragma once
 
-#include "engine/cache/kv_store.h"
+#include "engine/schedule/job.h"
 
 struct scheduler_limits {
     int32_t max_tracks;    /* running at once, though a lone job always runs */
@@ -19,7 +19,7 @@ struct work {
     int32_t n_tokens[JOB_MAX_TRACKS]; /* from each track's `n_computed` on */
     int32_t first_scored, n_scored;   /* tokens of the first track that this step scores */
     bool completes;                   /* every track reaches its last known token, so the job may draw */
-    int32_t n_guesses;                /* positions past the last known token, each with a draw of its own */
+    int32_t n_drafted;                /* positions past the last known token, each with a draw of its own */
     bool follows[JOB_MAX_TRACKS];     /* the track waits for an older one that is computing its prefix */
 };
 
@@ -55,10 +55,10 @@ const struct plan *scheduler_plan(struct scheduler *scheduler);
 
 /* Adds up to `count` guesses to work that completes with one track, as far as the plan and the pool have room to spare:
  * a guess preempts nobody. The job must be free to grow that far. Returns how many it added. */
-int32_t scheduler_add_guesses(struct scheduler *scheduler, int32_t work_index, int32_t count);
+int32_t scheduler_add_draft(struct scheduler *scheduler, int32_t work_index, int32_t count);
 
 /* Call it for each piece of work once the step has run and its scores are on the sheet. Where the work completes, then
  * append a token to the job, or remove it. */
 void scheduler_commit(struct scheduler *scheduler, const struct work *work);
 /* Call it, and then append the next draw, each time that the token just appended was the one guessed. */
-void scheduler_commit_guess(struct scheduler *scheduler, struct job *job);
+void scheduler_accept_draft_token(struct scheduler *scheduler, struct job *job);

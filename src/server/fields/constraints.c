@@ -1,7 +1,7 @@
 /* Readers of the fields that constrain a choice's text. Grammars are compiled here, on a worker. */
 #include "server/fields/readers.h"
 
-#include "server/bounds.h"
+#include "server/fields/bounds.h"
 
 static void release_grammar(void *grammar)
 {

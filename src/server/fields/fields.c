@@ -6,7 +6,7 @@
 #include <stdio.h>
 
 #include "base/log.h"
-#include "server/bounds.h"
+#include "server/fields/bounds.h"
 #include "server/fields/readers.h"
 
 enum {

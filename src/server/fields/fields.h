@@ -2,7 +2,8 @@
 #pragma once
 
 #include "base/json_input.h"
-#include "engine/engine.h"
+#include "engine/info.h"
+#include "engine/request/request.h"
 #include "server/chat/reply_parser.h"
 
 /* Which route a body is for. A row of the table names every scope that has it. */

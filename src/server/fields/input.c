@@ -1,8 +1,8 @@
 /* Readers of the fields of /v1/responses, whose items become chat's messages. */
 #include <stdlib.h>
 
-#include "server/bounds.h"
 #include "server/chat/message.h"
+#include "server/fields/bounds.h"
 #include "server/fields/chat_readers.h"
 
 bool read_stored_state(const struct field_reading *reading)

@@ -3,7 +3,7 @@
 
 #include <stdlib.h>
 
-#include "server/bounds.h"
+#include "server/fields/bounds.h"
 #include "text/utf8.h"
 
 static bool is_token_id(const struct field_reading *reading, int64_t id)

@@ -1,6 +1,6 @@
 /* Readers of the fields that go into the chat template. */
-#include "server/bounds.h"
 #include "server/chat/message.h"
+#include "server/fields/bounds.h"
 #include "server/fields/chat_readers.h"
 
 bool read_template_variables(const struct field_reading *reading)

@@ -1,6 +1,6 @@
 /* Readers of `tools` and `tool_choice`, and the grammar that follows from them. */
-#include "server/bounds.h"
 #include "server/chat/message.h"
+#include "server/fields/bounds.h"
 #include "server/fields/chat_readers.h"
 
 /* Such a name reads the same inside a JSON string. */

@@ -1,5 +1,5 @@
 /* POST /v1/chat/completions: the shape of a choice. A message is the delta of all its tokens at once. */
-#include "server/json_writer.h"
+#include "server/call/json_writer.h"
 #include "server/routes/choice_list.h"
 #include "server/routes/logprobs.h"
 #include "server/routes/reply_tokens.h"

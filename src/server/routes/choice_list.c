@@ -2,7 +2,7 @@
 
 #include <stdio.h>
 
-#include "server/json_writer.h"
+#include "server/call/json_writer.h"
 
 /* Leaves `choices` open. */
 static void open_reply(const struct choice_list *list, const struct call *call, bool is_opening)

@@ -1,5 +1,5 @@
 /* POST /v1/completions: the shape of a choice. */
-#include "server/json_writer.h"
+#include "server/call/json_writer.h"
 #include "server/routes/choice_list.h"
 #include "server/routes/logprobs.h"
 #include "server/routes/routes.h"

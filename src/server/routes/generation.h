@@ -2,7 +2,7 @@
  * only in their `struct reply_format`. */
 #pragma once
 
-#include "server/call.h"
+#include "server/call/call.h"
 
 /* Consecutive events of one choice: all of them in a plain reply, and one in a chunk. */
 struct choice_part {

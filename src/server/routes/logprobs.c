@@ -2,7 +2,7 @@
 
 #include <stdio.h>
 
-#include "server/json_writer.h"
+#include "server/call/json_writer.h"
 #include "text/utf8.h"
 
 struct logprob_writer logprob_writer_open(struct buffer *json, const struct call *call)

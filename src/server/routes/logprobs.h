@@ -1,7 +1,7 @@
 /* Tokens and their scores, as replies spell them. */
 #pragma once
 
-#include "server/call.h"
+#include "server/call/call.h"
 
 struct logprob_writer {
     struct buffer *json;

@@ -1,7 +1,6 @@
 /* /metrics, in Prometheus's text format. Where vLLM has the same figure, the name after the prefix is vLLM's. */
 #include <stdio.h>
 
-#include "server/call_log.h"
 #include "server/routes/routes.h"
 
 struct metric {
@@ -96,8 +95,8 @@ enum http_next route_metrics(struct call *call)
         {"generation_tokens_total", "counter", "Generated tokens.", stats.n_generated_tokens},
         {"prefix_cache_queries_total", "counter", "Prompt tokens looked up in the cache.", stats.n_prompt_tokens},
         {"prefix_cache_hits_total", "counter", "Prompt tokens found in the cache.", stats.n_cached_tokens},
-        {"spec_decode_num_draft_tokens_total", "counter", "Tokens guessed ahead.", stats.n_guesses},
-        {"spec_decode_num_accepted_tokens_total", "counter", "Guesses that saved a step.", stats.n_right_guesses},
+        {"spec_decode_num_draft_tokens_total", "counter", "Tokens guessed ahead.", stats.n_draft_tokens},
+        {"spec_decode_num_accepted_tokens_total", "counter", "Guesses that saved a step.", stats.n_accepted_tokens},
     };
     http_add_header(call->http, "Content-Type", "text/plain; version=0.0.4; charset=utf-8");
     for (const struct metric *metric = metrics; metric < metrics + COUNT_OF(metrics); metric++) {

@@ -1,7 +1,7 @@
 /* /pause, /resume and /update_weights, for a trainer that serves its rollouts from here. */
 #include "server/routes/routes.h"
 
-#include "server/json_writer.h"
+#include "server/call/json_writer.h"
 
 int32_t admit_reload(struct call *call, struct error *error)
 {

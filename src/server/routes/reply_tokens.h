@@ -1,7 +1,7 @@
 /* What chat and Responses share between the engine's events and their replies. */
 #pragma once
 
-#include "server/call.h"
+#include "server/call/call.h"
 
 enum { CALL_ID_SIZE = 48 };
 

@@ -1,7 +1,7 @@
 /* POST /v1/responses: a response and the events of its stream. Each segment of the reply is one output item. */
 #include <stdio.h>
 
-#include "server/json_writer.h"
+#include "server/call/json_writer.h"
 #include "server/routes/generation.h"
 #include "server/routes/reply_tokens.h"
 #include "server/routes/routes.h"

@@ -2,7 +2,7 @@
  * `call->fields` read; the others run on the I/O thread and must be quick. */
 #pragma once
 
-#include "server/call.h"
+#include "server/call/call.h"
 
 call_turn route_completions, route_chat, route_responses;
 call_turn route_tokenize, route_detokenize, route_tokenizer_info;

@@ -1,6 +1,6 @@
 /* What the server serves, and whether it is well. */
 #include "base/clock.h"
-#include "server/json_writer.h"
+#include "server/call/json_writer.h"
 #include "server/routes/routes.h"
 
 static void write_model(struct buffer *json, const struct service *service)

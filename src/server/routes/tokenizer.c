@@ -1,6 +1,6 @@
 /* The tokenizer, for clients that count or score tokens themselves. */
+#include "server/call/json_writer.h"
 #include "server/chat/chat_model.h"
-#include "server/json_writer.h"
 #include "server/routes/routes.h"
 
 enum http_next route_tokenize(struct call *call)

@@ -1,7 +1,7 @@
 #include <pthread.h>
 #include <semaphore.h>
 
-#include "engine/request_log.h"
+#include "engine/request/request.h"
 #include "support/unit.h"
 
 enum { N_EVENTS = 20000 };

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "base/json_input.h"
-#include "server/json_writer.h"
+#include "server/call/json_writer.h"
 #include "support/unit.h"
 #include "text/utf8.h"
 

@@ -6,10 +6,10 @@
 
 #include "base/util.h"
 
-enum { MAX_GUESSES = 7 };
+enum { MAX_DRAFT_TOKENS = 7 };
 
-/* A zeroed guesser never guesses. */
-struct guesser {
+/* A zeroed drafter never guesses. */
+struct ngram_drafter {
     int32_t *follower; /* [n_slots], by the hash of an n-gram: the index of the token after its last appearance, or 0 */
     uint32_t n_slots;
     int32_t source; /* the index of the token that should come again next, or 0 */
@@ -17,11 +17,11 @@ struct guesser {
 };
 
 /* False when memory runs out. */
-bool guesser_init(struct guesser *guesser, struct token_list prompt, int32_t max_new_tokens);
-void guesser_destroy(struct guesser *guesser);
+bool ngram_drafter_init(struct ngram_drafter *drafter, struct token_list prompt, int32_t max_new_tokens);
+void ngram_drafter_destroy(struct ngram_drafter *drafter);
 
 /* Call it each time that the sequence has grown by one token. */
-void guesser_observe(struct guesser *guesser, struct token_list sequence);
+void ngram_drafter_observe(struct ngram_drafter *drafter, struct token_list sequence);
 
 /* Writes at most `most` guesses after the end of the sequence, and returns their count. */
-int32_t guesser_guess(const struct guesser *guesser, struct token_list sequence, int32_t most);
+int32_t ngram_drafter_propose(const struct ngram_drafter *drafter, struct token_list sequence, int32_t most);

@@ -1,7 +1,7 @@
 /* A request's body, from its first byte until its fields are read, and what that is charged. */
 #pragma once
 
-#include "server/call.h"
+#include "server/call/call.h"
 
 /* On the I/O thread, as the body comes to `length` bytes. After false it holds nothing, and body_refuse is the reply.
  */

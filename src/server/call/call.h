@@ -1,21 +1,9 @@
 /* One call of the API: what every route is given, and the replies that they share. */
 #pragma once
 
-#include "server/fields/fields.h"
-#include "server/server.h"
+#include "server/call/service.h"
 
 enum { MAX_REQUEST_ID_BYTES = 128 };
-
-/* Read-only while the server runs, but for the phase. */
-struct service {
-    const struct server_options *options;
-    struct engine *engine;
-    struct field_context fields;
-    const struct call_log *log;
-    struct memory_budget *budget;
-    _Atomic enum server_phase phase;
-    int64_t started; /* Unix time */
-};
 
 struct usage {
     int64_t n_prompt_tokens, n_cached_tokens, n_output_tokens;
@@ -67,3 +55,6 @@ enum http_next call_refuse(struct call *call, int32_t status, const struct error
 void call_note_failure(struct call *call, const struct error *error);
 /* The member `error`, for a reply that has begun. */
 void call_write_error(struct buffer *json, const struct error *error);
+
+/* Records a call that is over. A `routine` one, such as a health check, leaves no line unless it failed. */
+void call_log_add(struct call_log *log, const struct call *call, bool routine);

@@ -1,10 +1,10 @@
-#include "server/body.h"
+#include "server/call/body.h"
 
 #include <malloc.h>
 #include <sys/resource.h>
 
-#include "server/bounds.h"
 #include "server/costs.h"
+#include "server/fields/bounds.h"
 
 enum {
     /* A body or a reply this small counts as part of its connection, so that a full server can still be resumed. */

@@ -1,4 +1,4 @@
-#include "engine/budget.h"
+#include "engine/request/budget.h"
 
 #include <inttypes.h>
 

@@ -1,4 +1,4 @@
-#include "server/json_writer.h"
+#include "server/call/json_writer.h"
 
 #include <inttypes.h>
 #include <math.h>

@@ -1,4 +1,4 @@
-#include "engine/request_log.h"
+#include "engine/request/request.h"
 
 #include <pthread.h>
 #include <stdatomic.h>

@@ -1,0 +1,56 @@
+/* What all calls share: the operator's options, the engine and the server's state. */
+#pragma once
+
+#include "engine/engine.h"
+#include "server/fields/fields.h"
+#include "server/http/api_keys.h"
+#include "server/http/cors.h"
+#include "server/http/tls.h"
+
+/* Borrowed, with all that it points to, for the server's life. */
+struct server_options {
+    const char *host;
+    int32_t port; /* 0 takes a free one */
+    const char *model_name;
+    const char *metrics_prefix, *metrics_separator;
+    int32_t stall_timeout; /* in seconds */
+    bool logs_requests;
+    bool reloads_weights;
+    bool processed_logprobs; /* the default of `logprobs_mode` */
+    /* The folder whose generation_config.json supplies sampling defaults, or NULL for neutral ones. */
+    const char *generation_config_folder;
+    const char *chat_template_path; /* or NULL for the model's own template */
+    bool allows_special_tokens;     /* in the text of messages */
+    int32_t max_connections;
+    int32_t client_timeout;   /* in seconds */
+    int32_t max_memory_mib;   /* for all requests together */
+    int32_t max_live_choices; /* no fewer than a batch can hold */
+    struct api_keys keys;
+    struct origins origins;
+    const struct tls_identity *tls; /* or NULL */
+};
+
+enum server_phase {
+    SERVER_SERVING,
+    SERVER_LEAVING,  /* /health fails, and each reply closes its connection */
+    SERVER_DRAINING, /* new requests to generate are refused too */
+};
+
+enum { STATUS_LIMIT = 600 };
+
+/* The record of finished calls: a log line for each, and counts for /metrics. I/O thread only. */
+struct call_log {
+    bool writes_lines;
+    int64_t n_by_status[STATUS_LIMIT];
+};
+
+/* Read-only while the server runs, but for the phase. */
+struct service {
+    const struct server_options *options;
+    struct engine *engine;
+    struct field_context fields;
+    const struct call_log *log;
+    struct memory_budget *budget;
+    _Atomic enum server_phase phase;
+    int64_t started; /* Unix time */
+};
