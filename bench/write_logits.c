@@ -1,8 +1,9 @@
-/* write_logits FOLDER float32|bfloat16 none|int8: reads int32 tokens, one sequence, from the standard input and writes
- * the float32 logits of every position to the standard output. bench/quantization_error.py runs it. */
+/* write_logits FOLDER float32|bfloat16 none|int8 [INSTRUCTION_SET]: reads int32 tokens, one sequence, from the standard
+ * input and writes the float32 logits of every position to the standard output. The build sets OPEN_BACKEND. */
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "kernels/cuda_module.h"
 #include "model/model.h"
 
 enum { MAX_TOKENS = 512 };
@@ -47,7 +48,7 @@ static bool run(const char *folder, struct backend_config settings, struct error
     if (!model_config_load(folder, &config, error))
         return false;
     settings.shape = config.shape;
-    struct backend *backend = cpu_backend_open(&settings, error);
+    struct backend *backend = OPEN_BACKEND(&settings, error);
     if (!backend)
         return false;
     struct model *model = model_load(folder, &config, backend, error);
@@ -60,13 +61,14 @@ static bool run(const char *folder, struct backend_config settings, struct error
 
 int main(int argc, char **argv)
 {
-    if (argc != 4) {
-        fputs("usage: write_logits FOLDER float32|bfloat16 none|int8 <TOKENS >LOGITS\n", stderr);
+    if (argc != 4 && argc != 5) {
+        fputs("usage: write_logits FOLDER float32|bfloat16 none|int8 [INSTRUCTION_SET] <TOKENS >LOGITS\n", stderr);
         return 2;
     }
     struct backend_config settings = {
         .precision = strcmp(argv[2], "float32") == 0 ? PRECISION_FLOAT32 : PRECISION_BFLOAT16,
         .quantization = strcmp(argv[3], "int8") == 0 ? QUANTIZATION_INT8 : QUANTIZATION_NONE,
+        .instruction_set = argv[4],
     };
     struct error error;
     if (run(argv[1], settings, &error))

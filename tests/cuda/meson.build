@@ -56,6 +56,9 @@ if is_variable('cuda_kernels')
   emulated_program = custom_target('emulated-tombola', input: tombola, output: 'tombola',
     command: ['cp', '-f', '@INPUT@', '@OUTPUT@'], depends: emulated_module, build_by_default: true)
 
+  executable('write_logits', write_logits, c_args: '-DOPEN_BACKEND=cuda_backend_open',
+    dependencies: [model, cuda_emulated], pie: true)
+
   foreach folder : ['kernels', 'sampler']
     if import('fs').exists(folder / 'meson.build')
       subdir(folder)

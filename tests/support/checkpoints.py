@@ -99,7 +99,7 @@ def tiny_checkpoint(family, *, seed=0, dtype="float32", max_shard_size="1GB", ad
         model = transformers.AutoModelForCausalLM.from_config(config)
         generator = torch.Generator().manual_seed(seed)
         for name, parameter in model.named_parameters():
-            mean, spread = _distribution(name, parameter.shape)
+            mean, spread = distribution(name, parameter.shape)
             parameter.data.normal_(mean, spread, generator=generator)
         if "eos_token_id" not in overrides:
             model.generation_config.eos_token_id = END_TOKENS[1]
@@ -185,7 +185,7 @@ def write_tokenizer(folder, n_tokens=N_TOKENS, *, add_bos=False):
     (folder / "tokenizer_config.json").write_text(json.dumps(settings))
 
 
-def _distribution(name, shape):
+def distribution(name, shape):
     """Mean and deviation such that attention scores and logits spread by about 3, and so every weight matters."""
     gain = 1.7 if any(part in name for part in ("q_proj", "k_proj", "q_norm", "k_norm", "c_attn")) else 1.0
     if name.endswith(".bias"):
@@ -241,7 +241,7 @@ def _write_random_weights(path, shapes, seed):
     with path.open("wb") as file:
         file.write(struct.pack("<Q", len(text)) + text)
         for name, shape in shapes.items():
-            mean, spread = key = _distribution(name, shape)
+            mean, spread = key = distribution(name, shape)
             if key not in pools:
                 pools[key] = ((noise * spread + mean).view(np.uint32) >> 16).astype(np.uint16)
             for n_left in range(math.prod(shape), 0, -piece):

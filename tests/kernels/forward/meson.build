@@ -34,7 +34,7 @@ foreach name : ['math', 'open', 'pool']
 endforeach
 
 executable('print_logits', 'print_logits.c', dependencies: [forward_support, cpu_backend], build_by_default: false)
-executable('write_logits', meson.project_source_root() / 'bench/write_logits.c',
-  dependencies: [model, cpu_backend], build_by_default: false)
+write_logits = files('../../../bench/write_logits.c')
+executable('write_logits', write_logits, c_args: '-DOPEN_BACKEND=cpu_backend_open', dependencies: [model, cpu_backend])
 executable('step_time', meson.project_source_root() / 'bench/step_time.c',
   dependencies: [forward_support, cpu_backend], build_by_default: false)
