@@ -90,18 +90,36 @@ static bool prepare_index(struct grammar_compiler *compiler, struct error *error
     return has_index;
 }
 
-static int append_to_key(const char *bytes, size_t length, void *key)
+struct key_writer {
+    struct buffer *key;
+    size_t n_source_bytes;
+};
+
+static int append_source(const char *bytes, size_t length, void *context)
 {
-    buffer_append(key, bytes, length);
-    return ((struct buffer *)key)->length > MAX_SOURCE_BYTES ? -1 : 0;
+    struct key_writer *writer = context;
+    buffer_append(writer->key, bytes, length);
+    writer->n_source_bytes += length;
+    return writer->n_source_bytes > MAX_SOURCE_BYTES ? -1 : 0;
 }
 
-static bool write_key(struct grammar *grammar, enum grammar_kind kind, const json_t *source, struct error *error)
+/* Equal keys mean equal compositions: a text follows its length, and compact JSON holds no NUL, so one ends it. */
+static bool write_key(struct grammar *grammar, const struct composition *composition, int32_t root, struct error *error)
 {
     struct buffer *key = &grammar->key;
-    buffer_append(key, &kind, sizeof kind);
-    bool is_whole = !source || json_dump_callback(source, append_to_key, key, JSON_COMPACT | JSON_ENCODE_ANY) == 0;
-    if (key->length > MAX_SOURCE_BYTES)
+    struct key_writer writer = {.key = key};
+    bool is_whole = !composition->failed;
+    buffer_append(key, &root, sizeof root);
+    for (int32_t number = FIRST_MADE_PART; is_whole && number < composition_count(composition); number++) {
+        const struct part *part = composition_part(composition, number);
+        int32_t numbers[] = {part->kind, part->first, part->second, part->source_kind, (int32_t)part->text.length};
+        buffer_append(key, numbers, sizeof numbers);
+        buffer_append(key, part->text.data, part->text.length);
+        if (part->source)
+            is_whole = json_dump_callback(part->source, append_source, &writer, JSON_COMPACT | JSON_ENCODE_ANY) == 0;
+        buffer_append_byte(key, '\0');
+    }
+    if (writer.n_source_bytes > MAX_SOURCE_BYTES)
         return fail_as(error, ERROR_INVALID, "it is larger than %d bytes", MAX_SOURCE_BYTES);
     grammar->key_hash = XXH3_64bits(key->data, key->length);
     return (is_whole && !key->failed) || fail_no_memory(error);
@@ -137,22 +155,22 @@ static struct grammar *share(struct grammar_compiler *compiler, struct grammar *
     return grammar; /* NOLINT(clang-analyzer-unix.Malloc): the caller's reference outlives an eviction */
 }
 
-static bool build(struct grammar *grammar, enum grammar_kind kind, const json_t *source, struct error *error)
+static bool build(struct grammar *grammar, const struct composition *composition, int32_t root, struct error *error)
 {
     struct effort effort = {.left = MAX_COMPILE_WORK, .error = error};
     struct rule_builder builder = rule_builder_start(&effort, &grammar->set);
     builder.spellable = grammar->compiler->index.spellable;
-    int32_t root = rule_of_source(&builder, kind, source);
+    int32_t rule = rule_of_composition(&builder, composition, root);
     const char *suspect = builder.suspect;
-    if (!rule_builder_finish(&builder, root))
+    if (!rule_builder_finish(&builder, rule))
         effort_fail(&effort, "no text can satisfy it%s%s", suspect ? "; nothing fits the keywords at " : "",
                     suspect ? suspect : "");
     arena_free(&effort.arena);
     return !effort.failed;
 }
 
-struct grammar *grammar_compile(struct grammar_compiler *compiler, enum grammar_kind kind, const json_t *source,
-                                struct error *error)
+struct grammar *grammar_compile_composition(struct grammar_compiler *compiler, const struct composition *composition,
+                                            int32_t root, struct error *error)
 {
     struct grammar *fresh = calloc(1, sizeof *fresh), *grammar = NULL;
     if (!fresh) {
@@ -160,9 +178,19 @@ struct grammar *grammar_compile(struct grammar_compiler *compiler, enum grammar_
         return NULL;
     }
     *fresh = (struct grammar){compiler, .n_references = 1};
-    if (write_key(fresh, kind, source, error) && !(grammar = share(compiler, fresh, false)) &&
-        prepare_index(compiler, error) && build(fresh, kind, source, error))
+    if (write_key(fresh, composition, root, error) && !(grammar = share(compiler, fresh, false)) &&
+        prepare_index(compiler, error) && build(fresh, composition, root, error))
         grammar = share(compiler, fresh, true);
     grammar_release(fresh);
     return grammar; /* NOLINT(clang-analyzer-unix.Malloc): if it is `fresh`, it has another reference */
+}
+
+struct grammar *grammar_compile(struct grammar_compiler *compiler, enum grammar_kind kind, const json_t *source,
+                                struct error *error)
+{
+    struct composition composition = {0};
+    int32_t root = compose_constraint(&composition, kind, source);
+    struct grammar *grammar = grammar_compile_composition(compiler, &composition, root, error);
+    composition_free(&composition);
+    return grammar;
 }

@@ -9,7 +9,6 @@ enum grammar_kind {
     GRAMMAR_JSON_OBJECT, /* any JSON object; there is no source */
     GRAMMAR_REGEX,       /* the source is a string, which the whole text must match */
     GRAMMAR_CHOICE,      /* the source is an array of strings */
-    GRAMMAR_REPLY,       /* see tool_calls.h */
 };
 
 /* Holds the vocabulary's trie, made on first use, and the bounded cache of grammars and masks. */

@@ -2,8 +2,8 @@
 
 #include "grammar/regex.h"
 #include "grammar/schema.h"
-#include "grammar/tool_calls.h"
 
+/* A document may have whitespace before it, but none after. */
 static int32_t rule_of_document(struct rule_builder *builder, const json_t *schema)
 {
     int32_t space = rule_of_leading_whitespace(builder);
@@ -45,7 +45,7 @@ static int32_t rule_of_choice(struct rule_builder *builder, const json_t *source
     return rule_of_raw(builder, automaton_of_texts(builder->effort, texts.at, texts.count));
 }
 
-int32_t rule_of_source(struct rule_builder *builder, enum grammar_kind kind, const json_t *source)
+static int32_t rule_of_source(struct rule_builder *builder, enum grammar_kind kind, const json_t *source)
 {
     switch (kind) {
     case GRAMMAR_JSON_SCHEMA:
@@ -54,10 +54,53 @@ int32_t rule_of_source(struct rule_builder *builder, enum grammar_kind kind, con
         return rule_of_any_object(builder);
     case GRAMMAR_REGEX:
         return rule_of_regex(builder, source);
-    case GRAMMAR_REPLY:
-        return rule_of_reply(builder, source);
     case GRAMMAR_CHOICE:
         return rule_of_choice(builder, source);
     }
     return RULE_NOTHING;
+}
+
+static int32_t rule_of_part(struct rule_builder *builder, const struct part *part, const int32_t *rules)
+{
+    struct effort *effort = builder->effort;
+    switch (part->kind) {
+    case PART_LITERAL:
+        return rule_literal(builder, part->text, SPELT_RAW);
+    case PART_REGEX:
+        return rule_text(builder, regex_compile(effort, part->text, REGEX_WHOLE), ANY_LENGTH, SPELT_RAW);
+    case PART_ALL_BUT: {
+        const struct automaton *all = automaton_of_set(effort, builder->spellable);
+        const struct automaton *unwanted = regex_compile(effort, part->text, REGEX_WHOLE);
+        const struct automaton *rest = automaton_combine(effort, all, AUTOMATON_FIRST_ONLY, unwanted);
+        return rule_text(builder, rest, ANY_LENGTH, SPELT_RAW);
+    }
+    case PART_SCHEMA: {
+        int32_t rule = rule_of_schema(builder, part->source);
+        if (effort->failed)
+            error_prepend(effort->error, "%s", part->text.data);
+        return rule;
+    }
+    case PART_CONSTRAINT:
+        return rule_of_source(builder, part->source_kind, part->source);
+    case PART_SEQUENCE:
+        return rule_sequence(builder, rules[part->first], rules[part->second]);
+    case PART_CHOICE:
+        return rule_either(builder, rules[part->first], rules[part->second]);
+    case PART_REPETITION:
+        return rule_repeat(builder, rules[part->first], ANY_LENGTH);
+    }
+    return RULE_NOTHING;
+}
+
+int32_t rule_of_composition(struct rule_builder *builder, const struct composition *composition, int32_t root)
+{
+    int32_t count = composition_count(composition);
+    int32_t *rules = effort_alloc(builder->effort, (size_t)count, sizeof *rules);
+    if (!rules)
+        return RULE_NOTHING;
+    rules[PART_NOTHING] = RULE_NOTHING;
+    rules[PART_EMPTY] = RULE_EMPTY;
+    for (int32_t number = FIRST_MADE_PART; number < count && !builder->effort->failed; number++)
+        rules[number] = rule_of_part(builder, composition_part(composition, number), rules);
+    return builder->effort->failed ? RULE_NOTHING : rules[root];
 }

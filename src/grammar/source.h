@@ -1,8 +1,8 @@
-/* The rules for each kind of constraint. */
+/* The rules for each kind of constraint, and for each part of a composition. */
 #pragma once
 
-#include "grammar/grammar.h"
+#include "grammar/compose.h"
 #include "grammar/rules.h"
 
-/* One builder may take any number of sources. A JSON value may have whitespace before it, but none after. */
-int32_t rule_of_source(struct rule_builder *builder, enum grammar_kind kind, const json_t *source);
+/* The rule of `root`. Stops at the first part that fails. */
+int32_t rule_of_composition(struct rule_builder *builder, const struct composition *composition, int32_t root);

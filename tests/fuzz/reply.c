@@ -33,37 +33,36 @@ static void check(const struct reply_syntax *syntax, struct str text, uint64_t r
         require(str_equal(reply_segment_text(&whole, i, 0), reply_segment_text(&split, i, 0)));
         require(utf8_is_valid(reply_segment_text(&whole, i, 0)));
     }
-    if (whole.n_calls == 0 && syntax->thinking != THINKING_BEGUN && !str_contains(text, THINK_OPENER))
+    if (whole.n_calls == 0 && syntax->thinking != THINKING_BEGUN && !str_contains(text, syntax->reasoning->opener))
         require(str_equal(buffer_str(&whole.text), text));
     reply_parser_free(&whole);
     reply_parser_free(&split);
 }
 
-static const struct call_format *format_of(const char *sample)
+/* `dialect` may be NULL. */
+static void check_dialect(const struct dialect *dialect, struct str text, uint64_t *random)
 {
-    struct buffer text = {0};
-    buffer_append_text(&text, sample);
-    const struct call_format *format = call_format_recognize(&text, "f");
-    buffer_free(&text);
-    require(format);
-    return format;
+    static const char *tool_names[] = {"f", "go"};
+    struct reply_syntax syntax = {
+        .reasoning = dialect ? dialect->reasoning : &think_block,
+        .dialect = dialect,
+        .tool_names = tool_names,
+        .n_tools = COUNT_OF(tool_names),
+    };
+    syntax.thinking = (enum thinking)random_below(random, THINKING_BEGUN + 1);
+    syntax.is_enforced = random_below(random, 3) == 0;
+    syntax.calls_follow_text = dialect && *dialect->opener && random_below(random, 4) > 0;
+    check(&syntax, text, *random);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    static const char *tool_names[] = {"f", "go"};
-    const struct call_format *formats[] = {NULL, &hermes_format, format_of("{\"name\":\"f\",\"parameters\":{"),
-                                           format_of("[TOOL_CALLS][{\"name\":\"f\",\"arguments\":{")};
     struct buffer text = {0};
     utf8_append_repaired(&text, fuzz_input(data, size));
     uint64_t random = fuzz_seed(buffer_str(&text));
-    for (size_t i = 0; i < COUNT_OF(formats); i++) {
-        struct reply_syntax syntax = {.format = formats[i], .tool_names = tool_names, .n_tools = COUNT_OF(tool_names)};
-        syntax.thinking = (enum thinking)random_below(&random, THINKING_BEGUN + 1);
-        syntax.is_enforced = random_below(&random, 3) == 0;
-        syntax.calls_follow_text = formats[i] && *formats[i]->syntax.opener && random_below(&random, 4) > 0;
-        check(&syntax, buffer_str(&text), random);
-    }
+    check_dialect(NULL, buffer_str(&text), &random);
+    for (const struct dialect *const *dialect = dialects; *dialect; dialect++)
+        check_dialect(*dialect, buffer_str(&text), &random);
     buffer_free(&text);
     return 0;
 }

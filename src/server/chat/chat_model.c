@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/file.h"
+#include "base/json_input.h"
 #include "base/log.h"
 #include "server/chat/adapt.h"
 #include "text/utf8.h"
@@ -79,7 +80,7 @@ static void compile_own(struct chat_model *model)
 }
 
 /* The model writes calls as its template does. */
-static bool learn_call_format(struct chat_model *model, struct error *error)
+static bool learn_dialect(struct chat_model *model, struct error *error)
 {
     static const char sample[] =
         "{\"tools\": [{\"type\": \"function\", \"function\": {\"name\": \"offered\", \"description\": \"A tool.\","
@@ -96,7 +97,7 @@ static bool learn_call_format(struct chat_model *model, struct error *error)
                                       &output, error);
     json_decref(chat);
     if (rendered) {
-        model->call_format = call_format_recognize(&output.text, "called");
+        model->dialect = dialect_recognize(&output.text, "called");
         template_output_free(&output);
     }
     return rendered || error->kind == ERROR_INVALID;
@@ -114,11 +115,12 @@ static bool prepare(struct chat_model *model, const char *template_path, struct 
         return fail_no_memory(error);
     if (!model->template)
         return true;
-    model->thinks = strstr(buffer_str(&model->source).data, THINK_OPENER) != NULL;
-    if (!learn_call_format(model, error))
+    if (!learn_dialect(model, error))
         return false;
-    if (model->call_format)
-        log_info("chat: tool calls are in the %s format", model->call_format->name);
+    model->reasoning = model->dialect ? model->dialect->reasoning : &think_block;
+    model->thinks = strstr(buffer_str(&model->source).data, model->reasoning->opener) != NULL;
+    if (model->dialect)
+        log_info("chat: tool calls are in the %s format", model->dialect->name);
     else
         log_info("chat: the template has no tool calls in a known format, so tools get the fallback prompt");
     return true;

@@ -1,7 +1,7 @@
 /* The model's chat template, and what it tells about the model. Read-only once made, so threads share it. */
 #pragma once
 
-#include "server/chat/call_format.h"
+#include "server/chat/dialects/dialect.h"
 #include "text/template/template.h"
 
 struct chat_model {
@@ -13,8 +13,9 @@ struct chat_model {
     struct error refusal;
     json_t *special_tokens; /* from variable to spelling */
 
-    const struct call_format *call_format; /* NULL if the template's calls are none that we can read */
-    bool thinks;
+    const struct dialect *dialect; /* NULL if the template's calls are none that we can read */
+    const struct reasoning_syntax *reasoning;
+    bool thinks;           /* the template mentions the opener of that syntax */
     bool shields_messages; /* no special token is read from a request's text */
 };
 

@@ -104,7 +104,7 @@ static json_t *parse_arguments(json_t *arguments, size_t *n_values_left)
     struct error error = {0};
     json_t *parsed = json_input_parse(text, *n_values_left, &error);
     *n_values_left -= MIN(n_values, *n_values_left);
-    if (json_is_object(parsed) || error.kind == ERROR_SYSTEM)
+    if (json_is_object(parsed) || error.kind == ERROR_NO_MEMORY)
         return parsed;
     json_decref(parsed);
     return json_incref(arguments);

@@ -173,9 +173,9 @@ static bool keeps_everything(const struct chat_model *model, const struct probe 
 static bool find_adaptation(const struct chat_model *model, const struct probe *probe, struct adaptation *how,
                             struct error *error)
 {
-    const struct call_format *format = model->call_format;
+    const struct dialect *dialect = model->dialect;
     bool needs_fallback = probe->conversation.tools &&
-                          (!format || (format->needs_lead_token && probe->conversation.constrains_free_text));
+                          (!dialect || (dialect->needs_lead_token && probe->conversation.constrains_free_text));
     enum calls_style last_calls = probe->has_tool_use ? CALLS_AS_TEXT : CALLS_AS_SENT;
     for (how->calls = needs_fallback ? CALLS_AS_TEXT : CALLS_AS_SENT; how->calls <= last_calls; how->calls++) {
         enum system_style last =
@@ -190,18 +190,19 @@ static bool find_adaptation(const struct chat_model *model, const struct probe *
     return false;
 }
 
-static enum thinking find_thinking(const struct conversation *conversation, struct str prompt)
+static enum thinking find_thinking(const struct reasoning_syntax *reasoning, const struct conversation *conversation,
+                                   struct str prompt)
 {
-    if (ends_with(trim_end(prompt), THINK_OPENER))
+    if (ends_with(trim_end(prompt), reasoning->opener))
         return THINKING_BEGUN;
-    if (ends_with(trim_end(prompt), THINK_CLOSER))
+    if (ends_with(trim_end(prompt), reasoning->closer))
         return THINKING_OFF;
     struct str begun =
         message_text(json_array_get(conversation->messages, json_array_size(conversation->messages) - 1));
     if (!conversation->continue_final_message || begun.length == 0)
         return THINKING_POSSIBLE;
-    bool is_open = strncmp(begun.data, THINK_OPENER, strlen(THINK_OPENER)) == 0 &&
-                   !memmem(begun.data, begun.length, THINK_CLOSER, strlen(THINK_CLOSER));
+    bool is_open = strncmp(begun.data, reasoning->opener, strlen(reasoning->opener)) == 0 &&
+                   !memmem(begun.data, begun.length, reasoning->closer, strlen(reasoning->closer));
     return is_open ? THINKING_BEGUN : THINKING_OFF;
 }
 
@@ -231,8 +232,8 @@ bool chat_prompt_make(const struct chat_model *model, const struct conversation 
     bool made = (!conversation->continue_final_message || cut_at_tag(&output, error)) &&
                 scratch_cover_text(conversation->scratch, output.text.length, error) &&
                 encode(model, &output, &prompt->tokens, error);
-    prompt->call_format = how.calls == CALLS_AS_TEXT ? &hermes_format : model->call_format;
-    prompt->thinking = find_thinking(conversation, buffer_str(&output.text));
+    prompt->dialect = how.calls == CALLS_AS_TEXT ? &hermes_dialect : model->dialect;
+    prompt->thinking = find_thinking(model->reasoning, conversation, buffer_str(&output.text));
     template_output_free(&output);
     return made;
 }

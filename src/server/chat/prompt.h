@@ -14,8 +14,8 @@ struct conversation {
 };
 
 struct chat_prompt {
-    struct token_list tokens;              /* not empty; the caller frees the ids */
-    const struct call_format *call_format; /* the one that it asks for, if it has tools */
+    struct token_list tokens;      /* not empty; the caller frees the ids */
+    const struct dialect *dialect; /* the one that it asks for, if it has tools */
     enum thinking thinking;
 };
 

@@ -2,21 +2,12 @@
  * and only grows, so a stream can send each piece as it appears. Whatever turns out not to be a call is content. */
 #pragma once
 
-#include "server/chat/call_format.h"
-
-/* What a request's replies may hold. */
-struct reply_syntax {
-    enum thinking thinking;
-    const struct call_format *format; /* NULL if no call is looked for */
-    const char **tool_names;          /* [n_tools] */
-    int32_t n_tools;
-    bool calls_follow_text;
-    bool is_enforced; /* a grammar checks the calls, so a spelling that it would not see as one is text */
-};
+#include "server/chat/dialects/dialect.h"
+#include "server/chat/dialects/notation.h"
 
 enum segment_kind { SEGMENT_REASONING, SEGMENT_CONTENT, SEGMENT_CALL };
 
-/* A stretch of one kind. A call's text is its arguments. Only the last segment grows. */
+/* A run of text of one kind. A call's text is its arguments. Only the last segment grows. */
 struct reply_segment {
     enum segment_kind kind;
     size_t start, end; /* in the parser's `text` */
@@ -25,27 +16,14 @@ struct reply_segment {
 };
 
 enum parser_state {
-    PARSER_START, /* a think block may open */
+    PARSER_START, /* a reasoning block may open */
     PARSER_REASONING,
-    PARSER_AFTER_THINK, /* in the blank line that follows the block */
+    PARSER_AFTER_THINK, /* in the gap that follows the block */
     PARSER_TEXT,        /* the rest is content */
     PARSER_SEEKING,     /* a call may open */
-    PARSER_CANDIDATE,   /* in an object that may be a call */
+    PARSER_CANDIDATE,   /* in what may be the body of a call */
     PARSER_ARGUMENTS,
     PARSER_CLOSING,
-};
-
-/* A place in JSON text. */
-struct json_scan {
-    int64_t depth;
-    bool in_string, escaped;
-};
-
-struct candidate {
-    size_t start;                  /* of the object, in `held` */
-    size_t inner_start, inner_end; /* of the object within it, or 0 */
-    int32_t n_keys;
-    const char *awaited_tool; /* set if its arguments come next */
 };
 
 struct reply_parser {
@@ -58,8 +36,7 @@ struct reply_parser {
     enum parser_state state;
     struct buffer held; /* bytes whose meaning is not known yet */
     size_t n_matched;   /* how much of the marker that the state looks for is in `held` */
-    struct json_scan scan;
-    struct candidate candidate;
+    struct call_reader call;
 };
 
 /* Borrows `syntax`. */

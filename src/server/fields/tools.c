@@ -1,5 +1,6 @@
 /* Readers of `tools` and `tool_choice`, and the grammar that follows from them. */
 #include "server/chat/message.h"
+#include "server/chat/reply_grammar.h"
 #include "server/fields/bounds.h"
 #include "server/fields/chat_readers.h"
 
@@ -168,7 +169,7 @@ static bool set_grammar(const struct field_reading *reading, struct reply_shape 
     struct field_reading blamed = *reading;
     blamed.name = shape.tools ? "tools" : reading->name;
     return field_set_grammar(&blamed,
-                             grammar_compile_reply(reading->context->engine->grammars, &shape, reading->error));
+                             reply_grammar_compile(reading->context->engine->grammars, &shape, reading->error));
 }
 
 static bool list_tool_names(const struct field_reading *reading, struct reply_syntax *syntax)
@@ -193,10 +194,11 @@ bool field_shape_reply(const struct field_reading *reading, const struct chat_pr
     struct reply_syntax *syntax = &reading->fields->syntax;
     *syntax = (struct reply_syntax){
         .thinking = prompt->thinking,
-        .format = draft->callable ? prompt->call_format : NULL,
+        .reasoning = reading->context->chat->reasoning,
+        .dialect = draft->callable ? prompt->dialect : NULL,
         .is_enforced = must_call || field_tools_constrain_free_text(reading),
     };
-    syntax->calls_follow_text = syntax->format && *syntax->format->syntax.opener && !has_constraint;
+    syntax->calls_follow_text = syntax->dialect && *syntax->dialect->opener && !has_constraint;
     /* A think block would be a way round the grammar, so only a model that is known to think gets one. */
     if ((has_constraint || syntax->is_enforced) && syntax->thinking == THINKING_POSSIBLE &&
         !reading->context->chat->thinks)
@@ -207,11 +209,10 @@ bool field_shape_reply(const struct field_reading *reading, const struct chat_pr
         return true;
 
     struct reply_shape shape = {
-        .thinking = syntax->thinking,
+        .syntax = syntax,
         .answer = must_call ? ANSWER_NONE : answer,
         .constraint_kind = draft->constraint_kind,
         .constraint = draft->constraint,
-        .syntax = syntax->format ? &syntax->format->syntax : NULL,
         .allows_several_calls = allows_several_calls(reading),
     };
     reading->fields->sampling.has_free_text = shape.answer == ANSWER_FREE;

@@ -67,7 +67,7 @@ static void write_message(struct buffer *json, const struct call *call, struct c
     if (part.is_first)
         json_write_text(json, "role", "assistant");
     /* Where a call may still come, even an empty string would make the joined content differ from null. */
-    if (adds(delta, SEGMENT_CONTENT) || (!call->fields.syntax.format && delta.parser->state != PARSER_REASONING))
+    if (adds(delta, SEGMENT_CONTENT) || (!call->fields.syntax.dialect && delta.parser->state != PARSER_REASONING))
         write_text(json, "content", delta, SEGMENT_CONTENT);
     else if (part.is_first)
         json_write_null(json, "content");

@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "base/file.h"
-#include "grammar/grammar.h"
+#include "grammar/compose.h"
 #include "support/unit.h"
 
 /* Token n is the printable character FIRST_CHARACTER + n. */
@@ -168,11 +168,51 @@ static void matchers_and_copies_keep_their_places_without_a_cache(void **state)
     grammar_compiler_free(compiler);
 }
 
+/* A list in parentheses of what `item` matches or of booleans, and then anything but an x. */
+static struct grammar *compile_list(struct grammar_compiler *compiler, const char *item, const char *separator)
+{
+    struct composition parts = {0};
+    json_t *boolean = json_pack("{ss}", "type", "boolean");
+    int32_t word = compose_regex(&parts, str_from(item));
+    int32_t one = compose_choice(&parts, word, compose_schema(&parts, boolean, "an item"));
+    int32_t more = compose_repetition(&parts, COMPOSE_SEQUENCE(&parts, compose_literal(&parts, separator), one));
+    int32_t open = compose_literal(&parts, "("), close = compose_literal(&parts, ")");
+    int32_t root = COMPOSE_SEQUENCE(&parts, open, one, more, close, compose_all_but(&parts, str_from("x.*")));
+    struct error error;
+    struct grammar *grammar = grammar_compile_composition(compiler, &parts, root, &error);
+    composition_free(&parts);
+    json_decref(boolean);
+    return grammar;
+}
+
+static bool accepts(struct grammar *grammar, const char *text)
+{
+    struct grammar_matcher *matcher = start(grammar);
+    bool is_whole = feed(matcher, text) && grammar_matcher_progress(matcher) != GRAMMAR_INCOMPLETE;
+    grammar_matcher_free(matcher);
+    return is_whole;
+}
+
+static void only_equal_compositions_share_a_grammar(void **state)
+{
+    struct grammar_compiler *compiler = grammar_compiler_create(*state, N_TOKENS);
+    struct grammar *first = compile_list(compiler, "a+", "b|"), *again = compile_list(compiler, "a+", "b|");
+    struct grammar *other = compile_list(compiler, "a+b", "|");
+    assert_ptr_equal(first, again);
+    assert_true(accepts(first, "(a)") && accepts(first, "(aab|trueb|a)yx") && accepts(other, "(ab|false)"));
+    assert_false(accepts(first, "()") || accepts(first, "(a") || accepts(first, "(a)x") || accepts(other, "(a)"));
+    grammar_release(first);
+    grammar_release(again);
+    grammar_release(other);
+    grammar_compiler_free(compiler);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(threads_compile_and_evict_while_another_matches),
         cmocka_unit_test(equal_sources_share_a_grammar_until_it_is_evicted),
+        cmocka_unit_test(only_equal_compositions_share_a_grammar),
         cmocka_unit_test(matchers_and_copies_keep_their_places_without_a_cache),
     };
     return cmocka_run_group_tests(tests, load_tokenizer, free_tokenizer);

@@ -5,10 +5,16 @@
 #define CALL(body) "<tool_call>\n" body "\n</tool_call>"
 
 static const char *tool_names[] = {"f", "go"};
-static const struct call_format bare_format = {.syntax = {"", "", "parameters", "[", ",", "]", WHITESPACE "[,]"}};
-static const struct reply_syntax hermes = {THINKING_POSSIBLE, &hermes_format, tool_names, 2, true, false};
-static const struct reply_syntax bare = {THINKING_OFF, &bare_format, tool_names, 2, false, false};
-static const struct reply_syntax begun = {.thinking = THINKING_BEGUN};
+static const struct reply_syntax hermes = {
+    .thinking = THINKING_POSSIBLE,
+    .reasoning = &think_block,
+    .dialect = &hermes_dialect,
+    .tool_names = tool_names,
+    .n_tools = 2,
+    .calls_follow_text = true,
+};
+static const struct reply_syntax bare = {.dialect = &mistral_dialect, .tool_names = tool_names, .n_tools = 2};
+static const struct reply_syntax begun = {.thinking = THINKING_BEGUN, .reasoning = &think_block};
 
 /* As "~(reasoning)", "(content)" and "name(arguments)". */
 static void describe(const struct reply_parser *parser, struct buffer *out)
@@ -137,7 +143,7 @@ static void test_splits_change_nothing_and_no_word_is_lost(void **state)
         assert_string_equal(split.data, whole.data);
         assert_int_equal(count_of(&whole, 'Q'), count_of(&text, 'Q'));
         bool has_call = strstr(whole.data, "f(") || strstr(whole.data, "go("), reasons = count_of(&whole, '~') > 0;
-        if (!has_call && syntax != &begun && !strstr(buffer_str(&text).data, THINK_OPENER)) {
+        if (!has_call && syntax != &begun && !strstr(buffer_str(&text).data, "<think>")) {
             assert_int_equal(whole.length, text.length + 2);
             assert_int_equal(strncmp(whole.data + 1, buffer_str(&text).data, text.length), 0);
         }
