@@ -1,156 +1,76 @@
-/* Reads the options, wires the parts together and waits for a signal. */
-#include <malloc.h>
+/* Finds the command, reads its options and runs it. */
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "base/host.h"
+#include "base/buffer.h"
 #include "base/log.h"
-#include "cli/device.h"
-#include "cli/options.h"
-#include "engine/engine.h"
-#include "hub/hub.h"
-#include "model/config.h"
+#include "cli/command.h"
 
-enum { EXIT_USAGE = 2, LEAST_DEFAULT_MEMORY_MIB = 64, LARGEST_DEFAULT_BATCH = 256, MAPPED_BYTES = 1 << 20 };
+enum { EXIT_USAGE = 2 };
 
-/* Once the weights are loaded. A KV cache on the CPU takes half of the same memory. */
-static void size_request_memory(struct options *options)
+/* In the order of the help. */
+static const struct command *const commands[] = {&serve_command, &pull_command};
+
+static void print_help(void)
 {
-    struct server_options *server = &options->server;
-    if (server->max_memory_mib == 0) {
-        int64_t share = host_available_memory("") / 3 >> 20;
-        server->max_memory_mib = (int32_t)MAX(share, LEAST_DEFAULT_MEMORY_MIB);
+    for (size_t i = 0; i < COUNT_OF(commands); i++) {
+        printf("%-6s tombola %s MODEL", i == 0 ? "Usage:" : "", commands[i]->name);
+        options_print_synopsis(commands[i]->flags);
     }
-    server->max_live_choices = options->limits.max_num_seqs > 0 ? options->limits.max_num_seqs : LARGEST_DEFAULT_BATCH;
-    /* Left to itself, malloc learns to keep freed blocks of up to 32 MiB in each thread's heap. */
-    mallopt(M_MMAP_THRESHOLD, MAPPED_BYTES);
-    mallopt(M_TRIM_THRESHOLD, 4 * MAPPED_BYTES);
-    log_info("requests may hold %d MiB of memory", server->max_memory_mib);
+    puts("       tombola --help | --version\n");
+    for (size_t i = 0; i < COUNT_OF(commands); i++)
+        printf("%s %s\n", commands[i]->name, commands[i]->summary);
+    puts("\nFlags:");
+    options_print_flags();
+    puts("\nDownloads honour HF_HOME, HF_HUB_CACHE, HF_ENDPOINT, HF_TOKEN and HF_HUB_OFFLINE.");
 }
 
-static void announce(const struct server_options *options, int32_t port)
+/* These work anywhere on the line, whatever else is wrong with it. */
+static bool answer_help_or_version(int argc, char **argv)
 {
-    const char *host = options->host;
-    char url[320];
-    bool is_ipv6 = strchr(host, ':') != NULL;
-    snprintf(url, sizeof url, "%s://%s%s%s:%d", options->tls ? "https" : "http", is_ipv6 ? "[" : "", host,
-             is_ipv6 ? "]" : "", port);
-    log_info("listening on %s", url);
-    log_info("try: curl %s/v1/completions%s -d '{\"prompt\": \"Once upon a time\", \"max_tokens\": 40}'", url,
-             options->keys.count > 0 ? " -H \"Authorization: Bearer $TOMBOLA_API_KEY\"" : "");
-}
-
-static bool serve_until_stopped(struct options *options, const struct engine_setup *setup, struct error *error)
-{
-    struct engine *engine = engine_start(setup, error);
-    if (!engine)
-        return false;
-    malloc_trim(0); /* parsing the model's files leaves tens of megabytes free */
-    size_request_memory(options);
-    struct server_options front = options->server;
-    if (strcmp(options->generation_config, "model") == 0)
-        front.generation_config_folder = setup->folder;
-    struct server *server = server_start(&front, engine, error);
-    if (server) {
-        announce(&front, server_port(server));
-        shutdown_await(server, &options->drain);
+    for (int i = 1; i < argc; i++) {
+        if (strcmp(argv[i], "--help") == 0 || strcmp(argv[i], "-h") == 0) {
+            print_help();
+            return true;
+        }
+        if (strcmp(argv[i], "--version") == 0) {
+            puts("tombola " TOMBOLA_VERSION);
+            return true;
+        }
     }
-    engine_halt(engine);
-    if (server)
-        server_stop(server);
-    bool device_lost = engine_stats(engine).failed;
-    engine_free(engine);
-    return server && (!device_lost || fail_as(error, ERROR_SYSTEM, "stopped because the device failed"));
+    return false;
 }
 
-static enum precision choose_precision(const char *dtype, const struct model_config *config)
+static const struct command *find_command(const char *name, struct error *error)
 {
-    if (strcmp(dtype, "auto") == 0)
-        return config->precision;
-    return strcmp(dtype, "float32") == 0 ? PRECISION_FLOAT32 : PRECISION_BFLOAT16;
-}
-
-static bool serve_model(struct options *options, const struct plugins *plugins, struct error *error)
-{
-    char *folder = options->folder;
-    struct model_config config;
-    if (!hub_locate(options->model, options->revision, false, folder, error) ||
-        !model_config_load(folder, &config, error))
-        return false;
-    options->backend.shape = config.shape;
-    options->backend.precision = choose_precision(options->dtype, &config);
-
-    shutdown_block_signals();
-    struct tokenizer *tokenizer = tokenizer_load(folder, error);
-    if (!tokenizer)
-        return false;
-    struct backend *backend = device_open(options->device, &options->backend, error);
-    bool served = false;
-    if (backend) {
-        log_info("loading %s in %s (--dtype %s) on %s", options->model,
-                 options->backend.precision == PRECISION_FLOAT32 ? "float32" : "bfloat16", options->dtype,
-                 backend->description);
-        struct engine_setup setup = {
-            .folder = folder,
-            .config = &config,
-            .tokenizer = tokenizer,
-            .plugins = plugins,
-            .backend = backend,
-            .precision = options->backend.precision,
-            .limits = options->limits,
-            .on_device_lost = shutdown_now,
-        };
-        served = serve_until_stopped(options, &setup, error);
-        backend->ops->close(backend);
-    }
-    tokenizer_free(tokenizer);
-    return served;
-}
-
-static bool serve(struct options *options, struct error *error)
-{
-    struct plugins plugins = {0};
-    struct tls_identity identity = {0};
-    options->server.tls = options->key_path ? &identity : NULL;
-    bool served =
-        !options->key_path || tls_identity_load(&identity, options->certificate_path, options->key_path, error);
-    for (int32_t i = 0; served && i < options->plugin_paths.count; i++)
-        served = plugins_load(&plugins, options->plugin_paths.text[i], error);
-    served = served && serve_model(options, &plugins, error);
-    plugins_unload(&plugins);
-    options->server.tls = NULL;
-    tls_identity_free(&identity);
-    return served;
-}
-
-static bool pull(const struct options *options, struct error *error)
-{
-    char folder[PATH_MAX];
-    struct model_config config;
-    if (!hub_locate(options->model, options->revision, true, folder, error) ||
-        !model_config_load(folder, &config, error))
-        return false;
-    puts(folder);
-    return true;
+    for (size_t i = 0; i < COUNT_OF(commands); i++)
+        if (strcmp(name, commands[i]->name) == 0)
+            return commands[i];
+    struct buffer usage = {0};
+    for (size_t i = 0; i < COUNT_OF(commands); i++)
+        buffer_printf(&usage, "%stombola %s MODEL%s", i > 0 ? ", or " : "", commands[i]->name,
+                      commands[i]->flags ? "" : " [flags]");
+    fail_as(error, ERROR_INVALID, "usage: %s; see tombola --help", buffer_str(&usage).data);
+    buffer_free(&usage);
+    return NULL;
 }
 
 int main(int argc, char **argv)
 {
     signal(SIGPIPE, SIG_IGN);
+    if (answer_help_or_version(argc, argv))
+        return EXIT_SUCCESS;
     struct options options;
     struct error error;
-    if (!options_parse(argc, argv, &options, &error)) {
+    const struct command *command = find_command(argc > 1 ? argv[1] : "", &error);
+    if (!command || !options_parse(command->name, command->flags, argv + 2, &options, &error)) {
         log_error("%s", error.message);
         return EXIT_USAGE;
     }
     if (strcmp(options.log_format, "json") == 0)
         log_use_json();
-    if (options.command == COMMAND_HELP) {
-        options_print_help();
-    } else if (options.command == COMMAND_VERSION) {
-        puts("tombola " TOMBOLA_VERSION);
-    } else if (!(options.command == COMMAND_PULL ? pull(&options, &error) : serve(&options, &error))) {
+    if (!command->run(&options, &error)) {
         log_error("%s", error.message);
         return EXIT_FAILURE;
     }

@@ -136,18 +136,6 @@ static const struct options defaults = {
                .logs_requests = true},
 };
 
-void options_print_help(void)
-{
-    puts("Usage: tombola serve MODEL [flags]\n"
-         "       tombola pull MODEL [--revision NAME] [--log-format text|json]\n"
-         "       tombola --help | --version\n\n"
-         "serve serves a Hugging Face model over an OpenAI-style API. MODEL is a folder or a hub id.\n"
-         "pull downloads or updates one ahead of time, and prints its folder.\n\nFlags:");
-    for (size_t i = 0; i < COUNT_OF(flags); i++)
-        printf("  %s%s%s\n      %s\n", flags[i].name, *flags[i].value ? " " : "", flags[i].value, flags[i].help);
-    puts("\nDownloads honour HF_HOME, HF_HUB_CACHE, HF_ENDPOINT, HF_TOKEN and HF_HUB_OFFLINE.");
-}
-
 /* Levenshtein distance. Flag names fit the row. */
 static size_t edit_distance(struct str typed, const char *name)
 {
@@ -250,7 +238,8 @@ static bool set_value(const struct flag *flag, char *value, void *member, struct
 }
 
 /* Reads `--flag`, `--flag=value` or `--flag value`, and moves past it. */
-static bool parse_flag(char ***arguments, struct options *options, struct error *error)
+static bool parse_flag(const char *command, const char *allowed, char ***arguments, struct options *options,
+                       struct error *error)
 {
     char *argument = *(*arguments)++;
     struct str name = {argument, strcspn(argument, "=")};
@@ -258,8 +247,8 @@ static bool parse_flag(char ***arguments, struct options *options, struct error 
     const struct flag *flag = find_flag(name, error);
     if (!flag)
         return false;
-    if (options->command == COMMAND_PULL && !is_one_of(flag->name, "--revision|--log-format"))
-        return fail_as(error, ERROR_INVALID, "%s is for tombola serve, not tombola pull", flag->name);
+    if (allowed && !is_one_of(flag->name, allowed))
+        return fail_as(error, ERROR_INVALID, "%s is for tombola serve, not tombola %s", flag->name, command);
     void *member = (char *)options + flag->offset;
     if (flag->type == FLAG_ON || flag->type == FLAG_OFF) {
         *(bool *)member = flag->type == FLAG_ON;
@@ -278,11 +267,11 @@ static bool read_key_variable(struct api_keys *keys, struct error *error)
 }
 
 /* Checks and derives what the table cannot. */
-static bool complete(struct options *options, struct error *error)
+static bool complete(const char *command, struct options *options, struct error *error)
 {
     if (!options->model)
         return fail_as(error, ERROR_INVALID, "name a model: tombola %s MODEL, where MODEL is a folder or a hub id",
-                       options->command == COMMAND_PULL ? "pull" : "serve");
+                       command);
     if (!is_one_of(options->device, "auto|cpu|cuda") &&
         !(strncmp(options->device, "cuda:", 5) == 0 &&
           parse_integer(options->device + 5, 0, 1023, &options->backend.device_index)))
@@ -302,22 +291,13 @@ static bool complete(struct options *options, struct error *error)
     return true;
 }
 
-bool options_parse(int argc, char **argv, struct options *options, struct error *error)
+bool options_parse(const char *command, const char *allowed, char **arguments, struct options *options,
+                   struct error *error)
 {
     *options = defaults;
-    for (int i = 1; i < argc; i++)
-        if (is_one_of(argv[i], "--help|-h|--version")) {
-            options->command = strcmp(argv[i], "--version") == 0 ? COMMAND_VERSION : COMMAND_HELP;
-            return true;
-        }
-    if (argc < 2 || !is_one_of(argv[1], "serve|pull"))
-        return fail_as(error, ERROR_INVALID,
-                       "usage: tombola serve MODEL [flags], or tombola pull MODEL; see tombola --help");
-    options->command = strcmp(argv[1], "pull") == 0 ? COMMAND_PULL : COMMAND_SERVE;
-
-    for (char **arguments = argv + 2; *arguments;) {
+    while (*arguments) {
         if (**arguments == '-') {
-            if (!parse_flag(&arguments, options, error))
+            if (!parse_flag(command, allowed, &arguments, options, error))
                 return false;
         } else if (options->model && options->server.keys.count > 0) {
             return fail_as(error, ERROR_INVALID, "two models were named; for more keys, repeat %s", KEY_FLAG);
@@ -327,5 +307,19 @@ bool options_parse(int argc, char **argv, struct options *options, struct error 
             options->model = *arguments++;
         }
     }
-    return complete(options, error);
+    return complete(command, options, error);
+}
+
+void options_print_synopsis(const char *allowed)
+{
+    for (size_t i = 0; allowed && i < COUNT_OF(flags); i++)
+        if (is_one_of(flags[i].name, allowed))
+            printf(" [%s%s%s]", flags[i].name, *flags[i].value ? " " : "", flags[i].value);
+    puts(allowed ? "" : " [flags]");
+}
+
+void options_print_flags(void)
+{
+    for (size_t i = 0; i < COUNT_OF(flags); i++)
+        printf("  %s%s%s\n      %s\n", flags[i].name, *flags[i].value ? " " : "", flags[i].value, flags[i].help);
 }

@@ -1,4 +1,4 @@
-/* The command line. */
+/* The flags of all commands, read by one table. */
 #pragma once
 
 #include <limits.h>
@@ -7,8 +7,6 @@
 #include "engine/engine.h"
 #include "server/server.h"
 
-enum command { COMMAND_SERVE, COMMAND_PULL, COMMAND_HELP, COMMAND_VERSION };
-
 struct text_list {
     const char *text[MAX_PLUGINS];
     int32_t count;
@@ -16,7 +14,6 @@ struct text_list {
 
 /* Strings point into argv, or are constants. */
 struct options {
-    enum command command;
     const char *model, *revision;
     const char *device;       /* "auto", "cpu", "cuda" or "cuda:N" */
     const char *dtype;        /* "auto", "float32" or "bfloat16" */
@@ -31,6 +28,11 @@ struct options {
     struct server_options server; /* all but the generation config's folder and `tls` */
 };
 
-/* Overwrites the API keys in `argv` and in the environment. */
-bool options_parse(int argc, char **argv, struct options *options, struct error *error);
-void options_print_help(void);
+/* Reads the arguments that follow a command's name, up to a NULL. `allowed` lists the command's flags between bars, or
+ * is NULL for all. Overwrites the API keys in `arguments` and in the environment. */
+bool options_parse(const char *command, const char *allowed, char **arguments, struct options *options,
+                   struct error *error);
+
+/* For the help: the end of a command's usage line, and every flag with its meaning. */
+void options_print_synopsis(const char *allowed);
+void options_print_flags(void);

@@ -1,0 +1,130 @@
+/* tombola serve: loads a model, wires the back end, the engine and the server together, and waits for a signal. Each
+ * function below owns what it opens, and calls the next; the main thread only starts and stops the others. */
+#include <malloc.h>
+#include <stdio.h>
+
+#include "base/host.h"
+#include "base/log.h"
+#include "cli/command.h"
+#include "cli/device.h"
+#include "engine/engine.h"
+#include "hub/hub.h"
+#include "model/config.h"
+
+enum { LEAST_DEFAULT_MEMORY_MIB = 64, LARGEST_DEFAULT_BATCH = 256, MAPPED_BYTES = 1 << 20 };
+
+/* Once the weights are loaded. A KV cache on the CPU takes half of the same memory. */
+static void size_request_memory(struct options *options)
+{
+    struct server_options *server = &options->server;
+    if (server->max_memory_mib == 0) {
+        int64_t share = host_available_memory("") / 3 >> 20;
+        server->max_memory_mib = (int32_t)MAX(share, LEAST_DEFAULT_MEMORY_MIB);
+    }
+    server->max_live_choices = options->limits.max_num_seqs > 0 ? options->limits.max_num_seqs : LARGEST_DEFAULT_BATCH;
+    /* Left to itself, malloc learns to keep freed blocks of up to 32 MiB in each thread's heap. */
+    mallopt(M_MMAP_THRESHOLD, MAPPED_BYTES);
+    mallopt(M_TRIM_THRESHOLD, 4 * MAPPED_BYTES);
+    log_info("requests may hold %d MiB of memory", server->max_memory_mib);
+}
+
+static void announce(const struct server_options *options, int32_t port)
+{
+    const char *host = options->host;
+    char url[320];
+    bool is_ipv6 = strchr(host, ':') != NULL;
+    snprintf(url, sizeof url, "%s://%s%s%s:%d", options->tls ? "https" : "http", is_ipv6 ? "[" : "", host,
+             is_ipv6 ? "]" : "", port);
+    log_info("listening on %s", url);
+    log_info("try: curl %s/v1/completions%s -d '{\"prompt\": \"Once upon a time\", \"max_tokens\": 40}'", url,
+             options->keys.count > 0 ? " -H \"Authorization: Bearer $TOMBOLA_API_KEY\"" : "");
+}
+
+static bool serve_until_stopped(struct options *options, const struct engine_setup *setup, struct error *error)
+{
+    struct engine *engine = engine_start(setup, error);
+    if (!engine)
+        return false;
+    malloc_trim(0); /* parsing the model's files leaves tens of megabytes free */
+    size_request_memory(options);
+    struct server_options front = options->server;
+    if (strcmp(options->generation_config, "model") == 0)
+        front.generation_config_folder = setup->folder;
+    struct server *server = server_start(&front, engine, error);
+    if (server) {
+        announce(&front, server_port(server));
+        shutdown_await(server, &options->drain);
+    }
+    engine_halt(engine);
+    if (server)
+        server_stop(server);
+    bool device_lost = engine_stats(engine).failed;
+    engine_free(engine);
+    return server && (!device_lost || fail_as(error, ERROR_SYSTEM, "stopped because the device failed"));
+}
+
+static enum precision choose_precision(const char *dtype, const struct model_config *config)
+{
+    if (strcmp(dtype, "auto") == 0)
+        return config->precision;
+    return strcmp(dtype, "float32") == 0 ? PRECISION_FLOAT32 : PRECISION_BFLOAT16;
+}
+
+static bool serve_model(struct options *options, const struct plugins *plugins, struct error *error)
+{
+    char *folder = options->folder;
+    struct model_config config;
+    if (!hub_locate(options->model, options->revision, false, folder, error) ||
+        !model_config_load(folder, &config, error))
+        return false;
+    options->backend.shape = config.shape;
+    options->backend.precision = choose_precision(options->dtype, &config);
+
+    shutdown_block_signals();
+    struct tokenizer *tokenizer = tokenizer_load(folder, error);
+    if (!tokenizer)
+        return false;
+    struct backend *backend = device_open(options->device, &options->backend, error);
+    bool served = false;
+    if (backend) {
+        log_info("loading %s in %s (--dtype %s) on %s", options->model,
+                 options->backend.precision == PRECISION_FLOAT32 ? "float32" : "bfloat16", options->dtype,
+                 backend->description);
+        struct engine_setup setup = {
+            .folder = folder,
+            .config = &config,
+            .tokenizer = tokenizer,
+            .plugins = plugins,
+            .backend = backend,
+            .precision = options->backend.precision,
+            .limits = options->limits,
+            .on_device_lost = shutdown_now,
+        };
+        served = serve_until_stopped(options, &setup, error);
+        backend->ops->close(backend);
+    }
+    tokenizer_free(tokenizer);
+    return served;
+}
+
+static bool serve(struct options *options, struct error *error)
+{
+    struct plugins plugins = {0};
+    struct tls_identity identity = {0};
+    options->server.tls = options->key_path ? &identity : NULL;
+    bool served =
+        !options->key_path || tls_identity_load(&identity, options->certificate_path, options->key_path, error);
+    for (int32_t i = 0; served && i < options->plugin_paths.count; i++)
+        served = plugins_load(&plugins, options->plugin_paths.text[i], error);
+    served = served && serve_model(options, &plugins, error);
+    plugins_unload(&plugins);
+    options->server.tls = NULL;
+    tls_identity_free(&identity);
+    return served;
+}
+
+const struct command serve_command = {
+    .name = "serve",
+    .summary = "serves a Hugging Face model over an OpenAI-style API. MODEL is a folder or a hub id.",
+    .run = serve,
+};
