@@ -23,6 +23,11 @@ static inline int32_t batch_size(const struct batch *batch)
     return batch->scheduler.n_running + batch->scheduler.n_waiting;
 }
 
+static inline int32_t batch_free_seats(const struct batch *batch)
+{
+    return batch->scheduler.limits.max_tracks - batch_size(batch);
+}
+
 /* Starts the submission's next choice, or fails its request. */
 void batch_start_choice(struct batch *batch, struct submission *submission);
 /* Frees the choices of requests that have failed or been cancelled. */

@@ -1,3 +1,15 @@
+/* The engine thread, and the one lock through which other threads reach it.
+ *
+ * The thread owns the weights, the back end and the batch. Between two steps it takes the lock, moves choices from the
+ * queue into the batch, publishes its counts and runs a command if one is due. A step runs with no lock held, and its
+ * results go straight to each request's own log. Other threads only add to the queue and the commands, and read the
+ * counts, so none of them ever waits for a step.
+ *
+ * A pause or a reload runs only on an empty batch, and no request begins while a command waits. So each reply comes
+ * from one set of weights, the one that its fingerprint names.
+ *
+ * Locks are taken in this order: the engine's, then a request's or a command's, then the front end's, to wake it. The
+ * memory budget's lock is taken last of all. */
 #include "engine/engine.h"
 
 #include <pthread.h>
@@ -6,17 +18,11 @@
 
 #include "base/clock.h"
 #include "base/log.h"
-#include "engine/batch.h"
+#include "engine/queue.h"
 #include "engine/sizing.h"
 #include "engine/weights.h"
 
 enum { MAX_COMMANDS = 64 };
-
-struct command {
-    enum engine_command kind;
-    const char *folder;
-    struct request *request; /* one reference */
-};
 
 struct engine {
     /* Constant once the thread runs. */
@@ -31,17 +37,14 @@ struct engine {
     char fingerprint[FINGERPRINT_SIZE];
     bool paused;
     struct batch batch;
-    struct submission_list started; /* every choice is in the batch, or over */
 
     atomic_uint_fast64_t n_submitted;
 
     pthread_mutex_t lock; /* for all below; never held during a step */
     pthread_cond_t has_work;
-    struct submission_list queue; /* oldest first; some choice of each has yet to start */
-    int32_t n_queued;
-    int64_t n_queued_choices;
-    int32_t n_free_seats;                  /* in the batch */
-    struct command commands[MAX_COMMANDS]; /* oldest first */
+    struct queue queue;
+    int32_t n_free_seats;                   /* in the batch, as of the last step */
+    STAILQ_HEAD(, engine_command) commands; /* oldest first; one reference on each */
     int32_t n_commands;
     struct engine_stats stats;
     bool halting;
@@ -56,7 +59,7 @@ struct engine_stats engine_stats(struct engine *engine)
 {
     pthread_mutex_lock(&engine->lock);
     struct engine_stats stats = engine->stats;
-    stats.n_waiting += engine->n_queued_choices;
+    stats.n_waiting += engine->queue.n_waiting_choices;
     pthread_mutex_unlock(&engine->lock);
     return stats;
 }
@@ -71,17 +74,16 @@ static bool check_running(const struct engine *engine, struct error *error)
     return !engine->halting;
 }
 
+/* Holds the lock. */
 static bool enqueue(struct engine *engine, struct submission *submission, struct error *error)
 {
     if (!check_running(engine, error))
         return false;
     /* Requests that only wait for the current step to end do not count against the limit. */
-    if (engine->n_queued - engine->n_free_seats >= engine->setup.limits.max_queue)
+    if (engine->queue.n_waiting - engine->n_free_seats >= engine->setup.limits.max_queue)
         return fail_as(error, ERROR_OVERLOADED, "the queue is full: %d requests are waiting (--max-queue)",
                        engine->setup.limits.max_queue);
-    TAILQ_INSERT_TAIL(&engine->queue, submission, link);
-    engine->n_queued++;
-    engine->n_queued_choices += submission->n_choices;
+    queue_add(&engine->queue, submission);
     pthread_cond_signal(&engine->has_work);
     return true;
 }
@@ -100,61 +102,20 @@ bool engine_submit(struct engine *engine, struct request *request, struct error 
     return queued;
 }
 
-bool engine_command(struct engine *engine, struct request *request, enum engine_command command, const char *folder,
-                    struct error *error)
+bool engine_send(struct engine *engine, struct engine_command *command, struct error *error)
 {
-    request->n_prompts = request->params.n = 1;
     pthread_mutex_lock(&engine->lock);
-    bool queued = check_running(engine, error) &&
-                  (engine->n_commands < MAX_COMMANDS ||
-                   fail_as(error, ERROR_OVERLOADED, "%d commands are waiting already", MAX_COMMANDS));
+    bool queued = check_running(engine, error);
+    if (queued && engine->n_commands == MAX_COMMANDS)
+        queued = fail_as(error, ERROR_OVERLOADED, "%d commands are waiting already", MAX_COMMANDS);
     if (queued) {
-        request_retain(request);
-        engine->commands[engine->n_commands++] = (struct command){command, folder, request};
+        engine_command_retain(command);
+        STAILQ_INSERT_TAIL(&engine->commands, command, link);
+        engine->n_commands++;
         pthread_cond_signal(&engine->has_work);
     }
     pthread_mutex_unlock(&engine->lock);
     return queued;
-}
-
-/* Holds the lock. A request that has begun is never held, so no reply mixes two sets of weights. */
-static bool may_start(const struct engine *engine, const struct submission *submission)
-{
-    return submission->n_started > 0 || (!engine->paused && engine->n_commands == 0);
-}
-
-/* Starts choices while the batch has room, and clears failed requests out of the queue. Holds the lock. */
-static void take_from_queue(struct engine *engine)
-{
-    struct batch *batch = &engine->batch;
-    for (struct submission *submission = TAILQ_FIRST(&engine->queue), *next; submission; submission = next) {
-        next = TAILQ_NEXT(submission, link);
-        struct request *request = submission->request;
-        while (submission->n_started < submission->n_choices && !request_has_failed(request) &&
-               may_start(engine, submission) && batch_size(batch) < batch->scheduler.limits.max_tracks) {
-            if (submission->n_started == 0)
-                memcpy(request->fingerprint, engine->fingerprint, sizeof request->fingerprint);
-            batch_start_choice(batch, submission);
-            engine->n_queued_choices--;
-        }
-        if (submission->n_started == submission->n_choices || request_has_failed(request)) {
-            TAILQ_REMOVE(&engine->queue, submission, link);
-            TAILQ_INSERT_TAIL(&engine->started, submission, link);
-            engine->n_queued--;
-            engine->n_queued_choices -= submission->n_choices - submission->n_started;
-        }
-    }
-}
-
-static void free_spent_submissions(struct engine *engine)
-{
-    for (struct submission *submission = TAILQ_FIRST(&engine->started), *next; submission; submission = next) {
-        next = TAILQ_NEXT(submission, link);
-        if (submission->n_live == 0) {
-            TAILQ_REMOVE(&engine->started, submission, link);
-            submission_free(submission);
-        }
-    }
 }
 
 /* Holds the lock. */
@@ -169,41 +130,39 @@ static void publish_stats(struct engine *engine)
     stats.n_preemptions = scheduler->n_preemptions;
     stats.failed = engine->stats.failed;
     engine->stats = stats;
-    engine->n_free_seats = engine->paused ? 0 : scheduler->limits.max_tracks - batch_size(&engine->batch);
+    engine->n_free_seats = engine->paused ? 0 : batch_free_seats(&engine->batch);
 }
 
 static bool update_weights(struct engine *engine, const char *folder, struct error *error)
 {
     if (!weights_replace(&engine->weights, folder, engine->capacity.max_context, error))
         return false;
-    kv_store_forget_all(&engine->batch.scheduler.store);
+    kv_store_forget_all(&engine->batch.scheduler.store); /* its keys and values are those of the old weights */
     weights_fingerprint(&engine->weights, engine->fingerprint);
     log_info("serving the weights of %s, with fingerprint %s", folder, engine->fingerprint);
     return true;
 }
 
-static void run_command(struct engine *engine, struct command command)
+static void run_command(struct engine *engine, struct engine_command *command)
 {
+    struct command_result result = {0};
     struct error error;
-    bool done = true;
-    if (command.kind == ENGINE_UPDATE_WEIGHTS)
-        done = update_weights(engine, command.folder, &error);
-    else
-        engine->paused = command.kind == ENGINE_PAUSE;
-    memcpy(command.request->fingerprint, engine->fingerprint, FINGERPRINT_SIZE);
-    struct output_event end = {.token = -1, .finish = FINISH_STOP};
-    if (!done || !(request_append(command.request, &end) || fail_no_memory(&error)))
-        request_fail(command.request, &error);
-    request_release(command.request);
+    if (command->kind != ENGINE_UPDATE_WEIGHTS)
+        engine->paused = command->kind == ENGINE_PAUSE;
+    else if (!update_weights(engine, command->folder, &error))
+        result.error = error;
+    memcpy(result.fingerprint, engine->fingerprint, FINGERPRINT_SIZE);
+    engine_command_finish(command, &result);
 }
 
-/* Holds the lock, but lets go of it to run the command. */
+/* Holds the lock, but lets go of it to run the command. False if none is due. */
 static bool run_next_command(struct engine *engine)
 {
-    struct command command = engine->commands[0];
-    if (engine->n_commands == 0 || (command.kind != ENGINE_RESUME && batch_size(&engine->batch) > 0))
+    struct engine_command *command = STAILQ_FIRST(&engine->commands);
+    if (!command || (command->kind != ENGINE_RESUME && batch_size(&engine->batch) > 0))
         return false;
-    memmove(engine->commands, engine->commands + 1, (size_t)--engine->n_commands * sizeof command);
+    STAILQ_REMOVE_HEAD(&engine->commands, link);
+    engine->n_commands--;
     pthread_mutex_unlock(&engine->lock);
     run_command(engine, command);
     pthread_mutex_lock(&engine->lock);
@@ -213,7 +172,7 @@ static bool run_next_command(struct engine *engine)
 /* Holds the lock. Nothing signals a cancellation, so held requests are looked over now and then. */
 static void wait_for_work(struct engine *engine)
 {
-    if (TAILQ_EMPTY(&engine->queue)) {
+    if (engine->queue.n_waiting == 0) {
         pthread_cond_wait(&engine->has_work, &engine->lock);
         return;
     }
@@ -229,8 +188,8 @@ static bool gather_work(struct engine *engine)
     batch_drop_failed(&engine->batch);
     pthread_mutex_lock(&engine->lock);
     while (!engine->halting) {
-        take_from_queue(engine);
-        free_spent_submissions(engine);
+        bool holds_new = engine->paused || engine->n_commands > 0;
+        queue_feed_batch(&engine->queue, &engine->batch, holds_new, engine->fingerprint);
         publish_stats(engine);
         if (run_next_command(engine))
             continue;
@@ -244,28 +203,24 @@ static bool gather_work(struct engine *engine)
     return goes_on;
 }
 
-static void fail_all(struct submission_list *submissions, const struct error *error)
-{
-    for (struct submission *submission = TAILQ_FIRST(submissions); submission;
-         submission = TAILQ_NEXT(submission, link))
-        request_fail(submission->request, error);
-}
-
+/* Fails all that is open. Nothing is added once `halting` is set. */
 static void wind_up(struct engine *engine, const struct error *error, bool device_lost)
 {
     pthread_mutex_lock(&engine->lock);
     engine->halting = true;
     engine->stats.failed = device_lost;
-    TAILQ_CONCAT(&engine->started, &engine->queue, link);
     pthread_mutex_unlock(&engine->lock);
 
-    for (int32_t i = 0; i < engine->n_commands; i++) {
-        request_fail(engine->commands[i].request, error);
-        request_release(engine->commands[i].request);
+    for (struct engine_command *command; (command = STAILQ_FIRST(&engine->commands));) {
+        STAILQ_REMOVE_HEAD(&engine->commands, link);
+        engine_command_finish(command, &(struct command_result){.error = *error});
     }
-    fail_all(&engine->started, error);
+    queue_fail_all(&engine->queue, error);
     batch_drop_failed(&engine->batch);
-    free_spent_submissions(engine);
+
+    pthread_mutex_lock(&engine->lock);
+    queue_feed_batch(&engine->queue, &engine->batch, true, engine->fingerprint); /* which now only frees */
+    pthread_mutex_unlock(&engine->lock);
 }
 
 static void *engine_main(void *argument)
@@ -311,7 +266,7 @@ static bool prepare(struct engine *engine, struct error *error)
     if (!batch_init(&engine->batch, &limits, &step_limits))
         return fail_no_memory(error);
 
-    engine->capacity = (struct capacity){step_limits.max_context, limits.n_blocks};
+    engine->capacity = (struct capacity){.max_context = step_limits.max_context, .n_blocks = limits.n_blocks};
     engine->info = (struct engine_info){
         .tokenizer = setup->tokenizer,
         .grammars = grammar_compiler_create(setup->tokenizer, config->shape.n_vocab),
@@ -340,8 +295,8 @@ struct engine *engine_start(const struct engine_setup *setup, struct error *erro
         return NULL;
     }
     engine->setup = *setup;
-    TAILQ_INIT(&engine->queue);
-    TAILQ_INIT(&engine->started);
+    queue_init(&engine->queue);
+    STAILQ_INIT(&engine->commands);
     pthread_mutex_init(&engine->lock, NULL);
     pthread_cond_init(&engine->has_work, NULL);
     if (prepare(engine, error))

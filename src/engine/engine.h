@@ -2,6 +2,7 @@
 #pragma once
 
 #include "engine/info.h"
+#include "engine/request/command.h"
 #include "engine/request/request.h"
 #include "kernels/backend.h"
 
@@ -36,13 +37,5 @@ struct engine_stats engine_stats(struct engine *engine);
  * The engine takes its own reference; the caller closes the request either way. */
 bool engine_submit(struct engine *engine, struct request *request, struct error *error);
 
-enum engine_command {
-    ENGINE_PAUSE, /* holds requests that have not started, and is done when the others have finished */
-    ENGINE_RESUME,
-    ENGINE_UPDATE_WEIGHTS, /* holds them too, for as long as it takes */
-};
-
-/* Commands run in the order given, even if their request is closed meanwhile. `request` is a fresh one, which ends or
- * fails when the command has run, and then has the fingerprint. `folder` is for new weights, and lives in its arena. */
-bool engine_command(struct engine *engine, struct request *request, enum engine_command command, const char *folder,
-                    struct error *error);
+/* Commands run in the order given. The engine takes its own reference; the caller closes the command either way. */
+bool engine_send(struct engine *engine, struct engine_command *command, struct error *error);

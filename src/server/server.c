@@ -197,9 +197,7 @@ static void release(void *context, struct http_exchange *exchange)
     struct call *call = exchange->state;
     if (call->turn)
         call_log_add(&server->log, call, is_probe(call->route));
-    if (call->request)
-        request_close(call->request);
-    arena_free(&call->arena);
+    call_drop_all_but_reply(call);
     charge_drop(&call->charge);
 }
 

@@ -25,7 +25,8 @@ struct shared_request {
     int64_t n_finished;
     atomic_bool failed;
     struct error error;
-    struct request_waiter waiter; /* `wake` is NULL while nobody sleeps */
+    struct waiter waiter; /* `wake` is NULL while nobody sleeps */
+    bool waits_until_end;
 };
 
 static struct shared_request *shared_of(const struct request *request)
@@ -84,8 +85,8 @@ static bool has_ended(const struct shared_request *shared)
 
 static void wake_reader(struct shared_request *shared)
 {
-    struct request_waiter waiter = shared->waiter;
-    if (!waiter.wake || (waiter.until_end && !has_ended(shared)))
+    struct waiter waiter = shared->waiter;
+    if (!waiter.wake || (shared->waits_until_end && !has_ended(shared)))
         return;
     shared->waiter.wake = NULL;
     waiter.wake(waiter.context);
@@ -195,14 +196,14 @@ enum request_state request_next(struct request *request, const struct output_eve
     return state;
 }
 
-bool request_wait(struct request *request, const struct output_event *cursor, const struct request_waiter *waiter)
+bool request_wait(struct request *request, const struct output_event *cursor, bool until_end, struct waiter waiter)
 {
     struct shared_request *shared = shared_of(request);
     pthread_mutex_lock(&shared->lock);
-    bool sleeps = !has_ended(shared) && (waiter->until_end || !event_after(shared, cursor));
+    bool sleeps = !has_ended(shared) && (until_end || !event_after(shared, cursor));
     if (sleeps) {
-        shared->waiter = *waiter;
-        waiter->sleep(waiter->context);
+        shared->waiter = waiter;
+        shared->waits_until_end = until_end;
     }
     pthread_mutex_unlock(&shared->lock);
     return sleeps;

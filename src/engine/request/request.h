@@ -75,18 +75,16 @@ enum request_state {
 enum request_state request_next(struct request *request, const struct output_event **cursor);
 const struct error *request_error(const struct request *request);
 
-/* How a reader waits. Both calls are made under the request's lock, so a wake-up can neither be lost nor come before
- * the sleep; they must be quick and must not call back into the request. */
-struct request_waiter {
-    void (*sleep)(void *context);
-    void (*wake)(void *context); /* on the engine thread, or on the one that cancels */
+/* Whom to wake. The call comes under a lock, from the engine thread or the one that cancels, and may come before the
+ * waiter has gone to sleep. It must be quick, and must not call back. */
+struct waiter {
+    void (*wake)(void *context);
     void *context;
-    bool until_end; /* wake only when the request is done or has failed */
 };
 
-/* Returns false if there is something to read past `cursor` already (with `until_end`: if the request has ended).
- * Otherwise calls `sleep` and returns true, and `wake` follows exactly once. */
-bool request_wait(struct request *request, const struct output_event *cursor, const struct request_waiter *waiter);
+/* False if there is something to read past `cursor` already or, with `until_end`, if the request has ended. Otherwise
+ * true, and a wake-up follows exactly once, when that is so. */
+bool request_wait(struct request *request, const struct output_event *cursor, bool until_end, struct waiter waiter);
 
 /* From any thread that holds a reference. Fails the request, unless it has ended, and wakes its reader. The engine
  * frees its blocks before the next step. */

@@ -48,8 +48,7 @@ static void report_ignored_fields(struct call *call, enum field_scope scope, con
 
 static bool read_fields(struct call *call, enum field_scope scope, struct error *error)
 {
-    call->request = request_create();
-    if (!call->request || call->http->body.failed)
+    if (call->http->body.failed)
         return fail_no_memory(error);
     bool left_out = call->http->body.length == 0 && (scope & (SCOPE_PAUSE | SCOPE_RESUME));
     json_t *body = json_input_parse(left_out ? str_from("{}") : buffer_str(&call->http->body), MAX_BODY_VALUES, error);
@@ -59,7 +58,7 @@ static bool read_fields(struct call *call, enum field_scope scope, struct error 
     report_ignored_fields(call, scope, body);
     struct field_context context = call->service->fields;
     context.scratch = &(struct scratch){&call->charge, call->n_body_bytes};
-    bool valid = fields_read(&context, scope, body, &call->request->arena, &call->fields, error);
+    bool valid = fields_read(&context, scope, body, &call->input, &call->fields, error);
     json_decref(body);
     return valid;
 }
@@ -93,12 +92,8 @@ enum http_next body_read(struct call *call, enum field_scope scope, call_turn *s
     if (call->generation && call->http->status == 200)
         return next; /* its memory was set aside when it was submitted */
     /* Nothing but the reply is kept for a client that may never read it. */
-    if (next == HTTP_FINISH) {
-        request_close(call->request);
-        call->request = NULL;
-        arena_free(&call->arena);
-        call->generation = NULL;
-    }
+    if (next == HTTP_FINISH)
+        call_drop_all_but_reply(call);
 
     struct error error;
     size_t length = call->http->output.length;

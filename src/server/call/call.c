@@ -23,20 +23,23 @@ static const struct {
     [ERROR_NO_MEMORY] = {500, "server_error", NULL},
 };
 
-static void do_nothing(void *exchange)
-{
-    (void)exchange;
-}
-
 static void wake(void *exchange)
 {
     http_wake(exchange);
 }
 
-bool call_must_wait(struct call *call, const struct output_event *cursor, bool until_end)
+struct waiter call_waiter(const struct call *call)
 {
-    /* http_wake keeps a wake-up that comes early, so there is nothing to do beforehand. */
-    return request_wait(call->request, cursor, &(struct request_waiter){do_nothing, wake, call->http, until_end});
+    return (struct waiter){.wake = wake, .context = call->http};
+}
+
+void call_drop_all_but_reply(struct call *call)
+{
+    request_close(call->request);
+    call->request = NULL;
+    call->generation = NULL;
+    arena_free(&call->arena);
+    arena_free(&call->input);
 }
 
 struct buffer *call_begin_json(struct call *call)

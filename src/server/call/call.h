@@ -27,19 +27,24 @@ struct call {
     size_t n_body_bytes;
     size_t n_early_header_bytes; /* those before call_begin_json */
 
-    /* On a route that takes a body. The fields live in the request's arena. */
-    struct request *request;
+    /* On a route that takes a body. The fields live in `input`, which a request takes over. */
+    struct arena input;
     struct fields fields;
 
     /* On a route that generates. */
+    struct request *request;
     struct generation *generation;
     int64_t created;    /* Unix time */
     struct usage usage; /* as far as the reply has come */
-    void *reply;        /* the format's own, in `arena` */
+
+    void *state; /* the route's own, freed with `arena` */
 };
 
-/* True if the call must sleep until the engine has more past `cursor` or, with `until_end`, has ended the request. */
-bool call_must_wait(struct call *call, const struct output_event *cursor, bool until_end);
+/* Wakes the call from HTTP_SLEEP, even if that comes before the sleep. */
+struct waiter call_waiter(const struct call *call);
+
+/* Closes its request or command, after which no wake-up comes, and frees its arenas. */
+void call_drop_all_but_reply(struct call *call);
 
 /* The output, to write a JSON reply into. */
 struct buffer *call_begin_json(struct call *call);

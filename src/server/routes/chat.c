@@ -98,7 +98,7 @@ static void write_logprobs(struct buffer *json, const struct call *call, struct 
 
 static void write_choice(struct buffer *json, const struct call *call, struct choice_part part)
 {
-    struct reply_parser *parser = (struct reply_parser *)call->reply + part.choice;
+    struct reply_parser *parser = (struct reply_parser *)call->state + part.choice;
     struct delta delta = {parser, parser->n_segments, parser->text.length};
     for (int32_t i = 0; i < part.n_events; i++)
         reply_read_event(call, parser, part.events[i]);
@@ -149,6 +149,6 @@ enum http_next route_chat(struct call *call)
     bool opened = parsers || fail_no_memory(&error);
     for (int32_t i = 0; opened && i < call->fields.sampling.n; i++)
         opened = reply_open(call, &parsers[i], &error);
-    call->reply = parsers;
+    call->state = parsers;
     return opened ? generation_start(call, &format) : call_fail(call, &error);
 }

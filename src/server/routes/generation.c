@@ -31,7 +31,7 @@ struct generation {
 
 static bool must_wait(struct call *call)
 {
-    return call_must_wait(call, call->generation->cursor, !call->fields.stream);
+    return request_wait(call->request, call->generation->cursor, !call->fields.stream, call_waiter(call));
 }
 
 static void count_event(struct call *call, const struct output_event *event)
@@ -222,7 +222,11 @@ static void plan_memory(struct call *call)
 
 static bool submit(struct call *call, const struct reply_format *format, struct error *error)
 {
-    struct request *request = call->request;
+    struct request *request = call->request = request_create();
+    if (!request)
+        return fail_no_memory(error);
+    request->arena = call->input;
+    call->input = (struct arena){0};
     request->params = call->fields.sampling;
     request->prompts = call->fields.prompts;
     request->n_prompts = call->fields.n_prompts;

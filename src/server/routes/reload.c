@@ -18,60 +18,59 @@ int32_t admit_reload(struct call *call, struct error *error)
     return 0;
 }
 
-static enum http_next await_command(struct call *call, const char *status)
+static enum http_next await_command(struct call *call)
 {
-    if (call_must_wait(call, NULL, true))
+    static const char *const statuses[] = {
+        [ENGINE_PAUSE] = "paused",
+        [ENGINE_RESUME] = "resumed",
+        [ENGINE_UPDATE_WEIGHTS] = "updated",
+    };
+    struct engine_command *command = call->state;
+    const struct command_result *result = engine_command_poll(command, call_waiter(call));
+    if (!result)
         return HTTP_SLEEP;
-    const struct output_event *event = NULL;
-    if (request_next(call->request, &event) == REQUEST_FAILED)
-        return call_fail(call, request_error(call->request));
+    if (result->error.kind != ERROR_NONE)
+        return call_fail(call, &result->error);
     struct buffer *json = call_begin_json(call);
     json_open_object(json, NULL);
-    json_write_text(json, "status", status);
-    json_write_text(json, "system_fingerprint", call->request->fingerprint);
+    json_write_text(json, "status", statuses[command->kind]);
+    json_write_text(json, "system_fingerprint", result->fingerprint);
     json_close_object(json);
     return HTTP_FINISH;
 }
 
-static enum http_next await_pause(struct call *call)
+static void close_command(void *command)
 {
-    return await_command(call, "paused");
+    engine_command_close(command);
 }
 
-static enum http_next await_resume(struct call *call)
-{
-    return await_command(call, "resumed");
-}
-
-static enum http_next await_update(struct call *call)
-{
-    return await_command(call, "updated");
-}
-
-static enum http_next start_command(struct call *call, enum engine_command command, call_turn *await)
+static enum http_next send_command(struct call *call, enum engine_command_kind kind)
 {
     struct error error;
-    if (!engine_command(call->service->engine, call->request, command, call->fields.weight_dir.data, &error))
+    struct engine_command *command = engine_command_create(kind, call->fields.weight_dir);
+    bool is_kept = (command && arena_adopt(&call->arena, command, close_command)) || fail_no_memory(&error);
+    if (!is_kept || !engine_send(call->service->engine, command, &error))
         return call_fail(call, &error);
-    call->turn = await;
-    return await(call);
+    call->state = command;
+    call->turn = await_command;
+    return await_command(call);
 }
 
 enum http_next route_pause(struct call *call)
 {
-    return start_command(call, ENGINE_PAUSE, await_pause);
+    return send_command(call, ENGINE_PAUSE);
 }
 
 enum http_next route_resume(struct call *call)
 {
-    return start_command(call, ENGINE_RESUME, await_resume);
+    return send_command(call, ENGINE_RESUME);
 }
 
 enum http_next route_update_weights(struct call *call)
 {
     struct str folder = call->fields.weight_dir;
     if (folder.length > 0 && !memchr(folder.data, '\0', folder.length))
-        return start_command(call, ENGINE_UPDATE_WEIGHTS, await_update);
+        return send_command(call, ENGINE_UPDATE_WEIGHTS);
     struct error error;
     fail_param(&error, "weight_dir",
                "'weight_dir' must name a folder, on the server, with config.json and safetensors");

@@ -232,7 +232,7 @@ static void send_news(struct response *response, int32_t n_begun, size_t first_n
 
 static void write_part(struct call *call, struct choice_part part)
 {
-    struct response *response = call->reply;
+    struct response *response = call->state;
     struct reply_parser *parser = &response->parser;
     if (call->fields.stream && part.opens_reply) {
         send_response(response, "response.created");
@@ -255,7 +255,7 @@ static void write_part(struct call *call, struct choice_part part)
 
 static void end_stream(struct call *call, const struct error *failure)
 {
-    struct response *response = call->reply;
+    struct response *response = call->state;
     if (!failure) {
         send_response(response, response->finish == FINISH_LENGTH ? "response.incomplete" : "response.completed");
         return;
@@ -277,6 +277,6 @@ enum http_next route_responses(struct call *call)
         return call_fail(call, &error);
     response->call = call;
     response->json = &call->http->output;
-    call->reply = response;
+    call->state = response;
     return generation_start(call, &format);
 }
