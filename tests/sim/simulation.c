@@ -1,38 +1,46 @@
 #include "sim/simulation.h"
 
+#include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
-#include "engine/schedule/pack.h"
+#include "base/file.h"
 #include "support/unit.h"
 
-void sim_init(struct simulation *sim, struct scheduler_limits limits)
+/* What a client knows of a request: only what it sent, and what it has read from the log. */
+struct sim_client {
+    struct request *request;
+    const struct output_event *cursor;
+    struct sim_choice {
+        int32_t output[TOY_MAX_CONTEXT];
+        int32_t n_output;
+        bool has_finished;
+    } choice[]; /* [n] */
+};
+
+static uint64_t salt_of(const struct request *request)
 {
-    *sim = (struct simulation){
-        .step_limits = {limits.max_tokens, MIN(MAX(limits.max_tracks, JOB_MAX_TRACKS), limits.max_tokens),
-                        limits.max_logits, TOY_MAX_TOP, TOY_MAX_CONTEXT},
-    };
-    assert_true(scheduler_init(&sim->scheduler, &limits));
-    assert_true(pack_init(&sim->step, &sim->step_limits, &sim->arena));
-    sim->kv = arena_alloc(&sim->arena, (size_t)limits.n_blocks * KV_BLOCK_TOKENS, sizeof *sim->kv);
+    return request->params.cache_salt.length;
 }
 
-void sim_destroy(struct simulation *sim)
+/* The books. */
+
+static void count_references(const struct job_list *jobs, int32_t *references)
 {
-    assert_int_equal(sim->n_live, 0);
-    assert_int_equal(block_pool_available(&sim->scheduler.store.pool), sim->scheduler.limits.n_blocks);
-    scheduler_destroy(&sim->scheduler);
-    arena_free(&sim->arena);
+    for (const struct job *job = TAILQ_FIRST(jobs); job; job = TAILQ_NEXT(job, link))
+        for (int32_t t = 0; t < job->n_tracks; t++)
+            for (int32_t b = 0; b < job->track[t].n_blocks; b++)
+                references[job->track[t].blocks[b]]++;
 }
 
 /* free + cached + held = total, with the references counted afresh from the tracks. */
 static void check_books(const struct simulation *sim)
 {
-    const struct kv_store *store = &sim->scheduler.store;
+    const struct scheduler *scheduler = &sim->batch.scheduler;
+    const struct kv_store *store = &scheduler->store;
     int32_t *references = calloc((size_t)store->pool.n_blocks, sizeof *references);
-    for (int32_t j = 0; j < sim->n_live; j++)
-        for (int32_t t = 0; t < sim->live[j]->job.n_tracks; t++)
-            for (int32_t b = 0; b < sim->live[j]->job.track[t].n_blocks; b++)
-                references[sim->live[j]->job.track[t].blocks[b]]++;
+    count_references(&scheduler->running, references);
+    count_references(&scheduler->waiting, references);
     int32_t n_held = 0, n_cached = 0;
     for (block_id id = 0; id < store->pool.n_blocks; id++) {
         assert_int_equal(block_pool_references(&store->pool, id), references[id]);
@@ -43,70 +51,22 @@ static void check_books(const struct simulation *sim)
     free(references);
     assert_int_equal(store->pool.n_cached, n_cached);
     assert_int_equal(store->pool.n_free + n_cached + n_held, store->pool.n_blocks);
-    assert_int_equal(sim->scheduler.n_running + sim->scheduler.n_waiting, sim->n_live);
+    assert_int_equal(batch_size(&sim->batch) + sim->queue.n_waiting_choices, sim->n_open_choices);
 }
 
-void sim_submit(struct simulation *sim, struct sim_order order)
+static int32_t count_cached(const struct simulation *sim)
 {
-    struct score_sheet *sheet = NULL;
-    if (order.score_width >= 0) {
-        sheet = arena_alloc(&sim->arena, 1, sizeof *sheet);
-        assert_true(score_sheet_init(sheet, order.prompt.count, order.score_width, &sim->arena));
-    }
-    struct cache_scope scope = {{order.salt}};
-    for (int32_t i = 0; i < order.n; i++) {
-        struct sim_job *job = arena_alloc(&sim->arena, 1, sizeof *job);
-        *job = (struct sim_job){.n_left = order.max_new_tokens, .seed = (uint64_t)sim->n_submitted++ % 4};
-        assert_true(job_add_track(&job->job, order.prompt, order.max_new_tokens, &scope, sheet));
-        if (order.negative.count > 0)
-            assert_true(job_add_track(&job->job, order.negative, order.max_new_tokens, &scope, NULL));
-        assert_true(sim->n_live < SIM_MAX_JOBS);
-        sim->live[sim->n_live++] = job;
-        scheduler_add(&sim->scheduler, &job->job);
-    }
-    check_books(sim);
+    const struct kv_store *store = &sim->batch.scheduler.store;
+    int32_t count = 0;
+    for (block_id id = 0; id < store->pool.n_blocks; id++)
+        count += prefix_cache_holds(&store->prefixes, id);
+    return count;
 }
 
-void sim_cancel(struct simulation *sim, int32_t index)
-{
-    scheduler_remove(&sim->scheduler, &sim->live[index]->job);
-    job_destroy(&sim->live[index]->job);
-    memmove(sim->live + index, sim->live + index + 1, (size_t)(--sim->n_live - index) * sizeof *sim->live);
-    check_books(sim);
-}
+/* The back end. */
 
-static void check_sheet(const struct track *track, const uint64_t *logits)
+static void check_step(const struct simulation *sim, const struct step *step)
 {
-    const struct score_sheet *sheet = track->sheet;
-    assert_int_equal(sheet->n_scored, sheet->n_tokens);
-    for (int32_t i = 1; i < sheet->n_tokens; i++) {
-        assert_true(sheet->score[i].logprob == toy_logprob(logits[i - 1], track->tokens[i]));
-        assert_int_equal(sheet->score[i].n_top, sheet->width);
-        for (int32_t k = 0; k < sheet->width; k++)
-            assert_true(sheet->score[i].top[k].logprob == toy_logprob(logits[i - 1], k));
-    }
-}
-
-static void check_completed(const struct sim_job *job, const struct sample_result *drawn)
-{
-    uint64_t last[JOB_MAX_TRACKS] = {0}, logits[TOY_MAX_CONTEXT];
-    for (int32_t t = 0; t < job->job.n_tracks; t++) {
-        const struct track *track = &job->job.track[t];
-        assert_int_equal(track->n_computed, track->n_known);
-        toy_logits(track->tokens, track->n_known, track->scope.digest[0], logits);
-        last[t] = logits[track->n_known - 1];
-        if (track->sheet)
-            check_sheet(track, logits);
-    }
-    if (job->n_left > 0) {
-        assert_int_equal(drawn->token, toy_draw(last[0], last[1], job->seed));
-        assert_true(drawn->logprob == toy_logprob(last[0], drawn->token));
-    }
-}
-
-static void check_step(const struct simulation *sim)
-{
-    const struct step *step = &sim->step;
     assert_in_range(step->n_tokens, 1, sim->step_limits.max_tokens);
     assert_in_range(step->n_spans, 1, sim->step_limits.max_spans);
     assert_in_range(step->n_logits, step->n_rows, sim->step_limits.max_logits);
@@ -114,114 +74,250 @@ static void check_step(const struct simulation *sim)
         assert_true(step->logit_token[i - 1] < step->logit_token[i]);
     for (int32_t i = 0; i < step->n_tokens; i++)
         if (step->kv_slot[i] >= 0)
-            assert_false(prefix_cache_holds(&sim->scheduler.store.prefixes, step->kv_slot[i] / KV_BLOCK_TOKENS));
+            assert_false(prefix_cache_holds(&sim->batch.scheduler.store.prefixes, step->kv_slot[i] / KV_BLOCK_TOKENS));
 }
 
-static int32_t count_cached(const struct simulation *sim)
+/* Checks and counts the work, whose results start at `result`. Returns the result after its last. */
+static const struct sample_result *observe_work(struct simulation *sim, const struct work *work,
+                                                const struct sample_result *result)
 {
-    int32_t count = 0;
-    for (block_id id = 0; id < sim->scheduler.limits.n_blocks; id++)
-        count += prefix_cache_holds(&sim->scheduler.store.prefixes, id);
-    return count;
+    const struct choice *choice = choice_of(work->job);
+    const struct track *first = &work->job->track[0];
+    sim->n_follows += work->follows[0] || work->follows[1];
+    result += work->n_scored;
+    if (!work->completes)
+        return result;
+    for (int32_t t = 0; t < work->job->n_tracks; t++)
+        assert_int_equal(first[t].n_computed + work->n_tokens[t], first[t].n_known);
+    if (choice->n_generated == 0)
+        *(first->sheet ? &sim->n_skipped_scoring : &sim->n_skipped) += first->n_skipped;
+
+    bool is_right = true;
+    for (int32_t i = 0; i < work->n_drafted; i++)
+        is_right &= result[i].token == first->tokens[first->n_known + i];
+    sim->n_wrong_drafts += !is_right;
+    return result + (choice->max_new_tokens > 0) + work->n_drafted;
 }
 
-/* Mostly right, by asking the oracle. */
-static void add_drafts(struct simulation *sim, const struct plan *plan)
+static bool run_toy_model(struct backend *backend, const struct step *step, forward_fn *forward, const void *model,
+                          struct error *error)
 {
-    for (int32_t w = 0; w < plan->n_work && plan->n_spare > 0; w++) {
-        struct sim_job *job = (struct sim_job *)plan->work[w].job;
-        if (!plan->work[w].completes || job->job.n_tracks > 1 || job->n_left < 2)
-            continue;
-        struct track *track = &job->job.track[0];
-        int32_t count = random_below(&sim->random, MIN(job->n_left, 8));
-        for (int32_t at = track->n_known; at < track->n_known + count; at++) {
-            uint64_t logits[TOY_MAX_CONTEXT];
-            toy_logits(track->tokens, at, track->scope.digest[0], logits);
-            bool wrong = random_below(&sim->random, 5) == 0;
-            track->tokens[at] = (toy_draw(logits[at - 1], 0, job->seed) + wrong) % TOY_VOCABULARY;
-        }
-        assert_in_range(scheduler_add_draft(&sim->scheduler, w, count), 0, count);
+    (void)forward, (void)model, (void)error;
+    struct simulation *sim = (struct simulation *)backend;
+    const struct plan *plan = &sim->batch.scheduler.plan;
+    sim->n_evictions += sim->n_cached_before_step - count_cached(sim);
+    check_books(sim);
+    check_step(sim, step);
+
+    uint64_t span_salt[SIM_MAX_CHOICES * JOB_MAX_TRACKS];
+    int32_t n_spans = 0;
+    for (const struct work *work = plan->work; work < plan->work + plan->n_work; work++)
+        for (int32_t t = 0; t < work->job->n_tracks; t++)
+            if (work->n_tokens[t] > 0)
+                span_salt[n_spans++] = salt_of(choice_of(work->job)->submission->request);
+    assert_int_equal(n_spans, step->n_spans);
+    toy_run(step, span_salt, sim->kv);
+
+    const struct sample_result *result = step->result;
+    for (int32_t i = 0; i < plan->n_work; i++)
+        result = observe_work(sim, &plan->work[i], result);
+    assert_int_equal(result - step->result, step->n_rows);
+    return true;
+}
+
+/* The clients. */
+
+static void check_scores(const struct request *request)
+{
+    const struct prompt *prompt = request->prompts;
+    int32_t width = request->params.prompt_logprobs;
+    uint64_t logits[TOY_MAX_CONTEXT];
+    toy_logits(prompt->tokens.ids, prompt->tokens.count, salt_of(request), logits);
+    for (int32_t i = 1; i < prompt->tokens.count; i++) {
+        const struct token_score *score = &prompt->scores[i];
+        assert_true(score->logprob == toy_logprob(logits[i - 1], prompt->tokens.ids[i]));
+        assert_int_equal(score->n_top, width);
+        for (int32_t k = 0; k < width; k++)
+            assert_true(score->top[k].logprob == toy_logprob(logits[i - 1], k));
     }
 }
 
-static void run_plan(struct simulation *sim, const struct plan *plan)
+/* The oracle's logits after `prompt` and the choice's output. */
+static uint64_t next_logits(const struct request *request, struct token_list prompt, const struct sim_choice *choice)
 {
-    uint64_t span_salt[SIM_MAX_JOBS * JOB_MAX_TRACKS];
-    pack_begin(&sim->step);
-    for (const struct work *work = plan->work; work < plan->work + plan->n_work; work++) {
-        const struct sim_job *job = (struct sim_job *)work->job;
-        int32_t span = sim->step.n_spans;
-        struct sample_row *row = pack_work(&sim->step, work, job->n_left > 0);
-        for (int32_t i = 0; row && i <= work->n_drafted; i++)
-            row[i].seed = job->seed;
-        for (; span < sim->step.n_spans; span++)
-            span_salt[span] = job->job.track[0].scope.digest[0];
-        sim->n_follows += work->follows[0] || work->follows[1];
-    }
-    check_step(sim);
-    toy_run(&sim->step, span_salt, sim->kv);
-    sim->n_steps++;
-    sim->n_computed += sim->step.n_tokens;
+    int32_t tokens[TOY_MAX_CONTEXT], count = prompt.count + choice->n_output;
+    uint64_t logits[TOY_MAX_CONTEXT];
+    memcpy(tokens, prompt.ids, (size_t)prompt.count * sizeof *tokens);
+    memcpy(tokens + prompt.count, choice->output, (size_t)choice->n_output * sizeof *tokens);
+    toy_logits(tokens, count, salt_of(request), logits);
+    return logits[count - 1];
 }
 
-static void finish(struct simulation *sim, struct sim_job *job)
+static void check_event(const struct request *request, struct sim_choice *choice, const struct output_event *event)
 {
-    *(job->job.track[0].sheet ? &sim->n_skipped_scoring : &sim->n_skipped) += job->job.track[0].n_skipped;
-    sim->n_finished++;
-    int32_t index = 0;
-    while (sim->live[index] != job)
-        index++;
-    sim_cancel(sim, index);
+    const struct sampling_params *params = &request->params;
+    assert_false(choice->has_finished);
+    if (params->prompt_logprobs >= 0 && choice->n_output == 0)
+        check_scores(request);
+    if (params->max_tokens > 0) {
+        uint64_t logits = next_logits(request, request->prompts->tokens, choice);
+        if (params->negative_prompt.count > 0)
+            logits = toy_guide(logits, next_logits(request, params->negative_prompt, choice));
+        assert_int_equal(event->token, toy_draw(logits, params->seed, event->choice, choice->n_output));
+        assert_true(event->score.logprob == toy_logprob(logits, event->token));
+        choice->output[choice->n_output++] = event->token;
+    }
+    bool ends_early = event->token == TOY_END_TOKEN && !params->ignore_eos;
+    choice->has_finished = ends_early || choice->n_output == params->max_tokens;
+    assert_int_equal(event->finish != FINISH_NONE, choice->has_finished);
 }
 
-static void take_draws(struct simulation *sim, const struct work *work, const struct sample_result *result)
+/* False once the request is done. */
+static bool read_events(struct simulation *sim, struct sim_client *client)
 {
-    struct sim_job *job = (struct sim_job *)work->job;
-    const struct track *track = &job->job.track[0];
-    for (int32_t i = 0;; i++) {
-        check_completed(job, &result[i]);
-        bool was_drafted = i < work->n_drafted && track->tokens[track->n_known] == result[i].token;
-        if (job->n_left > 0)
-            job_append(&job->job, result[i].token);
-        if (--job->n_left <= 0)
-            finish(sim, job);
-        if (!was_drafted) {
-            sim->n_wrong_guesses += i < work->n_drafted;
-            return;
-        }
-        scheduler_accept_draft_token(&sim->scheduler, &job->job);
-        sim->n_right_guesses++;
+    enum request_state state;
+    while ((state = request_next(client->request, &client->cursor)) == REQUEST_EVENT) {
+        struct sim_choice *choice = &client->choice[client->cursor->choice];
+        check_event(client->request, choice, client->cursor);
+        sim->n_finished += choice->has_finished;
+        sim->n_open_choices -= choice->has_finished;
     }
+    assert_int_not_equal(state, REQUEST_FAILED);
+    return state == REQUEST_PENDING;
+}
+
+static void close_client(struct simulation *sim, int32_t index)
+{
+    struct sim_client *client = sim->live[index];
+    for (int32_t i = 0; i < client->request->params.n; i++)
+        sim->n_open_choices -= !client->choice[i].has_finished;
+    request_close(client->request);
+    memmove(sim->live + index, sim->live + index + 1, (size_t)(--sim->n_live - index) * sizeof *sim->live);
+}
+
+static struct token_list copy_tokens(struct request *request, struct token_list tokens)
+{
+    tokens.ids = arena_copy(&request->arena, tokens.ids, (size_t)tokens.count * sizeof *tokens.ids);
+    return tokens;
+}
+
+static struct request *request_for(struct sim_order order, int64_t seed)
+{
+    struct request *request = request_create();
+    request->params = (struct sampling_params){
+        .knobs = {.cfg_scale = order.negative.count > 0 ? 2 : 1, .repetition_penalty = 1},
+        .seed = seed,
+        .n = order.n,
+        .max_tokens = order.max_new_tokens,
+        .ignore_eos = !order.may_end_early,
+        .logprobs = 0,
+        .prompt_logprobs = order.score_width,
+        .negative_prompt = copy_tokens(request, order.negative),
+        .cache_salt = str_from(order.is_salted ? "salt" : ""),
+    };
+    request->n_prompts = 1;
+    request->prompts = arena_alloc(&request->arena, 1, sizeof *request->prompts);
+    request->prompts->tokens = copy_tokens(request, order.prompt);
+    return request;
+}
+
+/* The script's events. */
+
+/* One letter for each of the toy model's tokens. */
+static struct tokenizer *load_tokenizer(void)
+{
+    static const char description[] =
+        "{\"model\": {\"type\": \"BPE\", \"vocab\": {\"a\": 0, \"b\": 1, \"c\": 2, \"d\": 3}, \"merges\": []},"
+        " \"pre_tokenizer\": {\"type\": \"ByteLevel\", \"add_prefix_space\": false},"
+        " \"decoder\": {\"type\": \"ByteLevel\"}}";
+    char folder[] = "/tmp/tombola-sim-XXXXXX", path[PATH_MAX];
+    struct error error = {0};
+    assert_non_null(mkdtemp(folder));
+    assert_true(path_join(path, folder, "tokenizer.json", &error));
+    FILE *file = fopen(path, "w");
+    assert_non_null(file);
+    fputs(description, file);
+    fclose(file);
+    struct tokenizer *tokenizer = tokenizer_load(folder, &error);
+    unlink(path);
+    rmdir(folder);
+    assert_string_equal(error.message, "");
+    return tokenizer;
+}
+
+void sim_init(struct simulation *sim, struct scheduler_limits limits)
+{
+    static const struct backend_ops toy_ops = {.run = run_toy_model};
+    *sim = (struct simulation){.backend.ops = &toy_ops, .tokenizer = load_tokenizer()};
+    sim->step_limits = (struct step_limits){
+        .max_tokens = limits.max_tokens,
+        .max_spans = MIN(MAX(limits.max_tracks, JOB_MAX_TRACKS), limits.max_tokens),
+        .max_logits = limits.max_logits,
+        .max_top = TOY_MAX_TOP,
+        .max_context = TOY_MAX_CONTEXT,
+    };
+    struct error error;
+    int32_t end_token = TOY_END_TOKEN;
+    assert_true(vocabulary_init(&sim->vocabulary, sim->tokenizer, TOY_END_TOKEN + 1, &end_token, 1, &error));
+    assert_true(batch_init(&sim->batch, &limits, &sim->step_limits));
+    queue_init(&sim->queue);
+    sim->kv = arena_alloc(&sim->arena, (size_t)limits.n_blocks * KV_BLOCK_TOKENS, sizeof *sim->kv);
+}
+
+static void between_steps(struct simulation *sim)
+{
+    static const char fingerprint[FINGERPRINT_SIZE] = "fp_toy";
+    batch_drop_failed(&sim->batch);
+    queue_feed_batch(&sim->queue, &sim->batch, false, fingerprint);
+    check_books(sim);
+}
+
+void sim_destroy(struct simulation *sim)
+{
+    between_steps(sim);
+    assert_int_equal(sim->n_live, 0);
+    assert_true(TAILQ_EMPTY(&sim->queue.waiting) && TAILQ_EMPTY(&sim->queue.started));
+    assert_int_equal(block_pool_available(&sim->batch.scheduler.store.pool), sim->batch.scheduler.limits.n_blocks);
+    batch_destroy(&sim->batch);
+    vocabulary_destroy(&sim->vocabulary);
+    tokenizer_free(sim->tokenizer);
+    arena_free(&sim->arena);
+}
+
+void sim_submit(struct simulation *sim, struct sim_order order)
+{
+    assert_true(sim->n_open_choices + order.n <= SIM_MAX_CHOICES);
+    struct sim_client *client = arena_alloc(&sim->arena, 1, sizeof *client + (size_t)order.n * sizeof *client->choice);
+    client->request = request_for(order, sim->n_submitted++ % 4);
+    sim->live[sim->n_live++] = client;
+    sim->n_open_choices += order.n;
+
+    struct error error;
+    struct capacity capacity = {.max_context = TOY_MAX_CONTEXT, .n_blocks = sim->batch.scheduler.limits.n_blocks};
+    struct submission *submission =
+        submission_create(client->request, &sim->vocabulary, capacity, (uint64_t)sim->n_submitted, &error);
+    assert_non_null(submission);
+    queue_add(&sim->queue, submission);
+    check_books(sim);
+}
+
+void sim_cancel(struct simulation *sim, int32_t index)
+{
+    close_client(sim, index);
+    between_steps(sim);
 }
 
 const struct plan *sim_step(struct simulation *sim)
 {
-    int32_t n_cached_before = count_cached(sim);
-    const struct plan *plan = scheduler_plan(&sim->scheduler);
-    add_drafts(sim, plan);
-    sim->n_evictions += n_cached_before - count_cached(sim);
-    check_books(sim);
+    const struct plan *plan = &sim->batch.scheduler.plan;
+    struct error error;
+    between_steps(sim);
+    sim->n_cached_before_step = count_cached(sim);
+    assert_true(batch_step(&sim->batch, &sim->backend, NULL, NULL, &error));
     assert_int_equal(plan->n_work > 0, sim->n_live > 0);
-    if (plan->n_work == 0)
-        return plan;
-    run_plan(sim, plan);
-
-    const struct sample_result *result = sim->step.result;
-    for (const struct work *work = plan->work; work < plan->work + plan->n_work; work++) {
-        struct sim_job *job = (struct sim_job *)work->job;
-        for (int32_t i = 0; i < work->n_scored; i++, result++) {
-            struct token_logprob *top = sim->step.top + (result - sim->step.result) * TOY_MAX_TOP;
-            score_sheet_record(job->job.track[0].sheet, work->first_scored + i,
-                               &(struct token_score){.logprob = result->logprob, .n_top = result->n_top, .top = top});
-        }
-        scheduler_commit(&sim->scheduler, work);
-        if (!work->completes)
-            continue;
-        int32_t n_draws = (job->n_left > 0) + work->n_drafted;
-        take_draws(sim, work, result);
-        result += n_draws;
-    }
-    assert_int_equal(result - sim->step.result, sim->step.n_rows);
+    for (int32_t i = sim->n_live - 1; i >= 0; i--)
+        if (!read_events(sim, sim->live[i]))
+            close_client(sim, i);
     check_books(sim);
     return plan;
 }

@@ -1,43 +1,43 @@
-/* Drives the real scheduler and packer with the toy model, and checks every token and score against the oracle and
- * the books after every event. */
+/* Drives the engine's own queue, batch and scheduler, with no thread, and stands in for the back end with the toy
+ * model. It checks every token and score against the oracle, and the books after every event. */
 #pragma once
 
-#include "engine/schedule/scheduler.h"
+#include "engine/queue.h"
 #include "sim/toy_model.h"
 
-enum { SIM_MAX_JOBS = 64 };
+enum { SIM_MAX_CHOICES = 64 };
 
 struct sim_order {
     struct token_list prompt, negative;
     int32_t max_new_tokens;
+    bool may_end_early;  /* at TOY_END_TOKEN */
     int32_t score_width; /* -1 leaves the prompt unscored */
-    uint8_t salt;
+    bool is_salted;
     int32_t n; /* siblings, which share a score sheet */
 };
 
-struct sim_job {
-    struct job job;
-    int32_t n_left;
-    uint64_t seed;
-};
-
 struct simulation {
-    struct scheduler scheduler;
+    struct backend backend; /* first, so that its `run` finds the rest */
+    struct queue queue;
+    struct batch batch;
     struct step_limits step_limits;
-    struct step step;
+    struct tokenizer *tokenizer;
+    struct vocabulary vocabulary;
     struct arena arena;
     uint64_t (*kv)[TOY_LAYERS];
-    struct sim_job *live[SIM_MAX_JOBS]; /* oldest first */
-    int32_t n_live;
 
-    int64_t n_submitted, n_finished, n_steps, n_computed, n_evictions, n_follows;
+    struct sim_client *live[SIM_MAX_CHOICES]; /* [n_live], oldest first: one for each open request */
+    int32_t n_live;
+    int32_t n_open_choices;
+
+    int32_t n_cached_before_step;
+    int64_t n_submitted, n_finished, n_evictions, n_follows;
     int64_t n_skipped, n_skipped_scoring;
-    int64_t n_right_guesses, n_wrong_guesses;
-    uint64_t random;
+    int64_t n_wrong_drafts;
 };
 
 void sim_init(struct simulation *sim, struct scheduler_limits limits);
-/* Every job must have ended. */
+/* Every request must have ended. */
 void sim_destroy(struct simulation *sim);
 
 void sim_submit(struct simulation *sim, struct sim_order order);

@@ -37,13 +37,14 @@ static void submit_random(struct simulation *sim, struct script *script)
         order.negative = random_prompt(script, negative);
     order.max_new_tokens = random_below(random, 8) == 0 ? 0 : random_below(random, MOST_NEW_TOKENS);
     order.score_width = random_below(random, 3) == 0 ? random_below(random, TOY_MAX_TOP + 1) : -1;
-    order.salt = random_below(random, 5) == 0;
+    order.may_end_early = random_below(random, 4) == 0;
+    order.is_salted = random_below(random, 5) == 0;
     order.n = random_below(random, 4) == 0 ? 3 : 1;
 
     int32_t n_appended = MAX(order.max_new_tokens - 1, 0);
     int32_t n_blocks = blocks_for(order.prompt.count + n_appended) +
                        (order.negative.count > 0 ? blocks_for(order.negative.count + n_appended) : 0);
-    if (n_blocks <= sim->scheduler.limits.n_blocks && sim->n_live + order.n <= SIM_MAX_JOBS)
+    if (n_blocks <= sim->batch.scheduler.limits.n_blocks && sim->n_open_choices + order.n <= SIM_MAX_CHOICES)
         sim_submit(sim, order);
 }
 
@@ -51,8 +52,8 @@ static void every_script_matches_the_oracle(void **state)
 {
     (void)state;
     int64_t n_preemptions = 0, n_evictions = 0, n_skipped = 0, n_skipped_scoring = 0, n_follows = 0, n_finished = 0;
-    int64_t n_right_guesses = 0, n_wrong_guesses = 0;
-    for (uint64_t seed = 0; seed < 300; seed++) {
+    int64_t n_accepted_tokens = 0, n_wrong_drafts = 0;
+    for (uint64_t seed = 0; seed < 600; seed++) {
         struct script script = {.random = seed};
         uint64_t *random = &script.random;
         for (int i = 0; i < N_STEMS; i++)
@@ -76,13 +77,13 @@ static void every_script_matches_the_oracle(void **state)
                 sim_step(&sim);
         }
         sim_drain(&sim);
-        n_preemptions += sim.scheduler.n_preemptions;
+        n_preemptions += sim.batch.scheduler.n_preemptions;
         n_evictions += sim.n_evictions;
         n_skipped += sim.n_skipped;
         n_skipped_scoring += sim.n_skipped_scoring;
         n_follows += sim.n_follows;
-        n_right_guesses += sim.n_right_guesses;
-        n_wrong_guesses += sim.n_wrong_guesses;
+        n_accepted_tokens += sim.batch.totals.n_accepted_tokens;
+        n_wrong_drafts += sim.n_wrong_drafts;
         n_finished += sim.n_finished;
         sim_destroy(&sim);
     }
@@ -92,7 +93,7 @@ static void every_script_matches_the_oracle(void **state)
     assert_true(n_evictions > 3000);
     assert_true(n_skipped > 10000 && n_skipped_scoring > 10000);
     assert_true(n_follows > 10);
-    assert_true(n_right_guesses > 1000 && n_wrong_guesses > 1000);
+    assert_true(n_accepted_tokens > 1000 && n_wrong_drafts > 1000);
 }
 
 static const struct scheduler_limits roomy = {
@@ -114,7 +115,7 @@ static void siblings_pay_for_their_prompt_once(void **state)
     order.n = 8;
     sim_submit(&sim, order);
     sim_drain(&sim);
-    assert_int_equal(sim.n_computed, 128 + 7);
+    assert_int_equal(sim.batch.totals.n_computed_tokens, 128 + 7);
     sim_destroy(&sim);
 }
 
@@ -135,7 +136,7 @@ static void scored_answers_share_their_context(void **state)
         }
         sim_drain(&sim);
         /* A later answer computes its own four tokens, and the position that predicts the first of them. */
-        assert_int_equal(sim.n_computed, 132 + 2 * 5);
+        assert_int_equal(sim.batch.totals.n_computed_tokens, 132 + 2 * 5);
         sim_destroy(&sim);
     }
 }
@@ -170,7 +171,7 @@ static void jobs_that_outgrow_the_pool_together_all_finish(void **state)
     }
     sim_drain(&sim);
     assert_int_equal(sim.n_finished, 4);
-    assert_true(sim.scheduler.n_preemptions > 0);
+    assert_true(sim.batch.scheduler.n_preemptions > 0);
     sim_destroy(&sim);
 }
 

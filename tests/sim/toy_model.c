@@ -28,9 +28,17 @@ void toy_logits(const int32_t *tokens, int32_t n_tokens, uint64_t salt, uint64_t
     }
 }
 
-int32_t toy_draw(uint64_t logits, uint64_t negative, uint64_t seed)
+uint64_t toy_guide(uint64_t logits, uint64_t negative)
 {
-    return (int32_t)(mix(mix(mix(2, logits), negative), seed) % TOY_VOCABULARY);
+    return mix(mix(2, logits), negative);
+}
+
+int32_t toy_draw(uint64_t logits, uint64_t seed, uint32_t choice, uint32_t position)
+{
+    uint64_t bits = mix(mix(mix(3, logits), seed), choice);
+    if (bits % 64 == 0)
+        return TOY_END_TOKEN;
+    return (int32_t)((bits % 64 < 16 ? bits / 64 : position) % TOY_VOCABULARY);
 }
 
 float toy_logprob(uint64_t logits, int32_t token)
@@ -43,8 +51,10 @@ static void sample(const struct step *step, const uint64_t *residual)
     for (int32_t r = 0; r < step->n_rows; r++) {
         const struct sample_row *row = &step->row[r];
         uint64_t logits = residual[step->logit_token[row->logits]];
-        uint64_t negative = row->negative_logits < 0 ? 0 : residual[step->logit_token[row->negative_logits]];
-        int32_t token = row->scored_token >= 0 ? row->scored_token : toy_draw(logits, negative, row->seed);
+        if (row->negative_logits >= 0)
+            logits = toy_guide(logits, residual[step->logit_token[row->negative_logits]]);
+        bool draws = row->scored_token < 0;
+        int32_t token = draws ? toy_draw(logits, row->seed, row->choice, row->position) : row->scored_token;
         step->result[r] =
             (struct sample_result){.token = token, .logprob = toy_logprob(logits, token), .n_top = row->n_top};
         for (int32_t i = 0; i < row->n_top; i++)

@@ -1,9 +1,10 @@
 /* A two-layer model whose KV cells are hashes, so that any wrong slot, stale block or false hit changes its output. */
 #pragma once
 
-#include "engine/cache/scores.h"
+#include "kernels/step.h"
 
 enum { TOY_VOCABULARY = 3, TOY_MAX_TOP = 3, TOY_MAX_CONTEXT = 160, TOY_LAYERS = 2 };
+enum { TOY_END_TOKEN = TOY_VOCABULARY }; /* one more, which is seldom drawn */
 
 /* Runs a step through the paged cache `kv`, [n_slots][TOY_LAYERS]. The model mixes in each span's salt, which a real
  * one does not, so that a hit across scopes shows too. */
@@ -12,6 +13,7 @@ void toy_run(const struct step *step, const uint64_t *span_salt, uint64_t (*kv)[
 /* The oracle: the logits of every position of a plain array. */
 void toy_logits(const int32_t *tokens, int32_t n_tokens, uint64_t salt, uint64_t *logits);
 
-/* `negative` is 0 without guidance. */
-int32_t toy_draw(uint64_t logits, uint64_t negative, uint64_t seed);
+uint64_t toy_guide(uint64_t logits, uint64_t negative);
+/* Mostly counts round and round, so that drafts are often right. The logprob still shows any error in the logits. */
+int32_t toy_draw(uint64_t logits, uint64_t seed, uint32_t choice, uint32_t position);
 float toy_logprob(uint64_t logits, int32_t token);
