@@ -1,3 +1,10 @@
+/* Compiles constraints, and owns the cache of grammars. Any worker may call it. A grammar's key is its composition
+ * written out, so a hit is confirmed by comparing bytes, never by the hash. The cache is a list from most to least
+ * recently used, and holds one reference to each grammar; an evicted one lives until its last request ends.
+ *
+ * `lock` guards the list and the reference counts, and is never held while compiling. So two threads may build the
+ * same grammar at once, and the second to finish takes the first's. `index_lock` makes all wait for the one that
+ * indexes the vocabulary. */
 #include "grammar/compiler.h"
 
 #include <stdlib.h>
@@ -60,7 +67,7 @@ void grammar_compiler_free(struct grammar_compiler *compiler)
         return;
     evict_from(&compiler->newest);
     machine_free(&compiler->machine);
-    arena_free(&compiler->index.effort.arena);
+    arena_free(&compiler->index.budget.arena);
     pthread_mutex_destroy(&compiler->index_lock);
     pthread_mutex_destroy(&compiler->lock);
     free(compiler->roots);
@@ -83,7 +90,7 @@ static bool prepare_index(struct grammar_compiler *compiler, struct error *error
     if (!compiler->has_index) {
         compiler->has_index = token_index_build(&compiler->index, compiler->tokenizer, compiler->n_vocab, error);
         if (!compiler->has_index)
-            arena_free(&compiler->index.effort.arena);
+            arena_free(&compiler->index.budget.arena);
     }
     bool has_index = compiler->has_index;
     pthread_mutex_unlock(&compiler->index_lock);
@@ -157,16 +164,16 @@ static struct grammar *share(struct grammar_compiler *compiler, struct grammar *
 
 static bool build(struct grammar *grammar, const struct composition *composition, int32_t root, struct error *error)
 {
-    struct effort effort = {.left = MAX_COMPILE_WORK, .error = error};
-    struct rule_builder builder = rule_builder_start(&effort, &grammar->set);
+    struct work_budget budget = {.left = MAX_COMPILE_WORK, .error = error};
+    struct rule_builder builder = rule_builder_start(&budget, &grammar->set);
     builder.spellable = grammar->compiler->index.spellable;
     int32_t rule = rule_of_composition(&builder, composition, root);
-    const char *suspect = builder.suspect;
+    const char *unsatisfiable_path = builder.unsatisfiable_path;
     if (!rule_builder_finish(&builder, rule))
-        effort_fail(&effort, "no text can satisfy it%s%s", suspect ? "; nothing fits the keywords at " : "",
-                    suspect ? suspect : "");
-    arena_free(&effort.arena);
-    return !effort.failed;
+        work_fail(&budget, "no text can satisfy it%s%s", unsatisfiable_path ? "; nothing fits the keywords at " : "",
+                  unsatisfiable_path ? unsatisfiable_path : "");
+    arena_free(&budget.arena);
+    return !budget.failed;
 }
 
 struct grammar *grammar_compile_composition(struct grammar_compiler *compiler, const struct composition *composition,
@@ -177,7 +184,7 @@ struct grammar *grammar_compile_composition(struct grammar_compiler *compiler, c
         fail_no_memory(error);
         return NULL;
     }
-    *fresh = (struct grammar){compiler, .n_references = 1};
+    *fresh = (struct grammar){.compiler = compiler, .n_references = 1};
     if (write_key(fresh, composition, root, error) && !(grammar = share(compiler, fresh, false)) &&
         prepare_index(compiler, error) && build(fresh, composition, root, error))
         grammar = share(compiler, fresh, true);

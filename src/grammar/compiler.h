@@ -4,8 +4,8 @@
 #include <pthread.h>
 
 #include "grammar/grammar.h"
-#include "grammar/machine.h"
-#include "grammar/trie.h"
+#include "grammar/match/machine.h"
+#include "grammar/match/trie.h"
 
 struct grammar {
     struct grammar_compiler *compiler;

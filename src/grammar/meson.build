@@ -1,9 +1,13 @@
 grammar_needs = [base, text, utf8proc, xxhash]
 grammar = declare_dependency(
   link_with: static_library('grammar',
-    'automaton.c', 'char_set.c', 'compiler.c', 'compose.c', 'effort.c', 'formats.c', 'intern.c', 'language.c',
-    'machine.c', 'matcher.c', 'numbers.c', 'reader.c', 'regex.c', 'regex_syntax.c', 'rules.c', 'schema.c',
-    'schema_graph.c', 'schema_object.c', 'schema_scalars.c', 'schema_terms.c', 'source.c', 'trie.c',
+    'compiler.c', 'compose.c', 'matcher.c', 'source.c',
+    'match/machine.c', 'match/mask.c', 'match/reader.c', 'match/trie.c',
+    'schema/formats.c', 'schema/graph.c', 'schema/numbers.c', 'schema/objects.c', 'schema/scalars.c',
+    'schema/schema.c', 'schema/terms.c',
+    'automata/automaton.c', 'automata/char_set.c', 'automata/language.c', 'automata/regex.c',
+    'automata/regex_syntax.c', 'automata/rules.c',
+    'core/intern.c', 'core/work_budget.c',
     dependencies: grammar_needs),
   dependencies: grammar_needs,
 )

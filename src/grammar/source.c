@@ -1,7 +1,7 @@
 #include "grammar/source.h"
 
-#include "grammar/regex.h"
-#include "grammar/schema.h"
+#include "grammar/automata/regex.h"
+#include "grammar/schema/schema.h"
 
 /* A document may have whitespace before it, but none after. */
 static int32_t rule_of_document(struct rule_builder *builder, const json_t *schema)
@@ -14,7 +14,7 @@ static int32_t rule_of_any_object(struct rule_builder *builder)
 {
     json_t *schema = json_pack("{ss}", "type", "object");
     if (!schema)
-        effort_fail_no_memory(builder->effort);
+        work_fail_no_memory(builder->budget);
     int32_t root = rule_of_document(builder, schema);
     json_decref(schema);
     return root;
@@ -23,26 +23,26 @@ static int32_t rule_of_any_object(struct rule_builder *builder)
 /* Raw text has no escapes, so a character that no token can write would be a dead end. */
 static int32_t rule_of_raw(struct rule_builder *builder, const struct automaton *texts)
 {
-    const struct automaton *spellable = automaton_of_set(builder->effort, builder->spellable);
-    return rule_text(builder, automaton_combine(builder->effort, texts, AUTOMATON_BOTH, spellable), ANY_LENGTH,
+    const struct automaton *spellable = automaton_of_set(builder->budget, builder->spellable);
+    return rule_text(builder, automaton_combine(builder->budget, texts, AUTOMATON_BOTH, spellable), ANY_LENGTH,
                      SPELT_RAW);
 }
 
 static int32_t rule_of_regex(struct rule_builder *builder, const json_t *source)
 {
     if (!json_is_string(source))
-        effort_fail(builder->effort, "a regular expression must be a string");
-    return rule_of_raw(builder, regex_compile(builder->effort, json_to_str(source), REGEX_WHOLE));
+        work_fail(builder->budget, "a regular expression must be a string");
+    return rule_of_raw(builder, regex_compile(builder->budget, json_to_str(source), REGEX_WHOLE));
 }
 
 static int32_t rule_of_choice(struct rule_builder *builder, const json_t *source)
 {
     str_vector texts = {0};
     for (size_t i = 0; json_is_string(json_array_get(source, i)); i++)
-        (void)vector_push(builder->effort, texts, json_to_str(json_array_get(source, i)));
+        (void)vector_push(builder->budget, texts, json_to_str(json_array_get(source, i)));
     if (texts.count == 0 || (size_t)texts.count != json_array_size(source))
-        effort_fail(builder->effort, "the choices must be a list of at least one string");
-    return rule_of_raw(builder, automaton_of_texts(builder->effort, texts.at, texts.count));
+        work_fail(builder->budget, "the choices must be a list of at least one string");
+    return rule_of_raw(builder, automaton_of_texts(builder->budget, texts.at, texts.count));
 }
 
 static int32_t rule_of_source(struct rule_builder *builder, enum grammar_kind kind, const json_t *source)
@@ -62,22 +62,22 @@ static int32_t rule_of_source(struct rule_builder *builder, enum grammar_kind ki
 
 static int32_t rule_of_part(struct rule_builder *builder, const struct part *part, const int32_t *rules)
 {
-    struct effort *effort = builder->effort;
+    struct work_budget *budget = builder->budget;
     switch (part->kind) {
     case PART_LITERAL:
         return rule_literal(builder, part->text, SPELT_RAW);
     case PART_REGEX:
-        return rule_text(builder, regex_compile(effort, part->text, REGEX_WHOLE), ANY_LENGTH, SPELT_RAW);
+        return rule_text(builder, regex_compile(budget, part->text, REGEX_WHOLE), ANY_LENGTH, SPELT_RAW);
     case PART_ALL_BUT: {
-        const struct automaton *all = automaton_of_set(effort, builder->spellable);
-        const struct automaton *unwanted = regex_compile(effort, part->text, REGEX_WHOLE);
-        const struct automaton *rest = automaton_combine(effort, all, AUTOMATON_FIRST_ONLY, unwanted);
+        const struct automaton *all = automaton_of_set(budget, builder->spellable);
+        const struct automaton *unwanted = regex_compile(budget, part->text, REGEX_WHOLE);
+        const struct automaton *rest = automaton_combine(budget, all, AUTOMATON_FIRST_ONLY, unwanted);
         return rule_text(builder, rest, ANY_LENGTH, SPELT_RAW);
     }
     case PART_SCHEMA: {
         int32_t rule = rule_of_schema(builder, part->source);
-        if (effort->failed)
-            error_prepend(effort->error, "%s", part->text.data);
+        if (budget->failed)
+            error_prepend(budget->error, "%s", part->text.data);
         return rule;
     }
     case PART_CONSTRAINT:
@@ -95,12 +95,12 @@ static int32_t rule_of_part(struct rule_builder *builder, const struct part *par
 int32_t rule_of_composition(struct rule_builder *builder, const struct composition *composition, int32_t root)
 {
     int32_t count = composition_count(composition);
-    int32_t *rules = effort_alloc(builder->effort, (size_t)count, sizeof *rules);
+    int32_t *rules = work_alloc(builder->budget, (size_t)count, sizeof *rules);
     if (!rules)
         return RULE_NOTHING;
     rules[PART_NOTHING] = RULE_NOTHING;
     rules[PART_EMPTY] = RULE_EMPTY;
-    for (int32_t number = FIRST_MADE_PART; number < count && !builder->effort->failed; number++)
+    for (int32_t number = FIRST_MADE_PART; number < count && !builder->budget->failed; number++)
         rules[number] = rule_of_part(builder, composition_part(composition, number), rules);
-    return builder->effort->failed ? RULE_NOTHING : rules[root];
+    return builder->budget->failed ? RULE_NOTHING : rules[root];
 }

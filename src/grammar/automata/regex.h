@@ -1,0 +1,7 @@
+/* Regular expressions in Python's syntax. The automaton never accepts a text that Python would reject. */
+#pragma once
+
+#include "grammar/automata/automaton.h"
+#include "grammar/automata/regex_syntax.h"
+
+const struct automaton *regex_compile(struct work_budget *budget, struct str source, enum regex_use use);

@@ -1,0 +1,64 @@
+/* A context-free grammar whose terminals are regular languages, and the builder that makes one. A rule is a number.
+ * Once the budget has failed, every builder function gives RULE_NOTHING.
+ *
+ * No rule may reach itself without consuming a byte, and what is repeated may not be empty: the matcher would run into
+ * its limit on work. */
+#pragma once
+
+#include "grammar/automata/language.h"
+
+enum { RULE_END, RULE_NOTHING, RULE_EMPTY };
+
+enum rule_kind { KIND_END, KIND_NOTHING, KIND_EMPTY, KIND_TEXT, KIND_SEQUENCE, KIND_EITHER, KIND_REPEAT };
+
+enum spelling {
+    SPELT_RAW,     /* UTF-8 */
+    SPELT_JSON,    /* the inside of a JSON string, and then its closing quote */
+    SPELT_PLAINLY, /* the same, but printable ASCII is never escaped unless it has to be */
+};
+
+struct rule {
+    enum rule_kind kind;
+    int32_t first, second; /* the parts; a repeat has only `first` */
+    struct limits times;   /* of a repeat. A text comes `times.min` times, all different, with `first` between them */
+    enum spelling spelling;
+    const struct language *language;
+};
+
+/* From `root`, only rules that can be finished are reachable. */
+struct rule_set {
+    struct arena arena;
+    const struct rule *rules;
+    int32_t n_rules, root;
+    size_t n_bytes;
+};
+
+struct rule_builder {
+    struct work_budget *budget;
+    struct rule_set *set;
+    VECTOR(struct rule) rules;
+    char_set spellable;             /* by the vocabulary */
+    const char *unsatisfiable_path; /* the path of a subschema that nothing satisfies, if one was noticed */
+};
+
+/* The caller frees the arena of `set`, which starts zeroed, whatever happens. */
+struct rule_builder rule_builder_start(struct work_budget *budget, struct rule_set *set);
+/* False if the budget has failed, or if no text matches `root`, which the caller then explains. */
+bool rule_builder_finish(struct rule_builder *builder, int32_t root);
+
+int32_t rule_text(struct rule_builder *builder, const struct automaton *automaton, struct limits length,
+                  enum spelling spelling);
+int32_t rule_literal(struct rule_builder *builder, struct str text, enum spelling spelling);
+int32_t rule_sequence(struct rule_builder *builder, int32_t first, int32_t second);
+int32_t rule_either(struct rule_builder *builder, int32_t first, int32_t second);
+int32_t rule_repeat(struct rule_builder *builder, int32_t item, struct limits times);
+/* `count` different texts of a rule_text that is spelt as JSON, with `between` between them. */
+int32_t rule_distinct(struct rule_builder *builder, int32_t text, int32_t count, int32_t between);
+
+int32_t rule_chain(struct rule_builder *builder, const int32_t *parts, size_t count);
+#define RULE_CHAIN(builder, ...)                                                                                       \
+    rule_chain(builder, (int32_t[]){__VA_ARGS__}, sizeof((int32_t[]){__VA_ARGS__}) / sizeof(int32_t))
+
+/* For recursion: a rule that can be used before it is defined. */
+int32_t rule_declare(struct rule_builder *builder);
+void rule_define(struct rule_builder *builder, int32_t declared, int32_t definition);

@@ -1,0 +1,313 @@
+/* A pushdown automaton that is made deterministic lazily, with a graph-structured stack as in GLR parsers. It owns
+ * every state, transition and mask that has been worked out, for all grammars, in one arena.
+ *
+ * A head is a position in a rule, and what lies under it is a state that says how to go on when the rule ends. For
+ * `list = "[" item "]"`, just after the bracket, where an item is a string or a number:
+ *
+ *     state 7:  start of string --+--> state 5:  start of "]" --> state 0:  RULE_END
+ *               start of number --+
+ *
+ * A step gives one byte to each head (reader.c), and then takes the closure: sequences, choices and repeats are
+ * opened, and rules that have ended are popped, until every head is a text or RULE_END. The heads are sorted, equal
+ * ones are merged by uniting what lies under them, and the list is interned as the next state.
+ *
+ * - A state is numbered after all that lie under it, which lets machine_collect work in two passes.
+ * - RULE_END sorts first, so a state's first head tells whether the text is complete.
+ * - A step is charged the same work whether it is computed or cached, and nothing that is charged depends on a
+ *   state's number. So a request reaches a limit at the same byte whatever else the server has done. */
+#include "grammar/match/machine.h"
+
+#include <stdlib.h>
+
+enum { MAX_STEP_WORK = 1 << 18, MAX_MERGE_DEPTH = 2000, DETACHED = 1 };
+
+void machine_init(struct machine *machine)
+{
+    *machine = (struct machine){.budget.left = INT64_MAX};
+    machine->reader = (struct reader){.budget = &machine->budget, .max_work = MAX_STEP_WORK};
+}
+
+void machine_free(struct machine *machine)
+{
+    arena_free(&machine->budget.arena);
+}
+
+void machine_begin(struct machine *machine, const struct rule_set *set, struct error *error)
+{
+    machine->rules = set->rules;
+    machine->budget.error = error;
+    machine->budget.failed = false;
+}
+
+static bool spend(struct machine *machine, int64_t work)
+{
+    if ((machine->reader.work += work) > MAX_STEP_WORK)
+        work_fail(&machine->budget, "the constraint has too many ways to read this text");
+    return !machine->budget.failed;
+}
+
+/* Interns stacks that are sorted by head. */
+static int32_t state_of(struct machine *machine, const struct stack *stacks, int32_t count)
+{
+    if (count == 0 || (machine->notes.count == machine->states.keys.count &&
+                       !vector_push(&machine->budget, machine->notes, (struct state_notes){0})))
+        return NO_STATE;
+    int32_t n_known = machine->states.keys.count;
+    int32_t state = intern(&machine->budget, &machine->states, stacks, (size_t)count * sizeof *stacks);
+    for (int32_t i = 0; state == n_known && i < count; i++) {
+        uint32_t under = stacks[i].under == NO_STATE ? 0 : machine->notes.at[stacks[i].under].hash;
+        machine->notes.at[state].hash += ((under ^ under >> 15) + (uint32_t)stacks[i].head.rule) * 0x9e3779b1u;
+    }
+    return state;
+}
+
+static int32_t push(struct machine *machine, struct head head, int32_t under)
+{
+    return state_of(machine, &(struct stack){head, under}, 1);
+}
+
+/* Numeric, so that the order survives `machine_collect`. */
+static int compare_heads(const void *a, const void *b)
+{
+    for (size_t i = 0; i < sizeof(struct head) / sizeof(int32_t); i++) {
+        int32_t left = ((const int32_t *)a)[i], right = ((const int32_t *)b)[i];
+        if (left != right)
+            return left < right ? -1 : 1;
+    }
+    return 0;
+}
+
+/* The union of two states. Uses the end of `found` as its scratch. */
+static int32_t merge(struct machine *machine, int32_t a, int32_t b, int32_t depth)
+{
+    if (a == b || a == NO_STATE || b == NO_STATE)
+        return MAX(a, b);
+    uint32_t hash = machine->notes.at[a].hash + machine->notes.at[b].hash;
+    struct recent *recent = &machine->merged[(hash >> 16) % COUNT_OF(machine->merged)];
+    if (recent->step == machine->n_steps && recent->a == a && recent->b == b)
+        return recent->result;
+    struct stacks left = machine_stacks(machine, a), right = machine_stacks(machine, b);
+    int32_t first = machine->found.count;
+    spend(machine, depth > MAX_MERGE_DEPTH ? MAX_STEP_WORK : 4 + left.count + right.count);
+    for (int32_t l = 0, r = 0; (l < left.count || r < right.count) && !machine->budget.failed;) {
+        int order = l == left.count ? 1 : r == right.count ? -1 : compare_heads(&left.at[l], &right.at[r]);
+        struct stack stack = order <= 0 ? left.at[l++] : right.at[r++];
+        if (order == 0)
+            stack.under = merge(machine, stack.under, right.at[r++].under, depth + 1);
+        (void)vector_push(&machine->budget, machine->found, stack);
+    }
+    int32_t result = state_of(machine, machine->found.at + first, machine->found.count - first);
+    machine->found.count = first;
+    *recent = (struct recent){.step = machine->n_steps, .a = a, .b = b, .result = result};
+    return result;
+}
+
+static void schedule(struct machine *machine, struct head head, int32_t under)
+{
+    (void)vector_push(&machine->budget, machine->pending, (struct stack){head, under});
+}
+
+/* Goes on with what lies under a rule that has ended. */
+static void resume(struct machine *machine, int32_t state)
+{
+    if (state == NO_STATE || machine->notes.at[state].resumed_in == machine->n_steps)
+        return;
+    machine->notes.at[state].resumed_in = machine->n_steps;
+    struct stacks stacks = machine_stacks(machine, state);
+    for (int32_t i = 0; i < stacks.count; i++)
+        schedule(machine, stacks.at[i].head, stacks.at[i].under);
+}
+
+static void expand_text(struct machine *machine, const struct rule *rule, struct stack stack)
+{
+    bool can_end =
+        rule->spelling == SPELT_RAW && stack.head.phase == 0 && language_can_end(rule->language, stack.head.place);
+    if (!can_end || language_can_go_on(rule->language, stack.head.place))
+        (void)vector_push(&machine->budget, machine->found, stack);
+    if (can_end)
+        resume(machine, stack.under);
+}
+
+static void expand_repeat(struct machine *machine, const struct rule *rule, struct stack stack)
+{
+    int32_t count = stack.head.place.count;
+    if (count >= rule->times.min)
+        resume(machine, stack.under);
+    if (count < rule->times.max) {
+        stack.head.place.count += rule->times.max != NO_LIMIT || count < rule->times.min;
+        schedule(machine, (struct head){.rule = rule->first}, push(machine, stack.head, stack.under));
+    }
+}
+
+static void expand_either(struct machine *machine, const struct rule *rule, struct stack stack)
+{
+    struct recent *recent = &machine->expanded[(uint32_t)stack.head.rule % COUNT_OF(machine->expanded)];
+    if (recent->step == machine->n_steps && recent->a == stack.head.rule && recent->b == stack.under)
+        return;
+    *recent = (struct recent){.step = machine->n_steps, .a = stack.head.rule, .b = stack.under};
+    schedule(machine, (struct head){.rule = rule->first}, stack.under);
+    schedule(machine, (struct head){.rule = rule->second}, stack.under);
+}
+
+/* Opens the pending stacks until each has a head that reads bytes, or RULE_END, and makes a state of them. */
+static int32_t take_closure(struct machine *machine)
+{
+    machine->found.count = 0;
+    while (machine->pending.count > 0 && spend(machine, 1)) {
+        struct stack stack = machine->pending.at[--machine->pending.count];
+        const struct rule *rule = &machine->rules[stack.head.rule];
+        if (rule->kind == KIND_END)
+            (void)vector_push(&machine->budget, machine->found, stack);
+        else if (rule->kind == KIND_EMPTY)
+            resume(machine, stack.under);
+        else if (rule->kind == KIND_TEXT)
+            expand_text(machine, rule, stack);
+        else if (rule->kind == KIND_SEQUENCE)
+            schedule(machine, (struct head){.rule = rule->first},
+                     push(machine, (struct head){.rule = rule->second}, stack.under));
+        else if (rule->kind == KIND_EITHER)
+            expand_either(machine, rule, stack);
+        else if (rule->kind == KIND_REPEAT)
+            expand_repeat(machine, rule, stack);
+    }
+    int32_t n_found = machine->found.count, n_kept = 0;
+    if (n_found > 1)
+        qsort(machine->found.at, (size_t)n_found, sizeof *machine->found.at, compare_heads);
+    for (int32_t i = 0; i < n_found; i++) {
+        struct stack stack = machine->found.at[i];
+        if (n_kept > 0 && compare_heads(&stack, &machine->found.at[n_kept - 1]) == 0)
+            stack.under = merge(machine, machine->found.at[--n_kept].under, stack.under, 0);
+        machine->found.at[n_kept++] = stack;
+    }
+    return state_of(machine, machine->found.at, n_kept);
+}
+
+static void begin_step(struct machine *machine)
+{
+    machine->n_steps++;
+    machine->reader.work = machine->pending.count = 0;
+}
+
+/* RULE_END has no use for a place, so that holds the serial. */
+static int32_t bottom(struct machine *machine, uint64_t serial, int32_t phase)
+{
+    struct head end = {
+        .rule = RULE_END,
+        .place = {.state = (int32_t)(serial >> 31), .count = (int32_t)(serial & INT32_MAX)},
+        .phase = phase,
+    };
+    return push(machine, end, NO_STATE);
+}
+
+int32_t machine_start(struct machine *machine, int32_t root, uint64_t serial)
+{
+    begin_step(machine);
+    schedule(machine, (struct head){.rule = root}, bottom(machine, serial, 0));
+    return take_closure(machine);
+}
+
+int32_t machine_detach(struct machine *machine, struct head head, uint64_t serial)
+{
+    return push(machine, head, bottom(machine, serial, DETACHED));
+}
+
+int32_t machine_outside_strings(struct machine *machine, int32_t state)
+{
+    struct stacks stacks = machine_stacks(machine, state);
+    machine->found.count = 0;
+    for (int32_t i = 0; i < stacks.count; i++)
+        if (machine->rules[stacks.at[i].head.rule].spelling == SPELT_RAW)
+            (void)vector_push(&machine->budget, machine->found, stacks.at[i]);
+    return state_of(machine, machine->found.at, machine->found.count);
+}
+
+static void advance(struct machine *machine, struct stack stack, uint8_t byte)
+{
+    const struct rule *rule = &machine->rules[stack.head.rule];
+    if (rule->kind == KIND_END)
+        return;
+    bool forgets = false;
+    if (rule->times.min > 1) {
+        struct head under = machine_stacks(machine, stack.under).at[0].head;
+        forgets = under.rule == RULE_END && under.phase == DETACHED;
+    }
+    enum read_result result = reader_take(&machine->reader, rule, &stack.head, byte, forgets);
+    if (result == READ_INSIDE)
+        schedule(machine, stack.head, stack.under);
+    else if (result == READ_CLOSED)
+        resume(machine, stack.under);
+    else if (result == READ_NEXT_TEXT)
+        schedule(machine, (struct head){.rule = rule->first}, push(machine, stack.head, stack.under));
+}
+
+uint32_t machine_compute_transition(struct machine *machine, int32_t state, uint8_t byte)
+{
+    struct stacks stacks = machine_stacks(machine, state);
+    begin_step(machine);
+    for (int32_t i = 0; i < stacks.count && spend(machine, 1); i++)
+        advance(machine, stacks.at[i], byte);
+    int32_t next = machine->pending.count > 0 ? take_closure(machine) : NO_STATE;
+    struct state_notes *notes = &machine->notes.at[state];
+    if (!notes->transitions && machine->budget.n_bytes < machine->max_bytes)
+        notes->transitions = work_alloc(&machine->budget, 256, sizeof *notes->transitions);
+    if (!spend(machine, 0))
+        return (NO_STATE + 2) << WORK_BITS;
+    uint32_t work_bits = 63 - (uint32_t)__builtin_clzll((uint64_t)machine->reader.work | 1);
+    uint32_t transition = (uint32_t)(next + 2) << WORK_BITS | work_bits;
+    if (notes->transitions)
+        notes->transitions[byte] = transition;
+    return transition;
+}
+
+/* A state is numbered after all that lie under it, so one pass down marks and one pass up copies. */
+static bool copy_states(const struct machine *old, struct machine *fresh, int32_t *states, int32_t *memories)
+{
+    for (int32_t state = old->states.keys.count - 1; state >= 0; state--) {
+        struct stacks stacks = machine_stacks(old, state);
+        for (int32_t i = 0; states[state] && i < stacks.count; i++) {
+            states[stacks.at[i].under == NO_STATE ? state : stacks.at[i].under] = true;
+            memories[stacks.at[i].head.memory] = stacks.at[i].head.memory > 0;
+        }
+    }
+    for (int32_t memory = 1; memory <= old->reader.memories.keys.count; memory++) {
+        struct ints texts = interned_ints(&old->reader.memories, memory - 1);
+        if (memories[memory])
+            memories[memory] = intern_ints(&fresh->budget, &fresh->reader.memories, texts.at, texts.count) + 1;
+    }
+    for (int32_t state = 0; state < old->states.keys.count && !fresh->budget.failed; state++) {
+        struct stacks stacks = machine_stacks(old, state);
+        fresh->found.count = 0;
+        for (int32_t i = 0; states[state] && i < stacks.count; i++) {
+            struct stack stack = stacks.at[i];
+            stack.head.memory = memories[stack.head.memory];
+            stack.under = stack.under == NO_STATE ? NO_STATE : states[stack.under];
+            (void)vector_push(&fresh->budget, fresh->found, stack);
+        }
+        states[state] = state_of(fresh, fresh->found.at, fresh->found.count);
+    }
+    return !fresh->budget.failed;
+}
+
+void machine_collect(struct machine *machine, int32_t *const *roots, size_t n_roots)
+{
+    struct error ignored;
+    struct machine fresh;
+    machine_init(&fresh);
+    fresh.budget.error = &ignored;
+    int32_t *states = calloc((size_t)machine->states.keys.count + 1, sizeof *states);
+    int32_t *memories = calloc((size_t)machine->reader.memories.keys.count + 1, sizeof *memories);
+    for (size_t i = 0; states && i < n_roots; i++)
+        states[*roots[i]] = true;
+    if (states && memories && copy_states(machine, &fresh, states, memories)) {
+        for (size_t i = 0; i < n_roots; i++)
+            *roots[i] = states[*roots[i]];
+        machine_free(machine);
+        fresh.reader.budget = &machine->budget;
+        fresh.budget.error = NULL;
+        *machine = fresh;
+    } else {
+        machine_free(&fresh);
+    }
+    free(states);
+    free(memories);
+}

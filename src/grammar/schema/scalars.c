@@ -1,0 +1,143 @@
+/* Rules for strings, numbers, booleans and null. */
+#include "grammar/schema/translation.h"
+
+#include <math.h>
+#include <stdio.h>
+
+#include "grammar/automata/regex.h"
+#include "grammar/schema/formats.h"
+
+enum { NUMBER_SIZE = 32 };
+
+static const struct automaton *compile_once(struct translation *translation, struct str source, enum regex_use use)
+{
+    struct work_budget *budget = translation->budget;
+    int32_t number = intern(budget, &translation->regexes[use], source.data, source.length);
+    if (number == translation->automaton_of_regex[use].count)
+        (void)vector_push(budget, translation->automaton_of_regex[use], regex_compile(budget, source, use));
+    return budget->failed ? NULL : translation->automaton_of_regex[use].at[number];
+}
+
+static const struct automaton *restrict_to(struct translation *translation, const struct automaton *strings,
+                                           const struct automaton *other)
+{
+    return strings == translation->anything ? other
+                                            : automaton_combine(translation->budget, strings, AUTOMATON_BOTH, other);
+}
+
+const struct automaton *translate_strings(struct translation *translation, int_vector terms, const struct facts *facts)
+{
+    struct schema_graph *graph = &translation->graph;
+    struct work_budget *budget = translation->budget;
+    const struct automaton *strings = translation->anything;
+    struct candidates candidates = terms_candidates(graph, terms);
+    if (candidates.position >= 0) {
+        str_vector texts = {0};
+        for (size_t i = 0; i < candidates.count && !budget->failed; i++)
+            if (json_is_string(candidate_at(candidates, i)) &&
+                terms_admit(graph, terms, facts, candidate_at(candidates, i)))
+                (void)vector_push(budget, texts, json_to_str(candidate_at(candidates, i)));
+        strings = automaton_of_texts(budget, texts.at, texts.count);
+    }
+    for (int32_t i = 0; i < terms.count && !budget->failed; i++) {
+        const json_t *pattern = term_keyword(graph, terms.at[i], "pattern");
+        int32_t format = format_find(json_to_str(term_keyword(graph, terms.at[i], "format")));
+        if (format >= 0)
+            strings = restrict_to(translation, strings,
+                                  compile_once(translation, str_from(format_regex(format)), REGEX_WHOLE));
+        if (pattern)
+            strings = restrict_to(translation, strings, compile_once(translation, json_to_str(pattern), REGEX_PATTERN));
+        if (pattern && budget->failed)
+            error_prepend(budget->error, "'pattern' at %s", term_part(graph, terms.at[i]).path);
+    }
+    return budget->failed ? NULL : strings;
+}
+
+static int32_t translate_string(struct translation *translation, int_vector terms, const struct facts *facts)
+{
+    const struct automaton *strings = translate_strings(translation, terms, facts);
+    bool is_free = strings == translation->anything;
+    int32_t text = is_free && facts->length.min == 0 && facts->length.max == NO_LIMIT
+                       ? translation->any_string
+                       : rule_text(translation->builder, strings, facts->length, is_free ? SPELT_JSON : SPELT_PLAINLY);
+    return rule_sequence(translation->builder, translation->quote, text);
+}
+
+/* An integer beyond int64_t was rounded when it was read, so such a bound moves inwards. */
+static void allow_for_rounding(struct number_bound *bound, int32_t side)
+{
+    if (isfinite(bound->value) && (bound->value >= 0x1p63L || bound->value < -0x1p63L))
+        bound->value = nextafter((double)bound->value, side * HUGE_VAL);
+}
+
+static int32_t translate_numbers(struct translation *translation, int_vector terms, struct number_range range)
+{
+    struct work_budget *budget = translation->budget;
+    allow_for_rounding(&range.low, 1);
+    allow_for_rounding(&range.high, -1);
+    char key[160];
+    snprintf(key, sizeof key, "%La %d %La %d %lld %d", range.low.value, range.low.is_exclusive, range.high.value,
+             range.high.is_exclusive, (long long)range.multiple_of, range.only_integers);
+    int32_t number = intern(budget, &translation->number_ranges, key, strlen(key));
+    if (number == translation->rule_of_range.count) {
+        int32_t rule = rule_text(translation->builder, automaton_of_numbers(budget, &range),
+                                 (struct limits){0, MAX_NUMBER_LENGTH}, SPELT_RAW);
+        if (budget->failed && range.multiple_of > 0)
+            error_prepend(budget->error, "'multipleOf' at %s", term_part(&translation->graph, terms.at[0]).path);
+        (void)vector_push(budget, translation->rule_of_range, rule);
+    }
+    return budget->failed ? RULE_NOTHING : translation->rule_of_range.at[number];
+}
+
+static void add_spellings(struct work_budget *budget, str_vector *words, const json_t *value)
+{
+    if (!json_is_number(value)) {
+        (void)vector_push(budget, *words,
+                          str_from(json_is_null(value)   ? "null"
+                                   : json_is_true(value) ? "true"
+                                                         : "false"));
+        return;
+    }
+    int64_t integer;
+    char *whole = work_alloc(budget, 2, NUMBER_SIZE);
+    if (json_is_real(value) && fabs(json_real_value(value)) >= 0x1p63)
+        work_fail(budget, "'enum' and 'const' cannot hold a number as large as %g exactly", json_real_value(value));
+    if (!whole || !work_spend(budget, 256))
+        return;
+    if (json_to_integer(value, &integer)) {
+        snprintf(whole, NUMBER_SIZE, "%lld", (long long)integer);
+        (void)vector_push(budget, *words, str_from(whole));
+    }
+    if (json_is_real(value)) {
+        spell_double(json_real_value(value), whole + NUMBER_SIZE);
+        (void)vector_push(budget, *words, str_from(whole + NUMBER_SIZE));
+    }
+}
+
+/* Null, booleans, and the numbers that are listed. */
+static int32_t translate_words(struct translation *translation, int_vector terms, const struct facts *facts,
+                               struct candidates candidates)
+{
+    const json_t *unlisted[] = {json_null(), json_true(), json_false()};
+    str_vector words = {0};
+    for (size_t i = 0; i < (candidates.position < 0 ? COUNT_OF(unlisted) : candidates.count); i++) {
+        const json_t *value = candidates.position < 0 ? unlisted[i] : candidate_at(candidates, i);
+        if (json_is_scalar(value) && !json_is_string(value) && terms_admit(&translation->graph, terms, facts, value))
+            add_spellings(translation->budget, &words, value);
+    }
+    if (words.count == 0)
+        return RULE_NOTHING;
+    return rule_text(translation->builder, automaton_of_texts(translation->budget, words.at, words.count), ANY_LENGTH,
+                     SPELT_RAW);
+}
+
+int32_t translate_scalars(struct translation *translation, int_vector terms, const struct facts *facts)
+{
+    struct candidates candidates = terms_candidates(&translation->graph, terms);
+    int32_t rule = translate_words(translation, terms, facts, candidates);
+    if (facts->types & TYPE_STRING)
+        rule = rule_either(translation->builder, rule, translate_string(translation, terms, facts));
+    if (facts->types & TYPE_INTEGER && candidates.position < 0)
+        rule = rule_either(translation->builder, rule, translate_numbers(translation, terms, facts->numbers));
+    return rule;
+}

@@ -1,0 +1,139 @@
+/* Translates a schema by a worklist. Each distinct list of terms (terms.h) gets one rule, which is declared when the
+ * list is first met and defined when its turn comes. A recursive schema meets a list again and so becomes a
+ * recursive rule, and a deep one takes no stack. A list's rule is the choice among its branches if it has any, and
+ * otherwise among the types that it allows: scalars (scalars.c), arrays (here) and objects (objects.c). */
+#include "grammar/schema/schema.h"
+
+#include "grammar/schema/translation.h"
+
+static int32_t rule_of_spaces(struct rule_builder *builder, int32_t most)
+{
+    char_set spaces = {0};
+    for (const char *c = "\t\n\r "; *c; c++)
+        char_set_add(builder->budget, &spaces, *c, *c);
+    return rule_text(builder, automaton_of_set(builder->budget, spaces), (struct limits){0, most}, SPELT_RAW);
+}
+
+int32_t rule_of_leading_whitespace(struct rule_builder *builder)
+{
+    return rule_of_spaces(builder, MAX_LEADING_WHITESPACE);
+}
+
+int32_t translate(struct translation *translation, int_vector terms)
+{
+    int32_t list = intern_ints(translation->budget, &translation->term_lists, terms.at, terms.count);
+    if (list == translation->rule_of_list.count)
+        (void)vector_push(translation->budget, translation->rule_of_list, rule_declare(translation->builder));
+    return translation->budget->failed ? RULE_NOTHING : translation->rule_of_list.at[list];
+}
+
+/* An item, with the comma before it and the whitespace after. */
+static int32_t translate_item(struct translation *translation, int_vector terms, int32_t index)
+{
+    int32_t value = translate(translation, terms_of_item(&translation->graph, terms, (size_t)index));
+    return RULE_CHAIN(translation->builder, index > 0 ? translation->comma : RULE_EMPTY, value, translation->space);
+}
+
+static int32_t translate_array(struct translation *translation, int_vector terms, struct limits n_items)
+{
+    struct rule_builder *builder = translation->builder;
+    size_t n_declared = terms_n_leading_items(&translation->graph, terms);
+    int32_t n_leading = (int32_t)MIN(MAX(n_declared, 1), (size_t)n_items.max);
+    struct limits n_more = {MAX(n_items.min - n_leading, 0), n_items.max - (n_items.max == NO_LIMIT ? 0 : n_leading)};
+    int32_t rest = rule_repeat(builder, translate_item(translation, terms, n_leading), n_more);
+    for (int32_t i = n_leading - 1; i >= 0 && !translation->budget->failed; i--)
+        rest = rule_either(builder, rule_sequence(builder, translate_item(translation, terms, i), rest),
+                           i >= n_items.min ? RULE_EMPTY : RULE_NOTHING);
+    return RULE_CHAIN(builder, translation->open_array, rest, translation->close_array);
+}
+
+static void check_disjoint(struct translation *translation, int_vector terms, int32_t position)
+{
+    struct schema_graph *graph = &translation->graph;
+    struct schema_part branches = term_part(graph, terms.at[position]);
+    for (size_t i = 0; i < json_array_size(branches.json); i++) {
+        for (size_t k = 0; k < i && !translation->budget->failed; k++) {
+            int_vector both = terms_choose(graph, terms, position, i);
+            terms_add_schema(graph, &both, json_array_get(branches.json, k));
+            if (!terms_contradict(graph, both))
+                work_fail(translation->budget,
+                          "'oneOf' at %s cannot be enforced, since one value might fit both branch %zu and branch "
+                          "%zu; use anyOf, or tell them apart by type or by a required const",
+                          branches.path, k, i);
+        }
+    }
+}
+
+static int32_t translate_branches(struct translation *translation, int_vector terms, int32_t position)
+{
+    if (term_kind(terms.at[position]) == TERM_ONE_OF)
+        check_disjoint(translation, terms, position);
+    int32_t rule = RULE_NOTHING;
+    size_t count = json_array_size(term_part(&translation->graph, terms.at[position]).json);
+    for (size_t i = 0; i < count && !translation->budget->failed; i++)
+        rule = rule_either(translation->builder, rule,
+                           translate(translation, terms_choose(&translation->graph, terms, position, i)));
+    return rule;
+}
+
+static int32_t translate_now(struct translation *translation, int_vector terms)
+{
+    struct schema_graph *graph = &translation->graph;
+    struct rule_builder *builder = translation->builder;
+    int32_t branches = terms_find(terms, TERM_ANY_OF, TERM_ONE_OF);
+    if (branches >= 0)
+        return translate_branches(translation, terms, branches);
+
+    struct facts facts = terms_facts(graph, terms);
+    struct candidates candidates = terms_candidates(graph, terms);
+    int32_t rule = translate_scalars(translation, terms, &facts);
+    for (size_t i = 0; i < candidates.count && !translation->budget->failed; i++)
+        if (!json_is_scalar(candidate_at(candidates, i)))
+            rule =
+                rule_either(builder, rule, translate(translation, terms_choose(graph, terms, candidates.position, i)));
+    if (candidates.position < 0 && facts.types & TYPE_ARRAY)
+        rule = rule_either(builder, rule, translate_array(translation, terms, facts.n_items));
+    if (candidates.position < 0 && facts.types & TYPE_OBJECT)
+        rule = rule_either(builder, rule, translate_object(translation, terms, facts.n_properties));
+    return rule;
+}
+
+static int32_t punctuation(struct translation *translation, const char *mark, int32_t after)
+{
+    return rule_sequence(translation->builder, rule_literal(translation->builder, str_from(mark), SPELT_RAW), after);
+}
+
+static void make_shared_rules(struct translation *translation)
+{
+    int32_t space = translation->space = rule_of_spaces(translation->builder, MAX_WHITESPACE);
+    translation->quote = punctuation(translation, "\"", RULE_EMPTY);
+    translation->comma = punctuation(translation, ",", space);
+    translation->colon = punctuation(translation, ":", space);
+    translation->open_array = punctuation(translation, "[", space);
+    translation->close_array = punctuation(translation, "]", RULE_EMPTY);
+    translation->open_object = punctuation(translation, "{", space);
+    translation->close_object = punctuation(translation, "}", RULE_EMPTY);
+    translation->anything = automaton_of_anything(translation->budget);
+    translation->any_string = rule_text(translation->builder, translation->anything, ANY_LENGTH, SPELT_JSON);
+}
+
+int32_t rule_of_schema(struct rule_builder *builder, const json_t *schema)
+{
+    struct translation translation = {.budget = builder->budget, .builder = builder};
+    if (!schema_graph_check(&translation.graph, builder->budget, schema))
+        return RULE_NOTHING;
+    make_shared_rules(&translation);
+    int_vector root_terms = {0};
+    terms_add_schema(&translation.graph, &root_terms, schema);
+    int32_t root = translate(&translation, root_terms);
+    for (int32_t list = 0; list < translation.rule_of_list.count && !builder->budget->failed; list++) {
+        struct ints key = interned_ints(&translation.term_lists, list);
+        int_vector terms = {(int32_t *)key.at, key.count, key.count};
+        int32_t rule = translate_now(&translation, terms);
+        rule_define(builder, translation.rule_of_list.at[list], rule);
+        if (rule == RULE_NOTHING && !builder->unsatisfiable_path && terms.count > 0 &&
+            json_is_object(term_part(&translation.graph, terms.at[0]).json))
+            builder->unsatisfiable_path = term_part(&translation.graph, terms.at[0]).path;
+    }
+    return root;
+}
