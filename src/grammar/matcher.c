@@ -14,7 +14,8 @@ struct grammar_matcher {
     size_t root; /* its place in the compiler's list */
 };
 
-/* Makes room first. What the matchers themselves need is not held against the limit. */
+/* Makes room first, which may renumber every matcher's state. What the matchers themselves need is not held against the
+ * limit. */
 static struct machine *use_machine(const struct grammar *grammar, struct error *error)
 {
     struct grammar_compiler *compiler = grammar->compiler;
@@ -88,7 +89,8 @@ bool grammar_matcher_mask(struct grammar_matcher *matcher, uint32_t *mask, struc
 {
     const struct grammar *grammar = matcher->grammar;
     const struct token_index *index = &grammar->compiler->index;
-    const uint32_t *cached = mask_of_state(use_machine(grammar, error), index, grammar->serial, matcher->state);
+    struct machine *machine = use_machine(grammar, error);
+    const uint32_t *cached = mask_of_state(machine, index, grammar->serial, matcher->state);
     if (cached)
         memcpy(mask, cached, (size_t)index->n_words * sizeof *mask);
     return cached != NULL;
