@@ -13,6 +13,7 @@
 #include "server/call/body.h"
 #include "server/chat/chat_model.h"
 #include "server/fields/bounds.h"
+#include "server/http/http.h"
 #include "server/routes/routes.h"
 
 /* Enough that a few huge bodies do not hold up the rest. They sleep when idle. */
@@ -27,7 +28,7 @@ struct server {
 
 struct route {
     const char *path; /* one that ends in a slash is a prefix, except the root */
-    call_turn *start;
+    call_handler *start;
     enum field_scope scope;                                   /* of the body of a POST; 0 for a GET */
     int32_t (*admit)(struct call *call, struct error *error); /* or NULL */
 };
@@ -159,7 +160,7 @@ static enum http_next dispatch(struct call *call)
         return call->route->start(call);
     if (http->body_declined)
         return body_refuse(call);
-    call->turn = start_with_body;
+    call->handler = start_with_body;
     return HTTP_OFFLOAD;
 }
 
@@ -181,21 +182,21 @@ static bool keeps_body(void *server, struct http_exchange *exchange, size_t leng
            !exchange->is_surplus;
 }
 
-static enum http_next take_turn(void *server, struct http_exchange *exchange)
+static enum http_next run_handler(void *server, struct http_exchange *exchange)
 {
     struct call *call = call_of(server, exchange);
-    if (!call->turn) {
-        call->turn = dispatch;
+    if (!call->handler) {
+        call->handler = dispatch;
         call->arrived = clock_seconds();
     }
-    return call->turn(call);
+    return call->handler(call);
 }
 
 static void release(void *context, struct http_exchange *exchange)
 {
     struct server *server = context;
     struct call *call = exchange->state;
-    if (call->turn)
+    if (call->handler)
         call_log_add(&server->log, call, is_probe(call->route));
     call_drop_all_but_reply(call);
     charge_drop(&call->charge);
@@ -227,7 +228,11 @@ struct server *server_start(const struct server_options *options, struct engine 
         .max_connections = options->max_connections,
         .timeout_seconds = options->client_timeout,
         .n_workers = N_WORKERS,
-        .handler = {take_turn, release, server, sizeof(struct call), keeps_body},
+        .handler.run = run_handler,
+        .handler.keeps_body = keeps_body,
+        .handler.release = release,
+        .handler.context = server,
+        .handler.state_size = sizeof(struct call),
         .tls = options->tls,
     };
     json_object_seed(0); /* before the workers can race to do it */

@@ -69,7 +69,7 @@ static long pages_touched(void)
     return getrusage(RUSAGE_THREAD, &usage) == 0 ? usage.ru_minflt : 0;
 }
 
-static enum http_next read_and_start(struct call *call, enum field_scope scope, call_turn *start)
+static enum http_next read_and_start(struct call *call, enum field_scope scope, call_handler *start)
 {
     struct error error;
     bool has_template = scope & (SCOPE_CHAT | SCOPE_RESPONSES | SCOPE_TOKENIZE);
@@ -85,7 +85,7 @@ static enum http_next read_and_start(struct call *call, enum field_scope scope, 
     return valid ? start(call) : call_fail(call, &error);
 }
 
-enum http_next body_read(struct call *call, enum field_scope scope, call_turn *start)
+enum http_next body_read(struct call *call, enum field_scope scope, call_handler *start)
 {
     enum http_next next = read_and_start(call, scope, start);
     buffer_free(&call->http->body);

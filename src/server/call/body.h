@@ -8,5 +8,5 @@
 bool body_charge(struct call *call, size_t length);
 enum http_next body_refuse(struct call *call);
 
-/* On a worker: fills `call->fields` and takes the route's first turn. */
-enum http_next body_read(struct call *call, enum field_scope scope, call_turn *start);
+/* On a worker: fills `call->fields` and runs the route's first handler. */
+enum http_next body_read(struct call *call, enum field_scope scope, call_handler *start);

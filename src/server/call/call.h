@@ -10,13 +10,13 @@ struct usage {
 };
 
 struct call;
-typedef enum http_next call_turn(struct call *call);
+typedef enum http_next call_handler(struct call *call);
 
 struct call {
     const struct service *service;
     struct http_exchange *http;
     const struct route *route;
-    call_turn *turn;                           /* what the next turn runs */
+    call_handler *handler;                     /* what runs next */
     char id[33];                               /* random, in hex */
     char request_id[MAX_REQUEST_ID_BYTES + 1]; /* the client's own, or `id` */
     double arrived;                            /* on the clock */

@@ -1,7 +1,8 @@
 /* Which other sites' pages may call the API from a browser. */
 #pragma once
 
-#include "server/http/http.h"
+#include "base/error.h"
+#include "server/http/handler.h"
 
 enum { MAX_ORIGINS_BYTES = 4096 };
 

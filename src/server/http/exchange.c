@@ -1,5 +1,17 @@
-/* One request and its reply: takes the body in, gives the handler its turns and sends what it writes. */
-#include "server/http/private.h"
+/* One request and its reply: takes the body in, runs the handler and sends what it writes.
+ *
+ * libmicrohttpd calls in when a request is whole and whenever the socket has room. `pump` then runs the handler until
+ * it has output, or has to wait; a wait suspends the connection. The handler runs again only once its last output has
+ * gone, so a slow client holds one batch of the reply and no thread.
+ *
+ *     HTTP_FLUSH    send ---------------------------------> run again
+ *     HTTP_SLEEP    suspend, http_wake, resume -----------> run again
+ *     HTTP_OFFLOAD  suspend, run on a worker, resume -----> as that run says
+ *     HTTP_FINISH   send, release
+ *
+ * An exchange belongs to the I/O thread, except while a worker runs its handler. The connections' lock guards those
+ * hand-overs, and `woken`, which keeps a wake-up that comes before the sleep. */
+#include "server/http/exchange.h"
 
 #include <stdlib.h>
 #include <strings.h>
@@ -14,13 +26,13 @@ enum {
 
 struct exchange {
     struct http_exchange shared; /* first, so that a pointer to it converts back */
-    struct http *http;
+    struct exchange_set *set;
     struct connection *connection;
     size_t n_received; /* of the body */
     size_t n_sent;     /* of the output */
 
-    enum http_next next; /* how the last turn ended */
-    bool woken;          /* guarded by the lock */
+    enum http_next next; /* how the handler's last run ended */
+    bool woken;          /* guarded by the connections' lock */
     struct task task;
     max_align_t state[];
 };
@@ -42,59 +54,56 @@ void http_add_header(struct http_exchange *exchange, const char *name, const cha
     buffer_append(&exchange->headers, value, strlen(value) + 1);
 }
 
-static void wake(struct exchange *exchange)
+void http_wake(struct http_exchange *shared)
 {
-    pthread_mutex_lock(&exchange->http->lock);
+    struct exchange *exchange = (struct exchange *)shared;
+    struct connection_set *connections = exchange->set->connections;
+    pthread_mutex_lock(&connections->lock);
     exchange->woken = true;
-    connection_mark_ready(exchange->http, exchange->connection);
-    pthread_mutex_unlock(&exchange->http->lock);
-}
-
-void http_wake(struct http_exchange *exchange)
-{
-    wake((struct exchange *)exchange);
+    connection_mark_ready(connections, exchange->connection);
+    pthread_mutex_unlock(&connections->lock);
 }
 
 static bool consume_wake(struct exchange *exchange)
 {
-    pthread_mutex_lock(&exchange->http->lock);
+    pthread_mutex_lock(&exchange->set->connections->lock);
     bool woken = exchange->woken;
     exchange->woken = false;
-    pthread_mutex_unlock(&exchange->http->lock);
+    pthread_mutex_unlock(&exchange->set->connections->lock);
     return woken;
 }
 
-static void take_turn(struct exchange *exchange, bool on_worker)
+static void run_handler(struct exchange *exchange, bool on_worker)
 {
-    const struct http_handler *handler = &exchange->http->options.handler;
+    const struct http_handler *handler = &exchange->set->handler;
     exchange->shared.on_worker = on_worker;
-    exchange->next = handler->take_turn(handler->context, &exchange->shared);
+    exchange->next = handler->run(handler->context, &exchange->shared);
 }
 
 /* The connection stays suspended meanwhile, so the exchange cannot end under the worker. */
-static void take_turn_on_worker(void *context)
+static void run_on_worker(void *context)
 {
     struct exchange *exchange = context;
-    struct http *http = exchange->http;
-    take_turn(exchange, true);
-    pthread_mutex_lock(&http->lock);
+    struct connection_set *connections = exchange->set->connections;
+    run_handler(exchange, true);
+    pthread_mutex_lock(&connections->lock);
     exchange->connection->with_worker = false;
-    connection_mark_ready(http, exchange->connection);
-    pthread_mutex_unlock(&http->lock);
+    connection_mark_ready(connections, exchange->connection);
+    pthread_mutex_unlock(&connections->lock);
 }
 
 static void offload(struct exchange *exchange)
 {
-    pthread_mutex_lock(&exchange->http->lock);
+    pthread_mutex_lock(&exchange->set->connections->lock);
     exchange->connection->with_worker = true;
-    pthread_mutex_unlock(&exchange->http->lock);
-    exchange->task = (struct task){.run = take_turn_on_worker, .context = exchange};
-    workers_submit(exchange->http->workers, &exchange->task);
+    pthread_mutex_unlock(&exchange->set->connections->lock);
+    exchange->task = (struct task){.run = run_on_worker, .context = exchange};
+    workers_submit(exchange->set->workers, &exchange->task);
 }
 
 enum progress { PROGRESS_OUTPUT, PROGRESS_SUSPENDED, PROGRESS_BROKEN };
 
-/* Gives the handler turns until there is something to send, the reply is over, or the exchange has to wait. */
+/* Runs the handler until there is something to send, the reply is over, or the exchange has to wait. */
 static enum progress pump(struct exchange *exchange)
 {
     struct connection *connection = exchange->connection;
@@ -102,7 +111,7 @@ static enum progress pump(struct exchange *exchange)
     if (connection->suspended)
         return PROGRESS_SUSPENDED;
     for (;;) {
-        if (exchange->http->closing || output->failed || exchange->shared.headers.failed)
+        if (exchange->set->closing || output->failed || exchange->shared.headers.failed)
             return PROGRESS_BROKEN;
         if (exchange->next == HTTP_FINISH || (exchange->next == HTTP_FLUSH && exchange->n_sent < output->length))
             return PROGRESS_OUTPUT;
@@ -114,7 +123,7 @@ static enum progress pump(struct exchange *exchange)
         } else if (exchange->next == HTTP_OFFLOAD || !consume_wake(exchange)) {
             break;
         }
-        take_turn(exchange, false);
+        run_handler(exchange, false);
     }
     connection->suspended = true;
     MHD_suspend_connection(connection->handle);
@@ -127,7 +136,7 @@ static ssize_t on_room_to_send(void *context, uint64_t position, char *destinati
 {
     (void)position;
     struct exchange *exchange = context;
-    exchange->http->n_futile_rounds = 0;
+    exchange->set->progressed = true;
     enum progress progress = pump(exchange);
     if (progress != PROGRESS_OUTPUT)
         return progress == PROGRESS_SUSPENDED ? 0 : MHD_CONTENT_READER_END_WITH_ERROR;
@@ -147,7 +156,7 @@ static struct MHD_Response *create_response(struct exchange *exchange)
     if (exchange->next != HTTP_FINISH)
         return MHD_create_response_from_callback(MHD_SIZE_UNKNOWN, STREAM_BLOCK_BYTES, on_room_to_send, exchange, NULL);
     /* Record by record, so that the loop can tell it from a handshake that has stalled. */
-    if (exchange->http->options.tls && output->length > TLS_RECORD_BYTES)
+    if (exchange->set->uses_tls && output->length > TLS_RECORD_BYTES)
         return MHD_create_response_from_callback(output->length, TLS_RECORD_BYTES, on_room_to_send, exchange, NULL);
     return MHD_create_response_from_buffer(output->length, output->data, MHD_RESPMEM_PERSISTENT);
 }
@@ -182,17 +191,17 @@ static enum MHD_Result answer(struct exchange *exchange)
 /* Settles whether a body that has come to `length` bytes is stored or thrown away. */
 static bool keeps_body(struct exchange *exchange, size_t length)
 {
-    const struct http_options *options = &exchange->http->options;
+    const struct http_handler *handler = &exchange->set->handler;
     struct http_exchange *shared = &exchange->shared;
-    shared->body_too_large |= length > options->max_body;
-    if (options->handler.keeps_body && !shared->body_too_large && !shared->body_declined)
-        shared->body_declined = !options->handler.keeps_body(options->handler.context, shared, length);
+    shared->body_too_large |= length > exchange->set->max_body;
+    if (handler->keeps_body && !shared->body_too_large && !shared->body_declined)
+        shared->body_declined = !handler->keeps_body(handler->context, shared, length);
     return !shared->body_too_large && !shared->body_declined;
 }
 
 static enum MHD_Result on_headers(struct exchange *exchange)
 {
-    size_t max_body = exchange->http->options.max_body;
+    size_t max_body = exchange->set->max_body;
     const char *declared = http_header(&exchange->shared, "Content-Length");
     const char *expect = http_header(&exchange->shared, "Expect");
     unsigned long long length = declared ? strtoull(declared, NULL, 10) : 0;
@@ -209,16 +218,16 @@ static enum MHD_Result on_body(struct exchange *exchange, const char *data, size
         buffer_append(&exchange->shared.body, data, length);
     else
         buffer_free(&exchange->shared.body);
-    return exchange->n_received <= exchange->http->options.max_body * DISCARD_FACTOR ? MHD_YES : MHD_NO;
+    return exchange->n_received <= exchange->set->max_body * DISCARD_FACTOR ? MHD_YES : MHD_NO;
 }
 
 enum MHD_Result exchange_on_request(void *context, struct MHD_Connection *handle, const char *path, const char *method,
                                     const char *version, const char *data, size_t *length, void **slot)
 {
     (void)version;
-    struct http *http = context;
+    struct exchange_set *set = context;
     struct exchange *exchange = *slot;
-    http->n_futile_rounds = 0;
+    set->progressed = true;
     if (exchange) {
         size_t n_new = *length;
         *length = 0;
@@ -226,15 +235,15 @@ enum MHD_Result exchange_on_request(void *context, struct MHD_Connection *handle
     }
 
     struct connection *connection = connection_of(handle);
-    exchange = connection ? calloc(1, sizeof *exchange + http->options.handler.state_size) : NULL;
+    exchange = connection ? calloc(1, sizeof *exchange + set->handler.state_size) : NULL;
     if (!exchange)
         return MHD_NO;
     exchange->shared = (struct http_exchange){.method = method, .path = path, .status = 200, .state = exchange->state};
     exchange->shared.is_surplus = connection->is_surplus;
-    exchange->http = http;
+    exchange->set = set;
     exchange->connection = connection;
     exchange->next = HTTP_FLUSH;
-    http->n_exchanges++;
+    set->count++;
     *slot = exchange;
     return on_headers(exchange);
 }
@@ -242,14 +251,14 @@ enum MHD_Result exchange_on_request(void *context, struct MHD_Connection *handle
 void exchange_on_end(void *context, struct MHD_Connection *handle, void **slot, enum MHD_RequestTerminationCode cause)
 {
     (void)handle;
-    struct http *http = context;
+    struct exchange_set *set = context;
     struct exchange *exchange = *slot;
     if (!exchange)
         return;
     exchange->shared.delivered = cause == MHD_REQUEST_TERMINATED_COMPLETED_OK;
-    http->options.handler.release(http->options.handler.context, &exchange->shared);
-    connection_await_request(http, exchange->connection);
-    http->n_exchanges--;
+    set->handler.release(set->handler.context, &exchange->shared);
+    connection_await_request(set->connections, exchange->connection);
+    set->count--;
     buffer_free(&exchange->shared.body);
     buffer_free(&exchange->shared.headers);
     buffer_free(&exchange->shared.output);

@@ -6,7 +6,8 @@
 #include "server/costs.h"
 
 enum {
-    /* A turn stops writing here, which bounds both its time and the memory that a slow reader can hold. */
+    /* A run of the handler stops writing here, which bounds both its time and the memory that a slow reader can hold.
+     */
     STREAM_BATCH_BYTES = 32 << 10,
     PLAIN_BATCH_BYTES = 1 << 20,
     /* A chunk that repeats more of the prompt's tokens and scores than this is written on a worker. */
@@ -123,7 +124,7 @@ static enum http_next await_plain_reply(struct call *call)
     if (!gather_events(call, &error))
         return call_fail(call, &error);
     call_begin_json(call);
-    call->turn = write_choices;
+    call->handler = write_choices;
     return write_choices(call);
 }
 
@@ -256,6 +257,6 @@ enum http_next generation_start(struct call *call, const struct reply_format *fo
     struct error error;
     if (!submit(call, format, &error))
         return call_fail(call, &error);
-    call->turn = call->fields.stream ? continue_stream : await_plain_reply;
-    return call->turn(call);
+    call->handler = call->fields.stream ? continue_stream : await_plain_reply;
+    return call->handler(call);
 }

@@ -23,7 +23,7 @@ struct reply_format {
     bool repeats_text; /* a stream gives its text again, whole, as each item and the reply end */
 };
 
-/* Takes the prompts and parameters from `call->fields`, and every later turn of the call. */
+/* Takes the prompts and parameters from `call->fields`, and handles the call from then on. */
 enum http_next generation_start(struct call *call, const struct reply_format *format);
 
 /* Around the JSON of a server-sent event. `name` may be NULL. */

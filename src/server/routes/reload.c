@@ -52,7 +52,7 @@ static enum http_next send_command(struct call *call, enum engine_command_kind k
     if (!is_kept || !engine_send(call->service->engine, command, &error))
         return call_fail(call, &error);
     call->state = command;
-    call->turn = await_command;
+    call->handler = await_command;
     return await_command(call);
 }
 

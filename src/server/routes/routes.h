@@ -1,15 +1,15 @@
-/* The first turn of each route. server.c has the table. A route that takes a body starts on a worker, with
+/* The first handler of each route. server.c has the table. A route that takes a body starts on a worker, with
  * `call->fields` read; the others run on the I/O thread and must be quick. */
 #pragma once
 
 #include "server/call/call.h"
 
-call_turn route_completions, route_chat, route_responses;
-call_turn route_tokenize, route_detokenize, route_tokenizer_info;
-call_turn route_models, route_model, route_health, route_version;
-call_turn route_metrics;
-call_turn route_playground, route_openapi;
-call_turn route_pause, route_resume, route_update_weights;
+call_handler route_completions, route_chat, route_responses;
+call_handler route_tokenize, route_detokenize, route_tokenizer_info;
+call_handler route_models, route_model, route_health, route_version;
+call_handler route_metrics;
+call_handler route_playground, route_openapi;
+call_handler route_pause, route_resume, route_update_weights;
 
 /* Checks on the I/O thread, before the body is parsed. They return the status to refuse with, or 0. */
 int32_t admit_unless_draining(struct call *call, struct error *error);

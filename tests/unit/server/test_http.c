@@ -20,30 +20,30 @@ struct toy {
     _Atomic(struct http_exchange *) sleeper;
 };
 
-/* Each piece takes a turn on a worker, a sleep whose wake-up comes early, and a flush. */
-static enum http_next count_up(struct http_exchange *exchange, int turn)
+/* Each piece takes a run on a worker, a sleep whose wake-up comes early, and a flush. */
+static enum http_next count_up(struct http_exchange *exchange, int n_runs)
 {
-    if (turn % 3 == 0)
+    if (n_runs % 3 == 0)
         return HTTP_OFFLOAD;
-    if (turn % 3 == 1) {
+    if (n_runs % 3 == 1) {
         http_wake(exchange);
         return HTTP_SLEEP;
     }
-    buffer_printf(&exchange->output, "<%d>", turn / 3);
-    return turn / 3 < N_PIECES - 1 ? HTTP_FLUSH : HTTP_FINISH;
+    buffer_printf(&exchange->output, "<%d>", n_runs / 3);
+    return n_runs / 3 < N_PIECES - 1 ? HTTP_FLUSH : HTTP_FINISH;
 }
 
-static enum http_next take_turn(void *context, struct http_exchange *exchange)
+static enum http_next handle(void *context, struct http_exchange *exchange)
 {
     struct toy *toy = context;
-    int turn = (*(int *)exchange->state)++;
+    int n_runs = (*(int *)exchange->state)++;
     if (strcmp(exchange->path, "/count") == 0)
-        return count_up(exchange, turn);
+        return count_up(exchange, n_runs);
     if (strcmp(exchange->path, "/endless") == 0) {
         buffer_printf(&exchange->output, "%60000s", "");
         return HTTP_FLUSH;
     }
-    if (strcmp(exchange->path, "/sleep") == 0 && turn == 0) {
+    if (strcmp(exchange->path, "/sleep") == 0 && n_runs == 0) {
         toy->sleeper = exchange;
         sem_post(&toy->reached);
         return HTTP_SLEEP;
@@ -71,7 +71,12 @@ static void toy_start(struct toy *toy, int32_t timeout_seconds)
     sem_init(&toy->let_go, 0, 0);
     sem_init(&toy->released, 0, 0);
     struct http_options options = {
-        "127.0.0.1", 0, MAX_BODY, 100, timeout_seconds, N_WORKERS, {take_turn, release, toy, sizeof(int), NULL}, NULL,
+        .host = "127.0.0.1",
+        .max_body = MAX_BODY,
+        .max_connections = 100,
+        .timeout_seconds = timeout_seconds,
+        .n_workers = N_WORKERS,
+        .handler = {.run = handle, .release = release, .context = toy, .state_size = sizeof(int)},
     };
     struct error error;
     toy->http = http_start(&options, &error);
