@@ -33,6 +33,7 @@ void *arena_alloc(struct arena *arena, size_t count, size_t size)
         chunk->older = arena->newest;
         chunk->capacity = capacity;
         arena->newest = chunk;
+        arena->n_bytes += (int64_t)(sizeof *chunk + capacity);
     }
     void *result = chunk->bytes + chunk->used;
     chunk->used += length;
@@ -59,6 +60,14 @@ bool arena_adopt(struct arena *arena, void *object, void (*release)(void *object
     return true;
 }
 
+bool arena_adopt_counted(struct arena *arena, void *object, void (*release)(void *object), size_t n_bytes)
+{
+    if (!arena_adopt(arena, object, release))
+        return false;
+    arena->n_bytes += (int64_t)n_bytes;
+    return true;
+}
+
 void arena_free(struct arena *arena)
 {
     for (; arena->guests; arena->guests = arena->guests->older)
@@ -68,4 +77,5 @@ void arena_free(struct arena *arena)
         arena->newest = chunk->older;
         free(chunk);
     }
+    arena->n_bytes = 0;
 }

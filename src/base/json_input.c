@@ -114,6 +114,26 @@ json_t *json_input_parse(struct str text, size_t max_values, struct error *error
     return value;
 }
 
+int64_t json_input_most_values(struct str text)
+{
+    int64_t n_values = 1;
+    for (size_t i = 0; i < text.length; i++) {
+        char byte = text.data[i];
+        bool may_spell_a_comma = byte == 'u' && i > 0 && text.data[i - 1] == '\\';
+        n_values += byte == ',' || byte == '[' || byte == '{' || may_spell_a_comma;
+    }
+    return n_values;
+}
+
+int64_t json_input_parse_bytes(size_t length, int64_t n_values)
+{
+    enum {
+        PER_BYTE = 4,    /* the respelt text, the token that jansson gathers, and the string that it keeps */
+        PER_VALUE = 384, /* a member that is an empty object, and a copy of its slot */
+    };
+    return PER_BYTE * (int64_t)length + PER_VALUE * n_values;
+}
+
 json_t *json_input_load(const char *folder, const char *name, struct error *error)
 {
     char path[PATH_MAX];

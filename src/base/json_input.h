@@ -12,6 +12,11 @@ enum { JSON_MAX_DEPTH = 128 };
  * can name the field. `max_values` bounds the memory of the result. Errors give the line and column. */
 json_t *json_input_parse(struct str text, size_t max_values, struct error *error);
 
+/* No fewer than the values in a text, with those in any of its strings that is parsed later. It allocates nothing. */
+int64_t json_input_most_values(struct str text);
+/* The most memory that it takes to parse such a text, and to keep the result. */
+int64_t json_input_parse_bytes(size_t length, int64_t n_values);
+
 /* Reads a file that holds one object. A missing file is ERROR_NOT_FOUND. */
 json_t *json_input_load(const char *folder, const char *name, struct error *error);
 

@@ -42,6 +42,33 @@ static bool prepare(struct choice *choice, bool speculates, struct error *error)
            fail_no_memory(error);
 }
 
+/* What `prepare` and `choice_draft` have each row state allocate: its edits, and a mask of its own. */
+static int64_t row_bytes(const struct row_rules *rules, int32_t n_prompt_tokens, int32_t max_new_tokens)
+{
+    const struct sampling_params *params = rules->params;
+    const struct sample_knobs *knobs = &params->knobs;
+    int32_t n_vocab = rules->vocabulary->n_vocab;
+    bool penalizes = knobs->repetition_penalty != 1 || knobs->frequency_penalty != 0 || knobs->presence_penalty != 0;
+    int64_t n_edits = params->n_biases + (penalizes ? (int64_t)n_prompt_tokens + MIN(max_new_tokens, n_vocab) : 0);
+    int64_t n_mask_words = params->grammar || rules->has_bad_phrases ? mask_words(n_vocab) : 0;
+    return n_edits * (int64_t)sizeof(struct token_edit) + n_mask_words * (int64_t)sizeof(uint32_t);
+}
+
+int64_t choice_most_bytes(const struct submission *submission)
+{
+    const struct request *request = submission->request;
+    int64_t most = 0;
+    for (int32_t i = 0; i < request->n_prompts; i++) {
+        int32_t n_prompt = request->prompts[i].tokens.count;
+        int32_t n_new = submission->max_new_tokens[i];
+        int64_t tracks = job_track_bytes(n_prompt) + job_track_bytes(submission_negative_prompt(request, i).count);
+        int64_t rows = (1 + MAX_DRAFT_TOKENS) * row_bytes(&submission->rules, n_prompt, n_new);
+        int64_t n_bytes = (int64_t)sizeof(struct choice) + tracks + rows + ngram_drafter_bytes(n_prompt + n_new);
+        most = MAX(most, n_bytes);
+    }
+    return most;
+}
+
 struct choice *choice_create(struct submission *submission, int32_t index, bool speculates, struct error *error)
 {
     struct choice *choice = calloc(1, sizeof *choice);

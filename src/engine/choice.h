@@ -25,6 +25,9 @@ static inline struct choice *choice_of(struct job *job)
 struct choice *choice_create(struct submission *submission, int32_t index, bool speculates, struct error *error);
 void choice_free(struct choice *choice);
 
+/* The most that one of the submission's choices allocates while it is in the batch. */
+int64_t choice_most_bytes(const struct submission *submission);
+
 struct prompt *choice_prompt(const struct choice *choice);
 
 /* Writes at most `most` guesses after the known tokens, readies a row for the draw after each, and returns how many. */

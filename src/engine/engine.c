@@ -74,18 +74,21 @@ static bool check_running(const struct engine *engine, struct error *error)
     return !engine->halting;
 }
 
-/* Holds the lock. */
 static bool enqueue(struct engine *engine, struct submission *submission, struct error *error)
 {
-    if (!check_running(engine, error))
-        return false;
+    pthread_mutex_lock(&engine->lock);
+    bool queued = check_running(engine, error);
     /* Requests that only wait for the current step to end do not count against the limit. */
-    if (engine->queue.n_waiting - engine->n_free_seats >= engine->setup.limits.max_queue)
-        return fail_as(error, ERROR_OVERLOADED, "the queue is full: %d requests are waiting (--max-queue)",
-                       engine->setup.limits.max_queue);
-    queue_add(&engine->queue, submission);
-    pthread_cond_signal(&engine->has_work);
-    return true;
+    int32_t max_queue = engine->setup.limits.max_queue;
+    if (queued && engine->queue.n_waiting - engine->n_free_seats >= max_queue)
+        queued =
+            fail_as(error, ERROR_OVERLOADED, "the queue is full: %d requests are waiting (--max-queue)", max_queue);
+    if (queued) {
+        queue_add(&engine->queue, submission);
+        pthread_cond_signal(&engine->has_work);
+    }
+    pthread_mutex_unlock(&engine->lock);
+    return queued;
 }
 
 bool engine_submit(struct engine *engine, struct request *request, struct error *error)
@@ -94,9 +97,8 @@ bool engine_submit(struct engine *engine, struct request *request, struct error 
         submission_create(request, &engine->vocabulary, engine->capacity, ++engine->n_submitted, error);
     if (!submission)
         return false;
-    pthread_mutex_lock(&engine->lock);
-    bool queued = enqueue(engine, submission, error);
-    pthread_mutex_unlock(&engine->lock);
+    bool queued =
+        submission_reserve(submission, choice_most_bytes(submission), error) && enqueue(engine, submission, error);
     if (!queued)
         submission_free(submission);
     return queued;

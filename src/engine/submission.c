@@ -3,10 +3,6 @@
 #include <gnutls/crypto.h>
 #include <stdlib.h>
 
-#include "engine/choice.h"
-
-enum { LIKELY_TOKEN_BYTES = 8, N_SHARED_MASKS = 4, MAX_GUESSER_BYTES = 256 << 10, GUESSER_BYTES_PER_TOKEN = 16 };
-
 struct token_list submission_negative_prompt(const struct request *request, int32_t prompt_index)
 {
     struct token_list prompt = request->prompts[prompt_index].tokens;
@@ -60,45 +56,21 @@ static bool fit_prompt(const struct request *request, int32_t index, struct capa
     return true;
 }
 
-/* What a choice allocates while it is in the batch. Its tracks count as far as they are filled. */
-static int64_t live_choice_bytes(const struct request *request, int32_t index, int64_t n_new, int64_t n_vocab)
+static void free_stops(void *stops)
 {
-    const struct sampling_params *params = &request->params;
-    const struct sample_knobs *knobs = &params->knobs;
-    int64_t n_prompt = request->prompts[index].tokens.count;
-    int64_t n_tracked = n_prompt + submission_negative_prompt(request, index).count;
-    bool penalizes = knobs->repetition_penalty != 1 || knobs->frequency_penalty != 0 || knobs->presence_penalty != 0;
-    int64_t n_edits = params->n_biases + (penalizes ? n_prompt + MIN(n_new, n_vocab) : 0);
-    int64_t row =
-        n_edits * (int64_t)sizeof(struct token_edit) + (params->grammar || params->n_bad_words ? n_vocab / 8 : 0);
-    return (int64_t)sizeof(struct choice) + n_tracked * (int64_t)(sizeof(int32_t) + 1) + (1 + MAX_DRAFT_TOKENS) * row +
-           MIN(GUESSER_BYTES_PER_TOKEN * (n_prompt + n_new), MAX_GUESSER_BYTES);
+    stop_set_free(stops);
 }
 
-static bool reserve_memory(const struct submission *submission, int64_t n_vocab, struct error *error)
+static bool prepare_stops(struct submission *submission, struct arena *arena)
 {
-    struct request *request = submission->request;
-    const struct sampling_params *params = &request->params;
-    if (!request->charge.budget)
+    const struct sampling_params *params = &submission->request->params;
+    if (params->n_stops == 0)
         return true;
-    int64_t per_event = request_event_bytes(MAX(params->logprobs, 0), LIKELY_TOKEN_BYTES);
-    int64_t per_score =
-        (int64_t)(sizeof(struct token_score) + (size_t)MAX(params->prompt_logprobs, 0) * sizeof(struct token_logprob));
-    int64_t fixed = request->n_front_bytes + N_SHARED_MASKS * n_vocab / 8 +
-                    (params->dense_bias ? n_vocab * (int64_t)sizeof(float) : 0);
-    int64_t per_choice = 0, reserved_log = 0, longest_log = 0;
-    for (int32_t i = 0; i < request->n_prompts; i++) {
-        int64_t n_events = MAX(submission->max_new_tokens[i], 1);
-        per_choice = MAX(per_choice, live_choice_bytes(request, i, n_events, n_vocab));
-        reserved_log += params->n * MIN(n_events, RESERVED_EVENTS) * per_event;
-        longest_log += params->n * n_events * per_event;
-        fixed += params->prompt_logprobs >= 0 ? request->prompts[i].tokens.count * per_score : 0;
-    }
-    fixed += MIN(submission->n_choices, request->charge.budget->max_live_choices) * per_choice;
-    request_reserve_log(request, reserved_log);
-    return (charge_could_reach(&request->charge, CLAIM_GROWTH, fixed + longest_log, error) &&
-            charge_settle(&request->charge, fixed + reserved_log, error)) ||
-           charge_advise(error, LOWER_THE_OUTPUT);
+    size_t n_bytes = 0;
+    for (int32_t i = 0; i < params->n_stops; i++)
+        n_bytes += (params->stops[i].length + 1) * (1 + sizeof(int32_t)); /* the text, and its matcher's table */
+    submission->stops = stop_set_create(params->stops, params->n_stops);
+    return submission->stops && arena_adopt_counted(arena, submission->stops, free_stops, n_bytes);
 }
 
 static bool digest_salt(struct str salt, struct cache_scope *scope, struct error *error)
@@ -123,13 +95,11 @@ static bool prepare(struct submission *submission, const struct vocabulary *voca
     for (int32_t i = 0; i < request->n_prompts; i++)
         if (!fit_prompt(request, i, capacity, &submission->max_new_tokens[i], error))
             return false;
-    if (!reserve_memory(submission, vocabulary->n_vocab, error))
-        return false;
 
     if (params->prompt_logprobs >= 0 &&
         !(submission->sheets = arena_alloc(arena, n_prompts, sizeof(struct score_sheet))))
         return fail_no_memory(error);
-    if (params->n_stops > 0 && !(submission->stops = stop_set_create(params->stops, params->n_stops)))
+    if (!prepare_stops(submission, arena))
         return fail_no_memory(error);
     return digest_salt(params->cache_salt, &submission->scope, error) &&
            row_rules_init(&submission->rules, params, vocabulary, serial, arena, error);
@@ -152,10 +122,19 @@ struct submission *submission_create(struct request *request, const struct vocab
     return NULL;
 }
 
+bool submission_reserve(const struct submission *submission, int64_t n_choice_bytes, struct error *error)
+{
+    struct request *request = submission->request;
+    if (!request->charge.budget)
+        return true;
+    int64_t n_bytes = MIN(submission->n_choices, request->charge.budget->max_live_choices) * n_choice_bytes;
+    for (int32_t i = 0; submission->sheets && i < request->n_prompts; i++)
+        n_bytes += score_sheet_bytes(request->prompts[i].tokens.count, request->params.prompt_logprobs);
+    return request_reserve(request, submission->max_new_tokens, n_bytes, error);
+}
+
 void submission_free(struct submission *submission)
 {
-    if (submission->stops)
-        stop_set_free(submission->stops);
     request_release(submission->request);
     free(submission);
 }

@@ -12,6 +12,7 @@ struct capacity {
     int32_t max_context, n_blocks;
 };
 
+/* What it points to lives in the request's output arena. */
 struct submission {
     struct request *request; /* one reference */
     struct row_rules rules;
@@ -30,6 +31,8 @@ TAILQ_HEAD(submission_list, submission);
 /* `serial` is never the same for two submissions. */
 struct submission *submission_create(struct request *request, const struct vocabulary *vocabulary,
                                      struct capacity capacity, uint64_t serial, struct error *error);
+/* Charges the request for all that it is going to need, where each choice in the batch takes `n_choice_bytes`. */
+bool submission_reserve(const struct submission *submission, int64_t n_choice_bytes, struct error *error);
 void submission_free(struct submission *submission);
 
 /* The prompt of the unconditional branch; empty without guidance. */

@@ -9,7 +9,7 @@ subdir('chat')
 server_needs = [engine, microhttpd, gnutls]
 server = declare_dependency(
   link_with: static_library('server',
-    'costs.c', 'server.c',
+    'server.c',
     'call/body.c', 'call/call.c', 'call/json_writer.c',
     'fields/constraints.c', 'fields/fields.c', 'fields/input.c', 'fields/lists.c', 'fields/messages.c',
     'fields/processors.c', 'fields/scalars.c', 'fields/tools.c',

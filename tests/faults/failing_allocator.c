@@ -105,6 +105,14 @@ WRAPPER(bool, arena_adopt, struct arena *arena, void *object, void (*release)(vo
     return false;
 }
 
+WRAPPER(bool, arena_adopt_counted, struct arena *arena, void *object, void (*release)(void *object), size_t n_bytes)
+{
+    if (!should_fail(CALLER))
+        return __real_arena_adopt_counted(arena, object, release, n_bytes);
+    release(object);
+    return false;
+}
+
 /* Buffers forget the room that nobody asked for, so that each append has to grow them unless it was reserved. */
 
 static bool reserve_exactly(struct buffer *buffer, size_t extra, const void *caller)

@@ -12,6 +12,11 @@ static void copy_score(struct token_score *to, const struct token_score *from, i
         to->top[i] = from->top[i];
 }
 
+int64_t score_sheet_bytes(int32_t n_tokens, int32_t width)
+{
+    return n_tokens * (int64_t)(sizeof(struct token_score) + (size_t)width * sizeof(struct token_logprob));
+}
+
 bool score_sheet_init(struct score_sheet *sheet, int32_t n_tokens, int32_t width, struct arena *arena)
 {
     struct token_score *score = arena_alloc(arena, (size_t)n_tokens, sizeof *score);

@@ -12,6 +12,8 @@ struct score_sheet {
     int32_t width;
 };
 
+/* What score_sheet_init allocates. */
+int64_t score_sheet_bytes(int32_t n_tokens, int32_t width);
 bool score_sheet_init(struct score_sheet *sheet, int32_t n_tokens, int32_t width, struct arena *arena);
 
 /* Copies the score of token `index` in, unless the sheet has it already. Extra alternatives are dropped. */

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <xxhash.h>
 
-enum { NGRAM = 3, MAX_SLOTS = 1 << 16 };
+enum { NGRAM = 3, SLOTS_PER_TOKEN = 4, MAX_SLOTS = 1 << 16 };
 
 /* Notes the n-gram that ends before `end`, and returns what its slot held. A collision only makes a guess that misses.
  */
@@ -17,9 +17,19 @@ static int32_t remember(struct ngram_drafter *drafter, const int32_t *tokens, in
     return before;
 }
 
+static uint32_t slots_for(int32_t n_tokens)
+{
+    return (uint32_t)MIN(SLOTS_PER_TOKEN * (int64_t)n_tokens, MAX_SLOTS);
+}
+
+int64_t ngram_drafter_bytes(int32_t n_tokens)
+{
+    return slots_for(n_tokens) * (int64_t)sizeof(int32_t);
+}
+
 bool ngram_drafter_init(struct ngram_drafter *drafter, struct token_list prompt, int32_t max_new_tokens)
 {
-    uint32_t n_slots = MIN(4 * (uint32_t)(prompt.count + max_new_tokens), MAX_SLOTS);
+    uint32_t n_slots = slots_for(prompt.count + max_new_tokens);
     *drafter = (struct ngram_drafter){.follower = calloc(n_slots, sizeof *drafter->follower), .n_slots = n_slots};
     for (int32_t end = 1; drafter->follower && end <= prompt.count; end++)
         drafter->source = remember(drafter, prompt.ids, end);

@@ -16,6 +16,8 @@ struct ngram_drafter {
     int32_t streak;
 };
 
+/* What it allocates for a sequence that may grow to `n_tokens`. */
+int64_t ngram_drafter_bytes(int32_t n_tokens);
 /* False when memory runs out. */
 bool ngram_drafter_init(struct ngram_drafter *drafter, struct token_list prompt, int32_t max_new_tokens);
 void ngram_drafter_destroy(struct ngram_drafter *drafter);

@@ -44,7 +44,7 @@ static bool has_room(const struct charge *held, struct charge wanted, enum claim
                                  : n_in_use <= ceiling_of(budget, claim);
 }
 
-/* A worker that has scratch never waits, so one that waits for it always gets its turn. Holds the lock. */
+/* A worker that has scratch never waits, so one that waits for it gets it in the end. Holds the lock. */
 static bool is_worth_waiting(const struct charge *held, struct charge wanted, enum claim claim)
 {
     return claim == CLAIM_SCRATCH && held->n_lent == 0 &&

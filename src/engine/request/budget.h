@@ -1,4 +1,8 @@
-/* The bound on the memory of all requests together. Memory is charged before it is allocated. Any thread may call. */
+/* The bound on the memory of all requests together. Any thread may call.
+ *
+ * What exists is counted by its allocator: an arena knows its size. What must be promised before it exists, so that a
+ * request is refused at the door and not halfway, is foreseen by a `_bytes` function beside the code that allocates it.
+ * Those are meant to be too high, and tests/api/test_memory_bound.py holds the process to them. */
 #pragma once
 
 #include <pthread.h>

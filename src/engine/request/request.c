@@ -1,3 +1,8 @@
+/* The log of a request: a linked list in an arena, which only the engine thread extends. An event is written whole
+ * before the lock links it in, and never changes or moves, so a reader keeps a plain pointer as its cursor and reads
+ * the event with no lock. The log is kept until both sides have let go.
+ *
+ * A request ends once, by its last choice finishing or by its first failure, and nothing is linked in after that. */
 #include "engine/request/request.h"
 
 #include <pthread.h>
@@ -92,20 +97,33 @@ static void wake_reader(struct shared_request *shared)
     waiter.wake(waiter.context);
 }
 
-int64_t request_event_bytes(int32_t n_top, size_t text_length)
+/* What an event takes: itself, and what the choice and the reader keep for it, which may be its text once more. */
+static int64_t event_bytes(int32_t n_top, size_t text_length)
 {
-    return (int64_t)(sizeof(struct logged_event) + EVENT_EXTRA_BYTES + (size_t)n_top * sizeof(struct token_logprob) +
-                     2 * text_length);
+    size_t top_bytes = (size_t)n_top * sizeof(struct token_logprob);
+    return (int64_t)(sizeof(struct logged_event) + EVENT_EXTRA_BYTES + top_bytes + 2 * text_length);
 }
 
-void request_reserve_log(struct request *request, int64_t n_bytes)
+bool request_reserve(struct request *request, const int32_t *max_new_tokens, int64_t n_engine_bytes,
+                     struct error *error)
 {
-    shared_of(request)->log_room = n_bytes;
+    struct shared_request *shared = shared_of(request);
+    int64_t per_position = request->params.n * event_bytes(MAX(request->params.logprobs, 0), LIKELY_TOKEN_BYTES);
+    int64_t longest_log = 0;
+    for (int32_t i = 0; i < request->n_prompts; i++) {
+        int64_t n_events = MAX(max_new_tokens[i], 1);
+        shared->log_room += MIN(n_events, RESERVED_EVENTS) * per_position;
+        longest_log += n_events * per_position;
+    }
+    int64_t fixed = request->arena.n_bytes + shared->output.n_bytes + request->n_reader_bytes + n_engine_bytes;
+    return (charge_could_reach(&request->charge, CLAIM_GROWTH, fixed + longest_log, error) &&
+            charge_settle(&request->charge, fixed + shared->log_room, error)) ||
+           charge_advise(error, LOWER_THE_OUTPUT);
 }
 
 static bool charge_event(struct shared_request *shared, const struct output_event *event)
 {
-    shared->log_room -= request_event_bytes(event->score.n_top, event->text.length);
+    shared->log_room -= event_bytes(event->score.n_top, event->text.length);
     if (shared->log_room >= 0)
         return true;
     struct error error;

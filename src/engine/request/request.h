@@ -43,6 +43,7 @@ enum {
     /* Memory for this many events of each choice is set aside when a request is accepted. Few choices run to the end of
      * a long context, so the rest is charged as it comes. */
     RESERVED_EVENTS = 1024,
+    LIKELY_TOKEN_BYTES = 8, /* of text, for a token that is not drawn yet */
 };
 
 struct request {
@@ -52,9 +53,9 @@ struct request {
     int32_t n_prompts;
     double arrived; /* on the clock; only for metrics */
 
-    /* Submitting settles it at `n_front_bytes` and what the engine needs. It is dropped with the request. */
+    /* Submitting settles it: see request_reserve. It is dropped with the request. */
     struct charge charge;
-    int64_t n_front_bytes;
+    int64_t n_reader_bytes; /* what the front end expects to allocate for the reply */
 
     char fingerprint[FINGERPRINT_SIZE]; /* written by the engine before the first event */
 };
@@ -98,10 +99,10 @@ void request_release(struct request *request);
 /* Memory that lives as long as the request, for what readers will see. Not for the front end after it has submitted. */
 struct arena *request_output_arena(struct request *request);
 
-/* What an event costs: itself, and what the choice and the reader keep for it. */
-int64_t request_event_bytes(int32_t n_top, size_t text_length);
-/* Says how much of the request's charge is for events. */
-void request_reserve_log(struct request *request, int64_t n_bytes);
+/* Settles the charge at what the arenas hold, what the reader and the engine expect to allocate, and the start of the
+ * log. Refuses a request whose whole log could never fit. `max_new_tokens` is [n_prompts]. */
+bool request_reserve(struct request *request, const int32_t *max_new_tokens, int64_t n_engine_bytes,
+                     struct error *error);
 
 /* Copies the event, with its text and alternatives, to the end of the log. False when memory runs out; if it is the
  * budget that has, the request has failed with that error. */

@@ -22,6 +22,11 @@ bool job_add_track(struct job *job, struct token_list prompt, int32_t max_new_to
     return true;
 }
 
+int64_t job_track_bytes(int32_t n_prompt_tokens)
+{
+    return n_prompt_tokens * (int64_t)sizeof(int32_t) + blocks_for(n_prompt_tokens) * (int64_t)sizeof(block_id);
+}
+
 void job_destroy(struct job *job)
 {
     for (int32_t t = 0; t < job->n_tracks; t++) {

@@ -1,9 +1,12 @@
+/* A body is charged as it arrives. A worker then borrows, in one claim, all that reading it could take: a worker that
+ * holds no scratch may wait for others to repay theirs, and one that holds some never does, so none waits for good.
+ * When the route has started, the loan gives way to what is really kept: the request, or a finished reply. */
 #include "server/call/body.h"
 
 #include <malloc.h>
 #include <sys/resource.h>
 
-#include "server/costs.h"
+#include "server/chat/prompt.h"
 #include "server/fields/bounds.h"
 
 enum {
@@ -57,7 +60,7 @@ static bool read_fields(struct call *call, enum field_scope scope, struct error 
         return false;
     report_ignored_fields(call, scope, body);
     struct field_context context = call->service->fields;
-    context.scratch = &(struct scratch){&call->charge, call->n_body_bytes};
+    context.scratch = &(struct scratch){.charge = &call->charge, .n_text_bytes = call->n_body_bytes};
     bool valid = fields_read(&context, scope, body, &call->input, &call->fields, error);
     json_decref(body);
     return valid;
@@ -72,8 +75,7 @@ static long pages_touched(void)
 static enum http_next read_and_start(struct call *call, enum field_scope scope, call_handler *start)
 {
     struct error error;
-    bool has_template = scope & (SCOPE_CHAT | SCOPE_RESPONSES | SCOPE_TOKENIZE);
-    int64_t n_scratch = cost_of_reading(buffer_str(&call->http->body), has_template);
+    int64_t n_scratch = fields_read_bytes(scope, buffer_str(&call->http->body));
     if (!charge_add(&call->charge, CLAIM_SCRATCH, n_scratch, &error))
         return refuse_for_memory(call, &error);
     long n_pages_before = pages_touched();

@@ -97,6 +97,19 @@ static void append_escape(struct buffer *json, int32_t code)
         buffer_printf(json, "\\u%04x", (unsigned)code);
 }
 
+int64_t json_string_bytes(struct str text)
+{
+    int64_t n_bytes = 0;
+    for (size_t i = 0; i < text.length; i++) {
+        unsigned char byte = (unsigned char)text.data[i];
+        if (byte < ' ' || byte > '~')
+            n_bytes += strlen("\\u0000");
+        else
+            n_bytes += byte == '"' || byte == '\\' ? 2 : 1;
+    }
+    return n_bytes;
+}
+
 void json_open_string(struct buffer *json, const char *key)
 {
     begin_value(json, key);

@@ -23,10 +23,13 @@ void json_write_integer(struct buffer *json, const char *key, int64_t value);
 void json_write_logprob(struct buffer *json, const char *key, float value);
 /* Invalid UTF-8 becomes U+FFFD. */
 void json_write_string(struct buffer *json, const char *key, struct str text);
+/* The most that it writes for `text`, without the quotes. */
+int64_t json_string_bytes(struct str text);
 /* One string from several texts, each of whole characters. */
 void json_open_string(struct buffer *json, const char *key);
 void json_continue_string(struct buffer *json, struct str text);
 void json_close_string(struct buffer *json);
 /* NULL is null. */
 void json_write_text(struct buffer *json, const char *key, const char *terminated);
+enum { JSON_TOKEN_BYTES = 8 }; /* an id and its comma */
 void json_write_tokens(struct buffer *json, const char *key, struct token_list tokens);

@@ -6,7 +6,6 @@
 
 #include "server/chat/adapt.h"
 #include "server/chat/message.h"
-#include "server/costs.h"
 
 #define MARKER_EDGE "@@"
 /* The one that transformers uses. It shows where the template has put the end of the final message. */
@@ -206,6 +205,17 @@ static enum thinking find_thinking(const struct reasoning_syntax *reasoning, con
     return is_open ? THINKING_BEGUN : THINKING_OFF;
 }
 
+/* A template may have made the text longer than the body that was charged for. */
+static bool charge_for_encoding(struct scratch *scratch, size_t n_text_bytes, struct error *error)
+{
+    if (!scratch || n_text_bytes <= scratch->n_text_bytes)
+        return true;
+    int64_t n_more = (int64_t)(n_text_bytes - scratch->n_text_bytes);
+    scratch->n_text_bytes = n_text_bytes;
+    return charge_add(scratch->charge, CLAIM_SCRATCH, TOKENIZER_BYTES_PER_BYTE * n_more, error) ||
+           charge_advise(error, "send a shorter conversation");
+}
+
 /* The template writes any BOS itself. */
 static bool encode(const struct chat_model *model, const struct template_output *output, struct token_list *tokens,
                    struct error *error)
@@ -230,7 +240,7 @@ bool chat_prompt_make(const struct chat_model *model, const struct conversation 
     if (!found || !render(model, conversation, how, &output, error))
         return false;
     bool made = (!conversation->continue_final_message || cut_at_tag(&output, error)) &&
-                scratch_cover_text(conversation->scratch, output.text.length, error) &&
+                charge_for_encoding(conversation->scratch, output.text.length, error) &&
                 encode(model, &output, &prompt->tokens, error);
     prompt->dialect = how.calls == CALLS_AS_TEXT ? &hermes_dialect : model->dialect;
     prompt->thinking = find_thinking(model->reasoning, conversation, buffer_str(&output.text));

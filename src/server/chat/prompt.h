@@ -1,7 +1,17 @@
 /* From a conversation to the tokens of its prompt. */
 #pragma once
 
+#include "engine/request/budget.h"
 #include "server/chat/chat_model.h"
+
+/* What the tokenizer may allocate for each byte of a prompt's text. */
+enum { TOKENIZER_BYTES_PER_BYTE = 48 };
+
+/* A worker's charge while it reads a body, and the length of text that this lets it tokenize. */
+struct scratch {
+    struct charge *charge;
+    size_t n_text_bytes;
+};
 
 /* Borrowed, and left as it is. */
 struct conversation {

@@ -13,7 +13,8 @@ bool field_set_grammar(const struct field_reading *reading, struct grammar *gram
     if (!grammar)
         return field_blame(reading);
     reading->fields->sampling.grammar = grammar;
-    return arena_adopt(reading->arena, grammar, release_grammar) || fail_no_memory(reading->error);
+    return arena_adopt_counted(reading->arena, grammar, release_grammar, grammar_size(grammar)) ||
+           fail_no_memory(reading->error);
 }
 
 static bool constrain(const struct field_reading *reading, enum grammar_kind kind, const json_t *source)

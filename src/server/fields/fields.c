@@ -6,6 +6,7 @@
 #include <stdio.h>
 
 #include "base/log.h"
+#include "server/chat/prompt.h"
 #include "server/fields/bounds.h"
 #include "server/fields/readers.h"
 
@@ -201,6 +202,16 @@ bool fields_read(const struct field_context *context, enum field_scope scope, co
     arena_free(&draft.arena);
     fields->sampling.prompt_logprobs = MAX(fields->prompt_logprobs, fields->echo ? fields->sampling.logprobs : -1);
     return valid;
+}
+
+int64_t fields_read_bytes(enum field_scope scope, struct str body)
+{
+    enum { N_PARSES = 3 }; /* the body, and a schema and tools' arguments that it holds as strings */
+    int64_t n_values = json_input_most_values(body);
+    int64_t parsing = json_input_parse_bytes(body.length, MIN(n_values, (int64_t)N_PARSES * MAX_BODY_VALUES));
+    int64_t rendering = scope & TEMPLATING ? template_render_bytes(body.length, n_values) : 0;
+    int64_t tokenizing = TOKENIZER_BYTES_PER_BYTE * (int64_t)body.length;
+    return parsing + MAX(rendering, tokenizing); /* a rendering is over before its text is tokenized */
 }
 
 static void release_json(void *value)

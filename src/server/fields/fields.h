@@ -57,6 +57,10 @@ struct fields {
 bool fields_read(const struct field_context *context, enum field_scope scope, const json_t *body, struct arena *arena,
                  struct fields *fields, struct error *error);
 
+/* The most memory that it takes to parse a body and read its fields. Compiling a grammar and the fixed part of a
+ * template's allowance are left out: each has a bound of its own, and a worker does one at a time. */
+int64_t fields_read_bytes(enum field_scope scope, struct str body);
+
 /* Appends the body's unknown keys as a header's value: percent-encoded, and ending in "..." if there were too many. */
 void fields_list_unknown(enum field_scope scope, const json_t *body, struct buffer *names);
 

@@ -81,7 +81,7 @@ static bool keep_settings(const struct field_reading *reading)
     bool updated = !(reading->context->defaults && json_object_update_existing(settings, reading->context->defaults)) &&
                    !json_object_update_existing(settings, given);
     char *text = updated ? json_dumps(settings, JSON_COMPACT | JSON_EMBED | JSON_ENSURE_ASCII) : NULL;
-    if (!text || !arena_adopt(reading->arena, text, free))
+    if (!text || !arena_adopt_counted(reading->arena, text, free, strlen(text)))
         return fail_no_memory(reading->error);
     reading->fields->settings = str_from(text);
     return true;

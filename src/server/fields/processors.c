@@ -28,7 +28,7 @@ static bool read_call(const struct field_reading *reading, const json_t *item, s
         return true;
     char *text = json_dumps(args, JSON_COMPACT);
     call->args = text;
-    return (text && arena_adopt(reading->arena, text, free)) || fail_no_memory(reading->error);
+    return (text && arena_adopt_counted(reading->arena, text, free, strlen(text))) || fail_no_memory(reading->error);
 }
 
 bool read_processors(const struct field_reading *reading)

@@ -99,7 +99,11 @@ static void write_logprobs(struct buffer *json, const struct call *call, struct 
 static void write_choice(struct buffer *json, const struct call *call, struct choice_part part)
 {
     struct reply_parser *parser = (struct reply_parser *)call->state + part.choice;
-    struct delta delta = {parser, parser->n_segments, parser->text.length};
+    struct delta delta = {
+        .parser = parser,
+        .first_new_segment = parser->n_segments,
+        .first_new_byte = parser->text.length,
+    };
     for (int32_t i = 0; i < part.n_events; i++)
         reply_read_event(call, parser, part.events[i]);
 
@@ -128,8 +132,18 @@ static void write_prompt(struct buffer *json, const struct call *call)
     logprob_writer_close(&writer);
 }
 
-static const struct choice_list list = {"chatcmpl-", "chat.completion", "chat.completion.chunk", write_choice,
-                                        write_prompt};
+static int64_t part_bytes(const struct call *call, struct choice_part part)
+{
+    return choice_list_part_bytes(call, part, LOGPROBS_ENTRY);
+}
+
+static const struct choice_list list = {
+    .id_prefix = "chatcmpl-",
+    .object = "chat.completion",
+    .chunk_object = "chat.completion.chunk",
+    .write_choice = write_choice,
+    .write_opening = write_prompt,
+};
 
 static void write_part(struct call *call, struct choice_part part)
 {
@@ -143,7 +157,12 @@ static void end_stream(struct call *call, const struct error *failure)
 
 enum http_next route_chat(struct call *call)
 {
-    static const struct reply_format format = {"messages", write_part, end_stream, false};
+    static const struct reply_format format = {
+        .prompt_field = "messages",
+        .write_part = write_part,
+        .part_bytes = part_bytes,
+        .end_stream = end_stream,
+    };
     struct error error;
     struct reply_parser *parsers = arena_alloc(&call->arena, (size_t)call->fields.sampling.n, sizeof *parsers);
     bool opened = parsers || fail_no_memory(&error);

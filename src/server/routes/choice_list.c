@@ -77,6 +77,23 @@ void choice_list_end_stream(const struct choice_list *list, struct call *call, c
     }
 }
 
+int64_t choice_list_part_bytes(const struct call *call, struct choice_part part, enum logprob_shape shape)
+{
+    struct logprob_list drawn = logprob_list_of(call, shape);
+    int64_t n_bytes = generation_text_bytes(part);
+    if (!part.events)
+        n_bytes += part.n_events * logprob_token_bytes(drawn, -1, NULL);
+    for (int32_t i = 0; part.events && i < part.n_events; i++)
+        n_bytes += logprob_token_bytes(drawn, part.events[i]->token, &part.events[i]->score);
+    if (!part.is_first)
+        return n_bytes;
+
+    const struct prompt *prompt = &call->request->prompts[part.prompt];
+    if (call->fields.return_token_ids)
+        n_bytes += (int64_t)prompt->tokens.count * JSON_TOKEN_BYTES;
+    return n_bytes + logprob_prompt_bytes(logprob_list_of(call, LOGPROBS_PROMPT), prompt, part.events != NULL);
+}
+
 void choice_write_outcome(struct buffer *json, const struct call *call, struct choice_part part, const char *stopped)
 {
     const char *const reasons[] = {[FINISH_NONE] = NULL, [FINISH_STOP] = stopped, [FINISH_LENGTH] = "length"};

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "server/routes/generation.h"
+#include "server/routes/logprobs.h"
 
 struct choice_list {
     const char *id_prefix;
@@ -12,9 +13,11 @@ struct choice_list {
     void (*write_opening)(struct buffer *json, const struct call *call);
 };
 
-/* The two halves of a `struct reply_format`. */
+/* For a `struct reply_format`. */
 void choice_list_write(const struct choice_list *list, struct call *call, struct choice_part part);
 void choice_list_end_stream(const struct choice_list *list, struct call *call, const struct error *failure);
+/* Counts all that the two routes share: text, ids, `prompt_logprobs`, and `logprobs` in that shape. */
+int64_t choice_list_part_bytes(const struct call *call, struct choice_part part, enum logprob_shape shape);
 
 /* A choice's `finish_reason`, which is `stopped` for FINISH_STOP, its `stop_reason` and, if asked for, its ids. */
 void choice_write_outcome(struct buffer *json, const struct call *call, struct choice_part part, const char *stopped);

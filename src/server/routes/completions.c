@@ -143,7 +143,22 @@ static void write_choice(struct buffer *json, const struct call *call, struct ch
     logprob_writer_close(&writer);
 }
 
-static const struct choice_list list = {"cmpl-", "text_completion", "text_completion", write_choice, NULL};
+static int64_t part_bytes(const struct call *call, struct choice_part part)
+{
+    int64_t n_bytes = choice_list_part_bytes(call, part, LOGPROBS_TOP);
+    if (!part.is_first || !call->fields.echo)
+        return n_bytes;
+    const struct prompt *prompt = &call->request->prompts[part.prompt];
+    n_bytes += json_string_bytes(call->fields.echoes[part.prompt].text);
+    return n_bytes + logprob_prompt_bytes(logprob_list_of(call, LOGPROBS_TOP), prompt, part.events != NULL);
+}
+
+static const struct choice_list list = {
+    .id_prefix = "cmpl-",
+    .object = "text_completion",
+    .chunk_object = "text_completion",
+    .write_choice = write_choice,
+};
 
 static void write_part(struct call *call, struct choice_part part)
 {
@@ -157,6 +172,11 @@ static void end_stream(struct call *call, const struct error *failure)
 
 enum http_next route_completions(struct call *call)
 {
-    static const struct reply_format format = {"prompt", write_part, end_stream, false};
+    static const struct reply_format format = {
+        .prompt_field = "prompt",
+        .write_part = write_part,
+        .part_bytes = part_bytes,
+        .end_stream = end_stream,
+    };
     return generation_start(call, &format);
 }

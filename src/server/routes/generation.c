@@ -1,9 +1,18 @@
+/* The handlers of a call that generates, from its submission to its last byte.
+ *
+ * The engine appends to the request's log and never waits for the client; `cursor` is how far this call has read. A
+ * stream writes one event at a time on the I/O thread, and sleeps when it has caught up. A plain reply sleeps until the
+ * request has ended, sorts the events by choice, and writes them on a worker. Either way the output is a batch at a
+ * time, so the buffer holds no more than a batch and one part.
+ *
+ * That buffer is charged before it is written, since a refusal must come while it can still be a status or an error
+ * event. Submitting sets aside its likely size, and a part that proves larger claims the difference. */
 #include "server/routes/generation.h"
 
 #include <stdio.h>
 #include <time.h>
 
-#include "server/costs.h"
+#include "server/call/json_writer.h"
 
 enum {
     /* A run of the handler stops writing here, which bounds both its time and the memory that a slow reader can hold.
@@ -12,7 +21,8 @@ enum {
     PLAIN_BATCH_BYTES = 1 << 20,
     /* A chunk that repeats more of the prompt's tokens and scores than this is written on a worker. */
     MAX_INLINE_PROMPT_ENTRIES = 1024,
-    N_TEXT_REPEATS = 4,
+    PART_FRAME_BYTES = 2048,
+    PARSER_BYTES = 512, /* a choice's reply parser, before it has any text */
 };
 
 struct choice_log {
@@ -26,14 +36,8 @@ struct generation {
     int32_t n_choices;
     int32_t n_written;  /* choices of a plain reply */
     int64_t reply_room; /* what has been charged for the output buffer */
-    int64_t n_repeated; /* bytes that a stream may yet write again */
     struct choice_log choices[];
 };
-
-static bool must_wait(struct call *call)
-{
-    return request_wait(call->request, call->generation->cursor, !call->fields.stream, call_waiter(call));
-}
 
 static void count_event(struct call *call, const struct output_event *event)
 {
@@ -49,17 +53,24 @@ static struct choice_part part_of(const struct call *call, const struct output_e
                                   bool is_first, bool opens_reply)
 {
     int32_t choice = events[0]->choice;
-    return (struct choice_part){choice, choice / call->request->params.n, events, n_events, is_first, opens_reply};
+    return (struct choice_part){
+        .choice = choice,
+        .prompt = choice / call->request->params.n,
+        .events = events,
+        .n_events = n_events,
+        .is_first = is_first,
+        .opens_reply = opens_reply,
+    };
 }
 
-/* Charges for an output buffer of `n_bytes`, where that is more than was set aside. */
-static bool make_room(struct call *call, int64_t n_bytes, struct error *error)
+int64_t generation_text_bytes(struct choice_part part)
 {
-    struct generation *generation = call->generation;
-    if (!charge_add(&call->charge, CLAIM_GROWTH, n_bytes - generation->reply_room, error))
-        return charge_advise(error, LOWER_THE_OUTPUT);
-    generation->reply_room = MAX(generation->reply_room, n_bytes);
-    return true;
+    int64_t n_bytes = PART_FRAME_BYTES + (int64_t)part.n_events * JSON_TOKEN_BYTES;
+    if (!part.events)
+        return n_bytes + (int64_t)part.n_events * LIKELY_TOKEN_BYTES;
+    for (int32_t i = 0; i < part.n_events; i++)
+        n_bytes += json_string_bytes(part.events[i]->text);
+    return n_bytes;
 }
 
 /* The most that the buffer holds: nearly a batch, and then a part. */
@@ -67,6 +78,17 @@ static int64_t buffer_bytes(const struct call *call, int64_t largest_part)
 {
     int64_t others = (call->generation->n_choices - 1) * largest_part;
     return largest_part + (call->fields.stream ? STREAM_BATCH_BYTES : MIN(others, PLAIN_BATCH_BYTES));
+}
+
+/* Claims what the buffer needs beyond what it has been charged. */
+static bool charge_buffer(struct call *call, int64_t largest_part, struct error *error)
+{
+    struct generation *generation = call->generation;
+    int64_t n_bytes = buffer_bytes(call, largest_part);
+    if (!charge_add(&call->charge, CLAIM_GROWTH, n_bytes - generation->reply_room, error))
+        return charge_advise(error, LOWER_THE_OUTPUT);
+    generation->reply_room = MAX(generation->reply_room, n_bytes);
+    return true;
 }
 
 /* A plain reply. */
@@ -108,15 +130,16 @@ static bool gather_events(struct call *call, struct error *error)
         logs[event->choice].events[logs[event->choice].n_events++] = event;
     int64_t largest = 0;
     for (const struct choice_log *log = logs; log < logs + call->generation->n_choices; log++) {
-        int64_t cost = cost_of_part(call, part_of(call, log->events, log->n_events, true, false));
-        largest = MAX(largest, cost);
+        struct choice_part part = part_of(call, log->events, log->n_events, true, false);
+        int64_t n_bytes = call->generation->format->part_bytes(call, part);
+        largest = MAX(largest, n_bytes);
     }
-    return make_room(call, buffer_bytes(call, largest), error);
+    return charge_buffer(call, largest, error);
 }
 
 static enum http_next await_plain_reply(struct call *call)
 {
-    if (must_wait(call))
+    if (request_wait(call->request, NULL, true, call_waiter(call)))
         return HTTP_SLEEP;
     if (!call->http->on_worker)
         return HTTP_OFFLOAD;
@@ -162,14 +185,6 @@ static bool is_slow_to_write(const struct call *call, const struct output_event 
            n_tokens * (params->prompt_logprobs + 2) > MAX_INLINE_PROMPT_ENTRIES;
 }
 
-static bool make_room_for_chunk(struct call *call, struct choice_part part, struct error *error)
-{
-    struct generation *generation = call->generation;
-    if (generation->format->repeats_text)
-        generation->n_repeated += N_TEXT_REPEATS * cost_of_string(part.events[0]->text);
-    return make_room(call, buffer_bytes(call, cost_of_part(call, part) + generation->n_repeated), error);
-}
-
 static enum http_next continue_stream(struct call *call)
 {
     const struct buffer *output = &call->http->output;
@@ -181,7 +196,7 @@ static enum http_next continue_stream(struct call *call)
         if (state == REQUEST_PENDING) {
             if (output->length > 0)
                 break;
-            if (must_wait(call))
+            if (request_wait(call->request, call->generation->cursor, false, call_waiter(call)))
                 return HTTP_SLEEP;
             continue;
         }
@@ -191,7 +206,7 @@ static enum http_next continue_stream(struct call *call)
         struct choice_part part =
             part_of(call, &event, 1, call->generation->choices[event->choice].n_events == 0, opens_reply);
         struct error error;
-        if (!make_room_for_chunk(call, part, &error))
+        if (!charge_buffer(call, call->generation->format->part_bytes(call, part), &error))
             return end_stream(call, &error);
         if (opens_reply) {
             http_add_header(call->http, "Content-Type", "text/event-stream");
@@ -204,19 +219,23 @@ static enum http_next continue_stream(struct call *call)
     return HTTP_FLUSH;
 }
 
-/* Hands the call's charge to the request, which may outlive the call. */
-static void plan_memory(struct call *call)
+/* Submitting. */
+
+/* The request may outlive the call, so it carries the charge, with what reading it is likely to take. */
+static void hand_over_charge(struct call *call)
 {
+    struct generation *generation = call->generation;
     struct request *request = call->request;
     int32_t n_events = call->fields.stream ? 1 : MIN(request->params.max_tokens, RESERVED_EVENTS);
     n_events = MIN(n_events, call->service->fields.engine->max_model_len);
     int64_t largest = 0;
     for (int32_t i = 0; i < request->n_prompts; i++) {
-        int64_t cost = cost_of_likely_part(call, i, n_events);
-        largest = MAX(largest, cost);
+        struct choice_part foreseen = {.prompt = i, .n_events = n_events, .is_first = true};
+        int64_t n_bytes = generation->format->part_bytes(call, foreseen);
+        largest = MAX(largest, n_bytes);
     }
-    call->generation->reply_room = buffer_bytes(call, largest);
-    request->n_front_bytes = cost_of_fields(call) + call->generation->reply_room;
+    generation->reply_room = buffer_bytes(call, largest);
+    request->n_reader_bytes = generation->reply_room + (int64_t)generation->n_choices * PARSER_BYTES;
     request->charge = call->charge;
     call->charge = (struct charge){.budget = request->charge.budget};
 }
@@ -244,7 +263,7 @@ static bool submit(struct call *call, const struct reply_format *format, struct 
     call->created = time(NULL);
     for (int32_t i = 0; i < request->n_prompts; i++)
         call->usage.n_prompt_tokens += request->prompts[i].tokens.count;
-    plan_memory(call);
+    hand_over_charge(call);
     if (engine_submit(call->service->engine, request, error))
         return true;
     if (strcmp(error->param, "prompt") == 0)

@@ -127,3 +127,43 @@ void logprob_write_prompt(struct logprob_writer *writer, const struct prompt *pr
     }
     json_close_array(writer->json);
 }
+
+struct logprob_list logprob_list_of(const struct call *call, enum logprob_shape shape)
+{
+    return (struct logprob_list){
+        .tokenizer = call->service->fields.engine->tokenizer,
+        .shape = shape,
+        .n_top = shape == LOGPROBS_PROMPT ? call->fields.prompt_logprobs : call->fields.sampling.logprobs,
+    };
+}
+
+static int64_t entry_bytes(enum logprob_shape shape, struct str token)
+{
+    /* The JSON around a token, with room for `token_id:N`. */
+    static const int64_t frames[] = {[LOGPROBS_TOP] = 40, [LOGPROBS_ENTRY] = 88, [LOGPROBS_PROMPT] = 88};
+    size_t listed_bytes = shape == LOGPROBS_ENTRY ? strlen("255,") * token.length : 0;
+    return frames[shape] + json_string_bytes(token) + (int64_t)listed_bytes;
+}
+
+int64_t logprob_token_bytes(struct logprob_list list, int32_t token, const struct token_score *score)
+{
+    enum { N_MENTIONS = 2 }; /* the token itself may come beside the best ones, too */
+    if (list.n_top < 0)
+        return 0;
+    if (!score)
+        return (N_MENTIONS + list.n_top) * entry_bytes(list.shape, str_from(" typical"));
+    int64_t n_bytes = N_MENTIONS * entry_bytes(list.shape, tokenizer_bytes(list.tokenizer, token));
+    for (int32_t i = 0; i < MIN(list.n_top, score->n_top); i++)
+        n_bytes += entry_bytes(list.shape, tokenizer_bytes(list.tokenizer, score->top[i].token));
+    return n_bytes;
+}
+
+int64_t logprob_prompt_bytes(struct logprob_list list, const struct prompt *prompt, bool is_scored)
+{
+    if (!is_scored || list.n_top < 0)
+        return prompt->tokens.count * logprob_token_bytes(list, -1, NULL);
+    int64_t n_bytes = 0;
+    for (int32_t i = 0; i < prompt->tokens.count; i++)
+        n_bytes += logprob_token_bytes(list, prompt->tokens.ids[i], &prompt->scores[i]);
+    return n_bytes;
+}

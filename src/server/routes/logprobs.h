@@ -24,3 +24,20 @@ void logprob_write_entry(struct logprob_writer *writer, int32_t token, const str
 
 /* The member `prompt_logprobs`, in vLLM's shape. */
 void logprob_write_prompt(struct logprob_writer *writer, const struct prompt *prompt, int32_t n_top);
+
+/* The three shapes above. */
+enum logprob_shape { LOGPROBS_TOP, LOGPROBS_ENTRY, LOGPROBS_PROMPT };
+
+/* One list of logprobs in a reply. */
+struct logprob_list {
+    const struct tokenizer *tokenizer;
+    enum logprob_shape shape;
+    int32_t n_top; /* -1 if it is not asked for, and so takes nothing */
+};
+
+struct logprob_list logprob_list_of(const struct call *call, enum logprob_shape shape);
+
+/* The most that one token of the list takes to write. With no `score`, the likely size, for ordinary tokens. */
+int64_t logprob_token_bytes(struct logprob_list list, int32_t token, const struct token_score *score);
+/* The same for all of a prompt's tokens. */
+int64_t logprob_prompt_bytes(struct logprob_list list, const struct prompt *prompt, bool is_scored);

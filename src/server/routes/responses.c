@@ -12,6 +12,7 @@ struct response {
     struct reply_parser parser;
     enum finish_reason finish;
     int64_t n_reasoning_tokens, n_events_sent;
+    int64_t n_text_bytes; /* of all the text so far, as JSON */
 };
 
 static const struct item_style {
@@ -245,12 +246,28 @@ static void write_part(struct call *call, struct choice_part part)
         reply_read_event(call, parser, part.events[i]);
         response->n_reasoning_tokens +=
             part.events[i]->token >= 0 && (was_reasoning || parser->state == PARSER_REASONING);
+        response->n_text_bytes += json_string_bytes(part.events[i]->text);
         response->finish = part.events[i]->finish;
     }
     if (call->fields.stream)
         send_news(response, n_begun, first_new_byte);
     else
         write_response(response, NULL);
+}
+
+static int64_t part_bytes(const struct call *call, struct choice_part part)
+{
+    enum {
+        N_OPENING_RESPONSES = 2, /* created, and in progress */
+        N_TEXT_REPEATS = 4,      /* a stream gives its text again as that ends, and its part, item and response */
+    };
+    const struct response *response = call->state;
+    int64_t n_bytes = generation_text_bytes(part);
+    if (part.is_first)
+        n_bytes += N_OPENING_RESPONSES * (int64_t)call->fields.settings.length;
+    if (call->fields.stream && part.events)
+        n_bytes += N_TEXT_REPEATS * (response->n_text_bytes + json_string_bytes(part.events[0]->text));
+    return n_bytes;
 }
 
 static void end_stream(struct call *call, const struct error *failure)
@@ -270,7 +287,12 @@ static void end_stream(struct call *call, const struct error *failure)
 
 enum http_next route_responses(struct call *call)
 {
-    static const struct reply_format format = {"input", write_part, end_stream, true};
+    static const struct reply_format format = {
+        .prompt_field = "input",
+        .write_part = write_part,
+        .part_bytes = part_bytes,
+        .end_stream = end_stream,
+    };
     struct error error;
     struct response *response = arena_alloc(&call->arena, 1, sizeof *response);
     if (!(response ? reply_open(call, &response->parser, &error) : fail_no_memory(&error)))

@@ -87,6 +87,12 @@ static int64_t allowance(int64_t input_bytes, int64_t base, int64_t rate, int64_
     return MIN(base + input_bytes * rate, most);
 }
 
+int64_t template_render_bytes(size_t n_text_bytes, int64_t n_values)
+{
+    /* A member counts as its key and its value. */
+    return allowance((int64_t)n_text_bytes + 2 * n_values * INPUT_BYTES_PER_VALUE, 0, BYTES_PER_INPUT_BYTE, MAX_BYTES);
+}
+
 static void count_input(struct rendering *job, size_t bytes)
 {
     int64_t before = job->input_bytes, after = job->input_bytes += (int64_t)bytes;

@@ -42,3 +42,6 @@ struct template_output {
 bool template_render(const struct chat_template *template, const struct template_input *input,
                      struct template_output *output, struct error *error);
 void template_output_free(struct template_output *output);
+
+/* The most memory that rendering such variables may take, beyond the fixed amount that any rendering is allowed. */
+int64_t template_render_bytes(size_t n_text_bytes, int64_t n_values);

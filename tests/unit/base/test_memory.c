@@ -1,3 +1,5 @@
+#include <stdlib.h>
+
 #include "base/arena.h"
 #include "base/buffer.h"
 #include "support/unit.h"
@@ -50,12 +52,32 @@ static void arena_allocations_are_zeroed_aligned_and_apart(void **state)
     arena_free(&arena);
 }
 
+static void an_arena_knows_what_it_holds(void **state)
+{
+    (void)state;
+    struct arena arena = {0};
+    int64_t n_asked = 0;
+    uint64_t random = 1;
+    for (int i = 0; i < 1000; i++) {
+        int32_t length = 16 * random_below(&random, i % 20 == 0 ? 10000 : 10);
+        assert_non_null(arena_alloc(&arena, (size_t)length, 1));
+        n_asked += length;
+        assert_in_range(arena.n_bytes, n_asked, 2 * n_asked + (128 << 10));
+    }
+    int64_t n_before = arena.n_bytes;
+    assert_true(arena_adopt_counted(&arena, malloc(1 << 20), free, 1 << 20));
+    assert_true(arena.n_bytes >= n_before + (1 << 20));
+    arena_free(&arena);
+    assert_int_equal(arena.n_bytes, 0);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(printing_is_whole_at_every_length),
         cmocka_unit_test(a_failed_buffer_keeps_what_it_had),
         cmocka_unit_test(arena_allocations_are_zeroed_aligned_and_apart),
+        cmocka_unit_test(an_arena_knows_what_it_holds),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -67,6 +67,7 @@ static void any_bytes_make_a_valid_string_on_one_line(void **state)
             bytes[at] = alphabet[random_below(&seed, sizeof alphabet)];
         struct buffer json = {0}, expected = {0};
         json_write_string(&json, NULL, text);
+        assert_true((int64_t)json.length <= json_string_bytes(text) + 2);
         utf8_append_repaired(&expected, text);
         json_t *parsed = json_loadb(json.data, json.length, JSON_DECODE_ANY | JSON_ALLOW_NUL, NULL);
         assert_true(json_is_string(parsed) && str_equal(json_to_str(parsed), buffer_str(&expected)));
