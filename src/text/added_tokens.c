@@ -1,3 +1,5 @@
+/* The sorted list of spellings serves as a trie: each further byte of the text narrows it, by binary search, to the
+ * tokens that still agree. A table of first bytes lets most of a text pass without a search. */
 #include "text/added_tokens.h"
 
 #include <stdlib.h>

@@ -1,3 +1,11 @@
+/* A word starts as one symbol for each character, in a linked list. The neighbours whose merge has the lowest rank
+ * are joined, leftmost first, until no pair has a merge:
+ *
+ *     l o w e r  ->  lo w e r  ->  lo w er  ->  low er
+ *
+ * A heap holds the candidate merges, so a word takes O(n log n). An entry is not removed when a neighbour changes;
+ * it is checked when it comes out, and skipped if its place no longer makes that token. The tables are read-only
+ * once loaded, and each caller brings its own scratch. */
 #include "text/bpe.h"
 
 #include <stdio.h>
@@ -58,7 +66,8 @@ static bool add_merge(void *context, struct str joined, size_t left_length, stru
             return fail_as(error, ERROR_INVALID, "\"%.*s\" is not in the vocabulary", QUOTED(spellings[i]));
     }
     bpe->can_join[(uint8_t)joined.data[left_length - 1]][(uint8_t)joined.data[left_length]] = true;
-    buffer_append(&bpe->merges, &(struct merge){ids[0], ids[1], ids[2]}, sizeof(struct merge));
+    buffer_append(&bpe->merges, &(struct merge){.left = ids[0], .right = ids[1], .merged = ids[2]},
+                  sizeof(struct merge));
     return true;
 }
 
@@ -157,7 +166,7 @@ struct symbol {
 };
 
 /* The symbols of a word that are still to be merged. */
-struct run {
+struct merger {
     const struct bpe *bpe;
     const bool *banned;
     struct bpe_scratch *scratch;
@@ -169,106 +178,107 @@ struct run {
     size_t n_queued;
 };
 
-static bool is_usable(const struct run *run, int32_t id)
+static bool is_usable(const struct merger *merger, int32_t id)
 {
-    return id >= 0 && !(run->banned && run->banned[id]);
+    return id >= 0 && !(merger->banned && merger->banned[id]);
 }
 
 /* The rank of the merge of a symbol with the next, or -1. */
-static int32_t rank_at(const struct run *run, int32_t position)
+static int32_t rank_at(const struct merger *merger, int32_t position)
 {
-    if (position < 0 || run->symbols[position].id < 0 || run->symbols[position].next == run->n_symbols)
+    if (position < 0 || merger->symbols[position].id < 0 || merger->symbols[position].next == merger->n_symbols)
         return -1;
-    return *find_slot(run->bpe, run->symbols[position].id, run->symbols[run->symbols[position].next].id) - 1;
+    return *find_slot(merger->bpe, merger->symbols[position].id, merger->symbols[merger->symbols[position].next].id) -
+           1;
 }
 
-static void queue_merge(struct run *run, int32_t position)
+static void queue_merge(struct merger *merger, int32_t position)
 {
-    int32_t rank = rank_at(run, position);
-    if (rank < 0 || !is_usable(run, merge_at(run->bpe, rank)->merged))
+    int32_t rank = rank_at(merger, position);
+    if (rank < 0 || !is_usable(merger, merge_at(merger->bpe, rank)->merged))
         return;
     uint64_t entry = (uint64_t)rank << 32 | (uint32_t)position;
-    size_t hole = run->n_queued++;
-    for (; hole > 0 && run->queue[(hole - 1) / 2] > entry; hole = (hole - 1) / 2)
-        run->queue[hole] = run->queue[(hole - 1) / 2];
-    run->queue[hole] = entry;
+    size_t hole = merger->n_queued++;
+    for (; hole > 0 && merger->queue[(hole - 1) / 2] > entry; hole = (hole - 1) / 2)
+        merger->queue[hole] = merger->queue[(hole - 1) / 2];
+    merger->queue[hole] = entry;
 }
 
-static uint64_t queue_pop(struct run *run)
+static uint64_t queue_pop(struct merger *merger)
 {
-    uint64_t first = run->queue[0], moved = run->queue[--run->n_queued];
+    uint64_t first = merger->queue[0], moved = merger->queue[--merger->n_queued];
     size_t hole = 0;
-    for (size_t child = 1; child < run->n_queued; child = 2 * hole + 1) {
-        child += child + 1 < run->n_queued && run->queue[child + 1] < run->queue[child];
-        if (run->queue[child] >= moved)
+    for (size_t child = 1; child < merger->n_queued; child = 2 * hole + 1) {
+        child += child + 1 < merger->n_queued && merger->queue[child + 1] < merger->queue[child];
+        if (merger->queue[child] >= moved)
             break;
-        run->queue[hole] = run->queue[child];
+        merger->queue[hole] = merger->queue[child];
         hole = child;
     }
-    run->queue[hole] = moved;
+    merger->queue[hole] = moved;
     return first;
 }
 
-static void merge_and_emit(struct run *run)
+static void merge_and_emit(struct merger *merger)
 {
-    struct bpe_scratch *scratch = run->scratch;
+    struct bpe_scratch *scratch = merger->scratch;
     /* Each merge takes one entry and adds at most two, so the queue stays under twice the symbols. */
-    if (run->n_symbols == 0 || scratch->symbols.failed ||
-        !buffer_reserve(&scratch->queue, 2 * sizeof *run->queue * run->n_symbols))
+    if (merger->n_symbols == 0 || scratch->symbols.failed ||
+        !buffer_reserve(&scratch->queue, 2 * sizeof *merger->queue * merger->n_symbols))
         return;
-    struct symbol *symbols = run->symbols = (struct symbol *)scratch->symbols.data;
-    run->queue = (uint64_t *)scratch->queue.data;
-    for (int32_t position = 0; position < run->n_symbols; position++)
-        queue_merge(run, position);
+    struct symbol *symbols = merger->symbols = (struct symbol *)scratch->symbols.data;
+    merger->queue = (uint64_t *)scratch->queue.data;
+    for (int32_t position = 0; position < merger->n_symbols; position++)
+        queue_merge(merger, position);
 
-    while (run->n_queued > 0) {
-        uint64_t entry = queue_pop(run);
-        int32_t position = (int32_t)(entry & INT32_MAX), merged = merge_at(run->bpe, entry >> 32)->merged;
-        int32_t rank_now = rank_at(run, position);
-        if (rank_now < 0 || merge_at(run->bpe, rank_now)->merged != merged)
+    while (merger->n_queued > 0) {
+        uint64_t entry = queue_pop(merger);
+        int32_t position = (int32_t)(entry & INT32_MAX), merged = merge_at(merger->bpe, entry >> 32)->merged;
+        int32_t rank_now = rank_at(merger, position);
+        if (rank_now < 0 || merge_at(merger->bpe, rank_now)->merged != merged)
             continue;
         struct symbol *left = &symbols[position], *right = &symbols[left->next];
         left->id = merged;
         left->next = right->next;
         right->id = -1;
-        if (left->next < run->n_symbols)
+        if (left->next < merger->n_symbols)
             symbols[left->next].previous = position;
-        queue_merge(run, left->previous);
-        queue_merge(run, position);
+        queue_merge(merger, left->previous);
+        queue_merge(merger, position);
     }
-    for (int32_t position = 0; position < run->n_symbols; position = symbols[position].next)
-        buffer_append(run->ids, &symbols[position].id, sizeof(int32_t));
+    for (int32_t position = 0; position < merger->n_symbols; position = symbols[position].next)
+        buffer_append(merger->ids, &symbols[position].id, sizeof(int32_t));
     buffer_truncate(&scratch->symbols, 0);
-    run->n_symbols = 0;
+    merger->n_symbols = 0;
 }
 
-static void add_symbol(struct run *run, int32_t id)
+static void add_symbol(struct merger *merger, int32_t id)
 {
-    struct str spelling = token_table_spelling(&run->bpe->vocabulary, id);
-    if (!run->bpe->can_join[run->last_byte][(uint8_t)spelling.data[0]])
-        merge_and_emit(run);
-    run->last_byte = spelling.data[spelling.length - 1];
-    struct symbol symbol = {id, run->n_symbols - 1, run->n_symbols + 1};
-    buffer_append(&run->scratch->symbols, &symbol, sizeof symbol);
-    run->n_symbols++;
+    struct str spelling = token_table_spelling(&merger->bpe->vocabulary, id);
+    if (!merger->bpe->can_join[merger->last_byte][(uint8_t)spelling.data[0]])
+        merge_and_emit(merger);
+    merger->last_byte = spelling.data[spelling.length - 1];
+    struct symbol symbol = {.id = id, .previous = merger->n_symbols - 1, .next = merger->n_symbols + 1};
+    buffer_append(&merger->scratch->symbols, &symbol, sizeof symbol);
+    merger->n_symbols++;
 }
 
-static bool add_fallback_bytes(struct run *run, struct str character)
+static bool add_fallback_bytes(struct merger *merger, struct str character)
 {
     for (size_t i = 0; i < character.length; i++)
-        if (run->bpe->fallback_ids[(uint8_t)character.data[i]] < 0)
+        if (merger->bpe->fallback_ids[(uint8_t)character.data[i]] < 0)
             return false;
     for (size_t i = 0; i < character.length; i++)
-        add_symbol(run, run->bpe->fallback_ids[(uint8_t)character.data[i]]);
+        add_symbol(merger, merger->bpe->fallback_ids[(uint8_t)character.data[i]]);
     return true;
 }
 
 bool bpe_encode(const struct bpe *bpe, struct str word, const bool *banned, struct bpe_scratch *scratch,
                 struct buffer *ids, struct error *error)
 {
-    struct run run = {.bpe = bpe, .banned = banned, .scratch = scratch, .ids = ids};
+    struct merger merger = {.bpe = bpe, .banned = banned, .scratch = scratch, .ids = ids};
     int32_t whole = bpe->ignore_merges ? token_table_find(&bpe->vocabulary, word) : -1;
-    if (is_usable(&run, whole)) {
+    if (is_usable(&merger, whole)) {
         buffer_append(ids, &whole, sizeof whole);
         return !ids->failed || fail_no_memory(error);
     }
@@ -281,20 +291,20 @@ bool bpe_encode(const struct bpe *bpe, struct str word, const bool *banned, stru
         at += next.length;
         int32_t id = next.code_point < N_QUICK_CHARACTERS ? bpe->character_ids[next.code_point]
                                                           : token_table_find(&bpe->vocabulary, character);
-        bool is_known = is_usable(&run, id);
-        if (!is_known && add_fallback_bytes(&run, character))
+        bool is_known = is_usable(&merger, id);
+        if (!is_known && add_fallback_bytes(&merger, character))
             continue;
         if (!is_known && bpe->lacks_unknown)
             return fail_as(error, ERROR_INVALID, "the vocabulary has no token for U+%04X, and lacks its own unk_token",
                            (unsigned)next.code_point);
         if (unknown_waits && (is_known || !bpe->fuse_unknown))
-            add_symbol(&run, bpe->unknown_id);
+            add_symbol(&merger, bpe->unknown_id);
         unknown_waits = !is_known && bpe->unknown_id >= 0;
         if (is_known)
-            add_symbol(&run, id);
+            add_symbol(&merger, id);
     }
     if (unknown_waits)
-        add_symbol(&run, bpe->unknown_id);
-    merge_and_emit(&run);
+        add_symbol(&merger, bpe->unknown_id);
+    merge_and_emit(&merger);
     return !(ids->failed || scratch->symbols.failed || scratch->queue.failed) || fail_no_memory(error);
 }

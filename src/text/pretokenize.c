@@ -1,3 +1,11 @@
+/* Loading reduces every kind of pre-tokenizer to three steps: split by a pattern, mark spaces, and spell bytes as
+ * ByteLevel's characters. The text starts as one word. Each step is a pass that reads the words from one pair of
+ * buffers and writes the next, so a word needs no allocation of its own and can be cut further but never rejoined.
+ *
+ *     text "Hi there"    ends 8       at the start
+ *     text "Hi there"    ends 2, 8    after GPT-2's split
+ *
+ * A pretokenizer is read-only once loaded. `struct words` belongs to the calling thread. */
 #include "text/pretokenize.h"
 
 #include "text/utf8.h"
@@ -136,7 +144,7 @@ static void end_word(struct pass *pass)
     pass->word_start = end;
 }
 
-/* Takes the next match, or the next stretch between matches. */
+/* Takes the next match, or the text before it. */
 static void add_span(struct pass *pass, struct str span, bool is_match)
 {
     if (span.length == 0)

@@ -1,3 +1,6 @@
+/* Bytes are first gathered into characters, and each character then advances every stop's matcher. What is held back
+ * is the longest beginning of a stop that the text ends in, so all before it can be sent. A stream belongs to one
+ * thread; the stop set is only read. */
 #include "text/stream.h"
 
 #include <stdlib.h>

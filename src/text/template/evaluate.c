@@ -1,4 +1,6 @@
-/* Expressions and calls. */
+/* Expressions and calls. Every node passes through tpl_evaluate, which counts its work and its depth. Operators of
+ * one precedence are a list rather than a tree, so a long `a ~ b ~ c` takes no stack. A macro runs in a new frame
+ * inside the one that defined it, and the serial shows whether that frame has since been used again. */
 #include "text/template/interpreter.h"
 
 static struct run *run_of(const struct frame *frame)

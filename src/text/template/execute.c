@@ -1,4 +1,5 @@
-/* Scopes and statements. */
+/* Scopes and statements. A statement appends to the string that it is given, and `break` and `continue` travel up to
+ * their loop as the returned flow. A failure jumps out of the whole run, so nothing here unwinds. */
 #include "text/template/interpreter.h"
 #include "text/template/print.h"
 #include "text/template/strings.h"
@@ -10,7 +11,12 @@ struct frame *tpl_enter_scope(struct interpreter *interpreter, const struct scop
         interpreter->spare[scope->index] = frame->outer;
     else
         frame = tpl_alloc(interpreter->run, 1, sizeof *frame + scope->n_symbols * sizeof(struct value));
-    *frame = (struct frame){interpreter, scope, outer, ++interpreter->n_entries};
+    *frame = (struct frame){
+        .interpreter = interpreter,
+        .scope = scope,
+        .outer = outer,
+        .serial = ++interpreter->n_entries,
+    };
     size_t work = 0;
     for (size_t slot = 0; slot < scope->n_symbols; slot++) {
         const struct symbol *symbol = &scope->symbols[slot];
@@ -98,6 +104,11 @@ enum flow tpl_execute(struct frame *frame, const struct node *statements, struct
 
 struct value tpl_interpret(struct run *run, const struct program *program, const struct value *inputs)
 {
-    struct interpreter interpreter = {run, program, inputs, tpl_alloc(run, program->n_scopes, sizeof(void *)), 0};
+    struct interpreter interpreter = {
+        .run = run,
+        .program = program,
+        .inputs = inputs,
+        .spare = tpl_alloc(run, program->n_scopes, sizeof(void *)),
+    };
     return tpl_evaluate(tpl_enter_scope(&interpreter, program->root->scope, NULL), program->root->parts[0]);
 }

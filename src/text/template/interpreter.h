@@ -1,4 +1,12 @@
-/* Walks a program. */
+/* Walks a program's tree: statements in execute.c and loop.c, and expressions in evaluate.c, which call each other.
+ *
+ *     source -> lexer.c -> parse_*.c -> struct program -> this interpreter -> text, with a mark for each untrusted byte
+ *
+ * The program is only read, so threads share it; all that a rendering changes is in its own run. The parser has
+ * given each variable a slot in its scope, so nothing is looked up by name. Entering a scope takes a frame and
+ * copies into it the outer variables that the scope names. That is Jinja's rule that an assignment does not outlive
+ * its block, and only a namespace is shared. A frame is used again once its scope is left, so passes of a loop add
+ * no frames. */
 #pragma once
 
 #include "text/template/syntax.h"

@@ -5,6 +5,24 @@
 #include "text/template/print.h"
 #include "text/template/strings.h"
 
+bool tpl_contains(struct run *run, struct value container, struct value item)
+{
+    if (container.kind == VALUE_STRING)
+        return tpl_find(run, container.text, tpl_need_string(run, item).text, 0) != TPL_NOT_FOUND;
+    if (container.kind == VALUE_DICT)
+        return tpl_dict_find(run, container, item) != NULL;
+    if (container.kind == VALUE_KEYS)
+        tpl_need_hashable(run, item);
+    if (container.kind == VALUE_ITEMS && item.kind == VALUE_TUPLE && item.count == 2)
+        tpl_need_hashable(run, item.items[0]);
+    struct value list = tpl_iterate(run, container);
+    for (size_t i = 0; i < list.count; i++) {
+        if (tpl_equal(run, list.items[i], item))
+            return true;
+    }
+    return false;
+}
+
 const char *tpl_operator_spelling(enum operation operation)
 {
     static const char *const spellings[] = {
@@ -165,30 +183,4 @@ struct value tpl_negate(struct run *run, struct value number)
     if (!tpl_is_number(number))
         tpl_fail_type(run, "negate", number);
     return number.kind == VALUE_FLOAT ? tpl_float(-number.real) : tpl_operate(run, OP_SUBTRACT, tpl_int(0), number);
-}
-
-struct value tpl_sort(struct run *run, struct value list, struct value keys, bool reverse)
-{
-    size_t count = list.count, *order = tpl_alloc(run, count, sizeof *order);
-    size_t *merged = tpl_alloc(run, count, sizeof *merged);
-    for (size_t i = 0; i < count; i++)
-        order[i] = i;
-    /* qsort is not stable, and must not be jumped out of. */
-    for (size_t width = 1; width < count; width *= 2) {
-        for (size_t start = 0; start < count; start += 2 * width) {
-            size_t middle = MIN(start + width, count), end = MIN(middle + width, count);
-            for (size_t i = start, left = start, right = middle; i < end; i++) {
-                bool take_right = left == middle;
-                if (left < middle && right < end)
-                    take_right = tpl_order(run, keys.items[order[right]], keys.items[order[left]]) ==
-                                 (reverse ? ORDER_GREATER : ORDER_LESS);
-                merged[i] = order[take_right ? right++ : left++];
-            }
-        }
-        memcpy(order, merged, count * sizeof *order);
-    }
-    struct value sorted = tpl_sequence(VALUE_LIST, tpl_alloc(run, count, sizeof(struct value)), count);
-    for (size_t i = 0; i < count; i++)
-        sorted.items[i] = list.items[order[i]];
-    return sorted;
 }

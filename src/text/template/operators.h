@@ -27,8 +27,7 @@ enum operation {
 const char *tpl_operator_spelling(enum operation operation);
 struct value tpl_operate(struct run *run, enum operation operation, struct value a, struct value b);
 struct value tpl_negate(struct run *run, struct value number);
-/* A stable sort of `list` by the list `keys`. */
-struct value tpl_sort(struct run *run, struct value list, struct value keys, bool reverse);
+bool tpl_contains(struct run *run, struct value container, struct value item);
 
 /* `value.name` prefers a method to a key, and `value[key]` a key to a method. */
 struct value tpl_attribute(struct run *run, struct value value, struct value name);

@@ -1,3 +1,6 @@
+/* What the two recursive-descent parsers share: the cursor over the lexemes, and the binding of names. A name gets a
+ * slot in its scope when it is first seen. Which outer slot it starts from is settled only at the end, since an
+ * outer scope may mention the name after the inner one has closed. */
 #include "text/template/parser.h"
 
 struct node *tpl_node(struct parser *parser, enum node_kind kind, struct node *first_part)

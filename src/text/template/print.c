@@ -6,7 +6,6 @@
 #include <stdlib.h>
 #include <utf8proc.h>
 
-#include "text/template/operators.h"
 #include "text/template/strings.h"
 #include "text/utf8.h"
 

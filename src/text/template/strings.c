@@ -1,3 +1,11 @@
+/* A string is a slice. One that has been built by appending lies in a block, which keeps a mark for each byte:
+ *
+ *     bytes       <|user|>Hello<|end|>........
+ *     untrusted   00000000111110000000........
+ *                 start               used    capacity
+ *
+ * Appending writes in place if the string ends at `used` and there is room, and otherwise copies it to a new block.
+ * Bytes before `used` never change, so other slices of the block are safe. */
 #include "text/template/strings.h"
 
 #include <utf8proc.h>
@@ -58,7 +66,7 @@ static void append_copy(struct run *run, struct value *string, struct value piec
         /* Only a string that has grown before is likely to go on growing. */
         size_t capacity = MIN(length + (block ? string->text.length : 0) + 32, TPL_MAX_TEXT);
         block = tpl_alloc(run, 1, sizeof *block + 2 * capacity);
-        *block = (struct block){block + 1, 0, capacity, (bool *)(block + 1) + capacity};
+        *block = (struct block){.start = block + 1, .capacity = capacity, .untrusted = (bool *)(block + 1) + capacity};
         fill(run, block, *string);
         string->text.data = block->start;
         string->block = block;

@@ -8,12 +8,6 @@
 
 enum side { SIDE_LEFT = 1, SIDE_RIGHT = 2, SIDE_BOTH = 3 };
 
-static inline struct value tpl_substring(struct value string, size_t start, size_t end)
-{
-    string.text = (struct str){string.text.data + start, end - start};
-    return string;
-}
-
 bool tpl_is_untrusted_at(struct value string, size_t at);
 /* Returns how many there are, and fills `ranges` unless it is NULL. */
 size_t tpl_untrusted_ranges(struct value string, struct byte_range *ranges);

@@ -1,6 +1,5 @@
 #include "text/template/value.h"
 
-#include "text/template/strings.h"
 #include "text/utf8.h"
 
 const char *tpl_type_name(struct value value)
@@ -160,28 +159,36 @@ bool tpl_is_hashable(struct run *run, struct value value)
     return hashable;
 }
 
-static void need_hashable(struct run *run, struct value key)
+void tpl_need_hashable(struct run *run, struct value key)
 {
     if (!tpl_is_hashable(run, key))
         tpl_fail_type(run, "make a key of", key);
 }
 
-bool tpl_contains(struct run *run, struct value container, struct value item)
+struct value tpl_sort(struct run *run, struct value list, struct value keys, bool reverse)
 {
-    if (container.kind == VALUE_STRING)
-        return tpl_find(run, container.text, tpl_need_string(run, item).text, 0) != TPL_NOT_FOUND;
-    if (container.kind == VALUE_DICT)
-        return tpl_dict_find(run, container, item) != NULL;
-    if (container.kind == VALUE_KEYS)
-        need_hashable(run, item);
-    if (container.kind == VALUE_ITEMS && item.kind == VALUE_TUPLE && item.count == 2)
-        need_hashable(run, item.items[0]);
-    struct value list = tpl_iterate(run, container);
-    for (size_t i = 0; i < list.count; i++) {
-        if (tpl_equal(run, list.items[i], item))
-            return true;
+    size_t count = list.count, *order = tpl_alloc(run, count, sizeof *order);
+    size_t *merged = tpl_alloc(run, count, sizeof *merged);
+    for (size_t i = 0; i < count; i++)
+        order[i] = i;
+    /* qsort is not stable, and must not be jumped out of. */
+    for (size_t width = 1; width < count; width *= 2) {
+        for (size_t start = 0; start < count; start += 2 * width) {
+            size_t middle = MIN(start + width, count), end = MIN(middle + width, count);
+            for (size_t i = start, left = start, right = middle; i < end; i++) {
+                bool take_right = left == middle;
+                if (left < middle && right < end)
+                    take_right = tpl_order(run, keys.items[order[right]], keys.items[order[left]]) ==
+                                 (reverse ? ORDER_GREATER : ORDER_LESS);
+                merged[i] = order[take_right ? right++ : left++];
+            }
+        }
+        memcpy(order, merged, count * sizeof *order);
     }
-    return false;
+    struct value sorted = tpl_sequence(VALUE_LIST, tpl_alloc(run, count, sizeof(struct value)), count);
+    for (size_t i = 0; i < count; i++)
+        sorted.items[i] = list.items[order[i]];
+    return sorted;
 }
 
 size_t tpl_length(struct run *run, struct value value)
@@ -238,7 +245,7 @@ struct value tpl_iterate(struct run *run, struct value value)
         if (value.kind == VALUE_RANGE) {
             list.items[i] = tpl_element(value, i);
         } else {
-            list.items[i] = tpl_substring(value, at, tpl_next_char(value.text, at));
+            list.items[i] = tpl_substring(value, at, at + (size_t)utf8_read(value.text, at).length);
             at += list.items[i].text.length;
         }
     }
@@ -280,7 +287,7 @@ struct value tpl_generator(struct run *run, struct value list)
 
 struct value *tpl_dict_find(struct run *run, struct value dict, struct value key)
 {
-    need_hashable(run, key);
+    tpl_need_hashable(run, key);
     tpl_spend(run, dict.count / 16);
     for (size_t i = 0; i < dict.count; i += 2) {
         const struct value *other = &dict.items[i];

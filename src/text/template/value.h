@@ -98,6 +98,12 @@ static inline struct value tpl_string(struct str text, bool untrusted)
     return (struct value){.kind = VALUE_STRING, .untrusted = untrusted, .text = text};
 }
 
+static inline struct value tpl_substring(struct value string, size_t start, size_t end)
+{
+    string.text = (struct str){string.text.data + start, end - start};
+    return string;
+}
+
 static inline struct value tpl_literal(const char *terminated)
 {
     return tpl_string(str_from(terminated), false);
@@ -146,7 +152,8 @@ bool tpl_equal(struct run *run, struct value a, struct value b);
 
 enum order { ORDER_LESS = 1, ORDER_EQUAL = 2, ORDER_GREATER = 4, ORDER_NONE = 8 /* NaN */ };
 enum order tpl_order(struct run *run, struct value a, struct value b);
-bool tpl_contains(struct run *run, struct value container, struct value item);
+/* A stable sort of `list` by the list `keys`. */
+struct value tpl_sort(struct run *run, struct value list, struct value keys, bool reverse);
 
 size_t tpl_length(struct run *run, struct value value);
 /* What iterating gives, as a list. */
@@ -158,6 +165,7 @@ void tpl_push(struct run *run, struct value *list, struct value item);
 struct value tpl_generator(struct run *run, struct value list);
 
 bool tpl_is_hashable(struct run *run, struct value value);
+void tpl_need_hashable(struct run *run, struct value key);
 /* NULL where the key is missing. */
 struct value *tpl_dict_find(struct run *run, struct value dict, struct value key);
 /* Only for a dict that nothing else refers to. */
