@@ -1,3 +1,15 @@
+/* Keeps what one choice's next draw depends on, and hands it to the sampler as a row. The rules are the request's
+ * and never change; the history, the plug-ins' states, the matcher and the mask are the choice's own.
+ *
+ *     init -> fill -> (the sampler draws) -> advance -> fill -> ...
+ *
+ * Whatever can fail is done in init and advance, so filling a row cannot. A row is a function of the request, the
+ * choice's number and its tokens so far, and of nothing about the batch. That is why a supposed state, for a guessed
+ * token, gives the very row that drawing the token would.
+ *
+ * Most choices point at one of the rules' shared masks. Only a grammar or a bad phrase needs a mask for each step:
+ * the grammar's tokens that are allowed and do not end the choice, plus the endings if the text is complete, less
+ * the last token of any bad phrase whose other tokens have just been written. */
 #include "sampling/row.h"
 
 #include <stdlib.h>

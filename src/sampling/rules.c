@@ -1,3 +1,9 @@
+/* Folds the settings that hold for a whole request into masks, once, and refuses settings that leave nothing to
+ * draw. A setting that is not used makes no mask of its own.
+ *
+ *     allowed    = ids that the tokenizer has & allowed_token_ids - bad words of one token
+ *     continuing = allowed - end tokens - stop tokens
+ */
 #include "sampling/rules.h"
 
 static uint32_t *mask_of(struct token_list tokens, const struct vocabulary *vocabulary, struct arena *arena)

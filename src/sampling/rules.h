@@ -10,9 +10,8 @@ struct row_rules {
     const struct vocabulary *vocabulary;
     uint64_t serial;
     /* Masks. */
-    const uint32_t *allowed; /* NULL allows every token */
-    const uint32_t
-        *continuing; /* the allowed tokens but for end and stop tokens; only with `min_tokens` or a grammar */
+    const uint32_t *allowed;     /* NULL allows every token */
+    const uint32_t *continuing;  /* the same without end and stop tokens; only with `min_tokens` or a grammar */
     const uint32_t *stop_tokens; /* or NULL */
     bool has_bad_phrases;        /* bad words of several tokens, which `allowed` cannot express */
 };

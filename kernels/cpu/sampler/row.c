@@ -1,3 +1,10 @@
+/* The order of docs/sampling.md, for one row:
+ *
+ *     raw -> guidance -> bias, penalties -> hook -> mask -> edited -> top-k, top-p, min-p -> draw -> logprobs
+ *
+ * Weights are integers (kernels/sample_math.h), and a draw takes the first kept token, in id order, at which their
+ * running sum passes the ticket. Without a filter that needs only each tile's mass and the tokens of one tile. With
+ * one, it needs a shortlist of the tokens that are kept. The vocabulary is never sorted. */
 #include "kernels/cpu/sampler/row.h"
 
 bool row_workspace_init(struct row_workspace *workspace, const struct tile_ops *ops, int32_t n_vocab)

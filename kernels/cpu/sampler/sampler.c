@@ -1,4 +1,7 @@
-/* Shares a step's rows among the pool's threads. */
+/* Shares a step's rows among the pool's threads. One thread does a whole stage of a row, in a workspace that is
+ * allocated at the start, so neither the thread count nor the other rows can change a result. Rows with hooks go in
+ * groups of as many as there are workspaces: the pool edits them, the calling thread runs their hooks, and the pool
+ * draws. */
 #include "kernels/cpu/sampler/sampler.h"
 
 #include <stdlib.h>

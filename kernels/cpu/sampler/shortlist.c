@@ -1,3 +1,12 @@
+/* Top-k and top-p are one problem: find the standing at which weights, summed best first, reach a goal. For top-k
+ * every weight is 1. A list is made in three steps:
+ *
+ * - Guess a key that the wanted tokens probably reach, from the tiles' peaks or from a survey of every 61st token.
+ * - Gather the tokens that reach it, skipping tiles whose peaks do not. If they fall short, lower the key and
+ *   repeat.
+ * - Find the exact boundary by radix select, and drop what lies under it.
+ *
+ * Each step keeps id order, which is the order of the draw. */
 #include "kernels/cpu/sampler/shortlist.h"
 
 #include <stdlib.h>

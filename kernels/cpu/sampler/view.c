@@ -1,3 +1,15 @@
+/* Copy-on-write by the tile. After a bias on one token of tile 1:
+ *
+ *     raw.tile       0          1          2
+ *                    |          |          |
+ *     logits       [ ........ | ........ | ........ ]
+ *                    |                     |
+ *     edited.tile    0          1          2
+ *                               |
+ *     edited.copies [         | ...x.... |          ]
+ *
+ * Two views that point at the same tile have the same peak there and, under the same curve, the same mass, so the
+ * edited view computes those only for tiles that it has written. */
 #include "kernels/cpu/sampler/view.h"
 
 #include <stdlib.h>

@@ -1,4 +1,7 @@
-/* The one pass over all of the logits: applies guidance, bias, penalties and the mask, and finds each tile's peak. */
+/* The one pass over all of the logits: applies guidance, bias, penalties and the mask, and finds each tile's peak.
+ * Several blocks share a row, and each warp holds one tile in registers while the next one loads. A tile is written
+ * to the row's copy only if it has changed. Warps meet only in an integer atomicMax, so the grid cannot change a
+ * bit. */
 #include "kernels/cuda/launch.cuh"
 #include "kernels/cuda/sampler/tiles.cuh"
 
@@ -112,11 +115,11 @@ __global__ void __launch_bounds__(STREAM_THREADS, GUIDES ? 3 : 4)
     logit_view &view = row.view[task.view], &raw = row.view[VIEW_RAW];
     const bool edits = task.view == VIEW_EDITED;
     const float *logits = view.logits;
-    const tile_turn turn = stream_turn(n_parts);
-    tile_part next = fetch_tile(logits, turn.first, batch.n_vocab);
+    const tile_stride stride = stream_stride(n_parts);
+    tile_part next = fetch_tile(logits, stride.first, batch.n_vocab);
 
     if (row.tally && task.view == row.drawn_view)
-        for (int32_t bin = turn.first * WARP_LANES + lane_index(); bin < TALLY_BINS; bin += turn.step * WARP_LANES)
+        for (int32_t bin = stride.first * WARP_LANES + lane_index(); bin < TALLY_BINS; bin += stride.step * WARP_LANES)
             row.tally[bin] = 0;
     if (GUIDES && edits && row.guided) {
         if (threadIdx.x == 0) {
@@ -127,10 +130,10 @@ __global__ void __launch_bounds__(STREAM_THREADS, GUIDES ? 3 : 4)
     }
 
     uint64_t best = 0, raw_best = 0;
-    for (int32_t tile = turn.first; tile < batch.n_tiles; tile += turn.step) {
+    for (int32_t tile = stride.first; tile < batch.n_tiles; tile += stride.step) {
         tile_part part = trim_tile(next, tile, batch.n_vocab);
-        if (tile + turn.step < batch.n_tiles)
-            next = fetch_tile(logits, tile + turn.step, batch.n_vocab);
+        if (tile + stride.step < batch.n_tiles)
+            next = fetch_tile(logits, tile + stride.step, batch.n_vocab);
         uint32_t peak = find_peak(part);
         if (task.with_raw)
             record_peak(raw, tile, peak, raw_best);

@@ -72,18 +72,18 @@ static __device__ __forceinline__ float view_logit(const logit_view &view, int32
 
 /* This warp's place among those that share a row. They take tiles in turn, because the likely tokens of a real
  * vocabulary crowd into its first tiles. */
-struct tile_turn {
+struct tile_stride {
     int32_t first, step;
 };
 
 /* Calls `wanted(tile, peak)` in one lane for each of this warp's tiles, and `visit(tile, part)` in every lane for the
  * tiles that it accepts. The next tile's loads are in flight during each visit. */
 template <typename Wanted, typename Visit>
-static __device__ __forceinline__ void visit_tiles(const sampler_batch &batch, const logit_view &view, tile_turn turn,
-                                                   Wanted wanted, Visit visit)
+static __device__ __forceinline__ void visit_tiles(const sampler_batch &batch, const logit_view &view,
+                                                   tile_stride stride, Wanted wanted, Visit visit)
 {
-    for (int32_t base = turn.first; base < batch.n_tiles; base += WARP_LANES * turn.step) {
-        int32_t own = base + lane_index() * turn.step;
+    for (int32_t base = stride.first; base < batch.n_tiles; base += WARP_LANES * stride.step) {
+        int32_t own = base + lane_index() * stride.step;
         bool is_copied = own < batch.n_tiles && view.copied && view.copied[own];
         uint32_t pending = __ballot_sync(WHOLE_WARP, own < batch.n_tiles && wanted(own, view.peak[own]));
         if (!pending)
@@ -91,11 +91,11 @@ static __device__ __forceinline__ void visit_tiles(const sampler_batch &batch, c
         uint32_t copied = view.copied ? __ballot_sync(WHOLE_WARP, is_copied) : 0;
         auto fetch_first_pending = [&] {
             int32_t lane = __ffs(pending) - 1;
-            return fetch_tile(copied >> lane & 1 ? view.copy : view.logits, base + lane * turn.step, batch.n_vocab);
+            return fetch_tile(copied >> lane & 1 ? view.copy : view.logits, base + lane * stride.step, batch.n_vocab);
         };
         tile_part next = fetch_first_pending();
         while (pending) {
-            int32_t tile = base + (__ffs(pending) - 1) * turn.step;
+            int32_t tile = base + (__ffs(pending) - 1) * stride.step;
             tile_part part = trim_tile(next, tile, batch.n_vocab);
             pending &= pending - 1;
             if (pending)
@@ -122,7 +122,7 @@ static inline stream_grid plan_stream_grid(const sampler_batch &batch, int32_t n
     return {n_parts < most_parts ? n_parts : most_parts, n_warps * WARP_LANES};
 }
 
-static __device__ __forceinline__ tile_turn stream_turn(int32_t n_parts)
+static __device__ __forceinline__ tile_stride stream_stride(int32_t n_parts)
 {
     return {(int32_t)(blockIdx.x % n_parts) * warp_count() + warp_index(), n_parts * warp_count()};
 }

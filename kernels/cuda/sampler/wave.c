@@ -1,3 +1,12 @@
+/* Packs rows into pinned staging, plans the passes that each needs, and launches them. The device has a buffer of
+ * the same size, so a staged pointer becomes a device address by its offset.
+ *
+ *     | rows | three task lists | edits and masks ... front ->      <- back ... new dense biases |
+ *
+ *     upload -> scan and weigh, for guidance -> scan -> weigh -> draw -> report
+ *
+ * Passes that no row needs are left out. Staging is not written again until the stream has been waited for. A dense
+ * bias stays on the device between steps, and one that this wave uses is never evicted by it. */
 #include "kernels/cuda/sampler/wave.h"
 
 #include "base/util.h"
@@ -261,8 +270,13 @@ bool wave_launch(struct wave *wave, struct error *error)
         return true;
     const struct cuda_sampler_config *config = &wave->sampler->config;
     struct sampler_batch batch = {
-        on_device(wave, wave->row), wave->n_rows, config->n_vocab, wave->sampler->n_tiles, config->n_multiprocessors,
-        wave->guidance.count > 0};
+        .row = on_device(wave, wave->row),
+        .n_rows = wave->n_rows,
+        .n_vocab = config->n_vocab,
+        .n_tiles = wave->sampler->n_tiles,
+        .n_multiprocessors = config->n_multiprocessors,
+        .has_guidance = wave->guidance.count > 0,
+    };
     wave->n_rows = 0;
     wave->staging_busy = true;
     const char *action = "launching the sampler";

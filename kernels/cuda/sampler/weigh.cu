@@ -1,4 +1,6 @@
-/* The second pass, for the views whose total weight is needed. It leaves out the tiles that weigh nothing. */
+/* The second pass, for the views whose total weight is needed, since weights are relative to the largest logit that
+ * the scan found. It leaves out the tiles that weigh nothing. Weights and the tally are integers, so they can be
+ * added by atomics in any order. */
 #include "kernels/cuda/launch.cuh"
 #include "kernels/cuda/sampler/tally.cuh"
 #include "kernels/cuda/sampler/tiles.cuh"
@@ -46,7 +48,7 @@ __global__ void __launch_bounds__(STREAM_THREADS, 4)
             mass[tile] = 0;
         return weighs;
     };
-    visit_tiles(batch, view, stream_turn(n_parts), has_weight, [&](int32_t tile, const tile_part &part) {
+    visit_tiles(batch, view, stream_stride(n_parts), has_weight, [&](int32_t tile, const tile_part &part) {
         uint64_t sum = warp_sum_short(weigh_part(part, curve, tally ? counts : nullptr));
         if (mass && lane_index() == 0)
             mass[tile] = sum;
