@@ -3,11 +3,24 @@
 import copy
 import json
 import shutil
+from contextlib import contextmanager
 
 import pytest
 from support import tokenizer_files
 from support.api import error_of
-from support.chat import CHAT, HELLO, TOOLS, chat_server, hermes_call, outcome, prompt_of, real_template, saying
+from support.chat import (
+    CHAT,
+    HELLO,
+    NOW,
+    TOOLS,
+    chat_both_ways,
+    chat_server,
+    hermes_call,
+    outcome,
+    prompt_of,
+    real_template,
+    saying,
+)
 from support.checkpoints import CHAT_TEMPLATE, tiny_checkpoint
 from support.server import ROOT
 
@@ -43,20 +56,39 @@ AWKWARD = [
     turn("tool", "Second result", tool_call_id="b"),
     turn("system", "Late rule"),
 ]
-VOCABULARIES = {"smollm2": 49152, "llama3": 128256, "qwen3": 151669, "mistral": 32768}
+VOCABULARIES = {
+    "smollm2": 49152,
+    "llama3": 128256,
+    "qwen3": 151669,
+    "mistral": 32768,
+    "smollm3": 128256,
+    "granite": 49155,
+}
 
 
-@pytest.fixture(scope="module", params=VOCABULARIES)
-def family(request, tmp_path_factory):
-    """A name, a server on a random model with that real tokenizer and template, and transformers' tokenizer."""
+@contextmanager
+def serving(name, folder):
+    """A server on a random model with that real tokenizer and template, and transformers' tokenizer."""
     from transformers import PreTrainedTokenizerFast
 
-    name, model = request.param, tmp_path_factory.mktemp("model") / "model"
+    model = folder / "model"
     random_model = tiny_checkpoint("llama", vocab_size=VOCABULARIES[name], bos_token_id=1, eos_token_id=2)
     shutil.copytree(random_model, model, ignore=shutil.ignore_patterns("token*"))
     tokenizer_files.copy(name, model)
     with chat_server(None, model=model) as server:
-        yield name, server, PreTrainedTokenizerFast.from_pretrained(tokenizer_files.folder(name))
+        yield server, PreTrainedTokenizerFast.from_pretrained(tokenizer_files.folder(name))
+
+
+@pytest.fixture(scope="module", params=VOCABULARIES)
+def family(request, tmp_path_factory):
+    with serving(request.param, tmp_path_factory.mktemp("model")) as (server, tokenizer):
+        yield request.param, server, tokenizer
+
+
+@pytest.fixture(scope="module")
+def smollm3(tmp_path_factory):
+    with serving("smollm3", tmp_path_factory.mktemp("model")) as both:
+        yield both
 
 
 def test_the_ids_are_those_of_transformers(family):
@@ -67,7 +99,7 @@ def test_the_ids_are_those_of_transformers(family):
         (TALK, {"add_generation_prompt": False}),
         ([*HELLO, turn("assistant", "It is ")], {"continue_final_message": True}),
     ]
-    if name != "smollm2":
+    if name not in ("smollm2", "smollm3", "granite"):  # whose templates leave calls out
         cases += [(ROUND_TRIP, {"add_generation_prompt": True, "tools": tools}) for tools in (TOOLS, None)]
     for messages, fields in cases:
         expected = tokenizer.apply_chat_template(messages, return_dict=False, **fields)
@@ -92,6 +124,36 @@ def test_a_call_in_the_models_own_tokens_makes_the_round_trip(family):
     assert text.removeprefix("<|python_tag|>")[:-2] in prompt and "Sunny" in prompt
     _, calls, finish = outcome(server, tools=TOOLS, tool_choice=TOOLS[1])
     assert ([(name, json.loads(arguments)) for name, arguments in calls], finish) == ([("now", {})], "tool_calls")
+
+
+@pytest.mark.parametrize(
+    ("messages", "variables", "thinks"),
+    [
+        (HELLO, {}, True),
+        (HELLO, {"enable_thinking": False}, False),
+        (HELLO, {"xml_tools": [NOW]}, True),
+        ([turn("system", "/no_think"), *HELLO], {}, False),
+        ([turn("system", "Be brief. /think"), *HELLO], {"enable_thinking": False}, True),
+    ],
+)
+def test_smollm3_thinks_unless_it_is_told_not_to(smollm3, messages, variables, thinks):
+    server, tokenizer = smollm3
+    fields = {"messages": messages, "chat_template_kwargs": variables}
+    expected = tokenizer.apply_chat_template(messages, return_dict=False, add_generation_prompt=True, **variables)
+    assert server.call("/tokenize", fields)["tokens"] == expected
+    text = "<think>\nHm.\n</think>\nHi"
+    (choice,) = chat_both_ways(server, **fields, **saying(tokenizer.encode(text, add_special_tokens=False)))
+    split = choice["message"].get("reasoning_content"), choice["message"]["content"]
+    assert split == (("Hm.", "Hi") if thinks else (None, text))
+
+
+def test_smollm3_keeps_its_own_prompt_for_tools_and_gets_past_calls_as_content(smollm3):
+    server, tokenizer = smollm3
+    written = turn("assistant", hermes_call("weather", {"city": "Orléans <b>", "days": 0.1}))
+    for sent, meant in [(HELLO, HELLO), (ROUND_TRIP, [ROUND_TRIP[0], written, ROUND_TRIP[2]])]:
+        expected = tokenizer.apply_chat_template(meant, tools=TOOLS, return_dict=False, add_generation_prompt=True)
+        body = {"messages": with_arguments_as_text(sent), "tools": TOOLS}
+        assert server.call("/tokenize", body)["tokens"] == expected
 
 
 def assert_nothing_is_lost(server):

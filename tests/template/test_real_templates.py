@@ -15,7 +15,7 @@ from template.conversations import ANSWER, CONVERSATIONS, MARK, QUESTION, as_inp
 from template.renderers import compare, render_each
 
 INPUTS = [as_input(conversation) for conversation in CONVERSATIONS]
-FAMILIES = ["smollm2", "llama3", "qwen3", "mistral"]
+FAMILIES = ["smollm2", "llama3", "qwen3", "mistral", "smollm3", "granite"]
 
 
 def checked(path, digest):
@@ -24,7 +24,10 @@ def checked(path, digest):
 
 
 def own_template(family):
-    return json.loads((tokenizer_files.folder(family) / "tokenizer_config.json").read_text())["chat_template"]
+    folder = tokenizer_files.folder(family)
+    if (folder / "chat_template.jinja").exists():
+        return (folder / "chat_template.jinja").read_text()
+    return json.loads((folder / "tokenizer_config.json").read_text())["chat_template"]
 
 
 @pytest.fixture(scope="module")

@@ -98,20 +98,34 @@ static json_t *render_fallback(const struct rewriting *rewriting, const char *na
     return text;
 }
 
+/* A new reference to a message whose calls, if it has any, have become part of its content. */
+static json_t *with_calls_in_content(const struct rewriting *rewriting, json_t *message)
+{
+    if (!json_member(message, "tool_calls"))
+        return json_incref(message);
+    json_t *written = json_with(message, "content", render_fallback(rewriting, "message", message));
+    json_object_del(written, "tool_calls");
+    return written;
+}
+
+static bool write_calls_in_content(const struct rewriting *rewriting, const json_t *messages, json_t *out)
+{
+    for (size_t i = 0; i < json_array_size(messages); i++)
+        if (!append(out, with_calls_in_content(rewriting, json_array_get(messages, i))))
+            return false;
+    return true;
+}
+
 static bool write_calls_as_text(const struct rewriting *rewriting, const json_t *messages, json_t *out)
 {
     size_t n_leading = 0;
     for (size_t i = 0; i < json_array_size(messages); i++) {
         json_t *message = json_array_get(messages, i), *written;
         n_leading += n_leading == i && is_instruction(message);
-        if (message_is_from(message, "tool")) {
+        if (message_is_from(message, "tool"))
             written = json_pack("{ss so}", "role", "user", "content", render_fallback(rewriting, "message", message));
-        } else if (json_member(message, "tool_calls")) {
-            written = json_with(message, "content", render_fallback(rewriting, "message", message));
-            json_object_del(written, "tool_calls");
-        } else {
-            written = json_incref(message);
-        }
+        else
+            written = with_calls_in_content(rewriting, message);
         if (!append(out, written))
             return false;
     }
@@ -174,8 +188,9 @@ json_t *adapt_messages(const struct chat_model *model, const json_t *messages, j
 {
     bool as_text = how.calls == CALLS_AS_TEXT;
     pass *const passes[] = {
-        how.calls >= CALLS_WITH_CONTENT ? fill_content : NULL,
+        how.calls >= CALLS_WITH_CONTENT || model->omits_calls ? fill_content : NULL,
         how.calls == CALLS_ONE_A_TURN ? split_calls : NULL,
+        !as_text && model->omits_calls ? write_calls_in_content : NULL,
         as_text ? write_calls_as_text : NULL,
         rename_instructions,
         as_text || how.system >= SYSTEM_MERGED ? join_system_turns : NULL,

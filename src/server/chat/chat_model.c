@@ -79,7 +79,7 @@ static void compile_own(struct chat_model *model)
     }
 }
 
-/* The model writes calls as its template does. */
+/* The model writes calls as its template does, or as it tells the model to. */
 static bool learn_dialect(struct chat_model *model, struct error *error)
 {
     static const char sample[] =
@@ -88,7 +88,7 @@ static bool learn_dialect(struct chat_model *model, struct error *error)
         " \"messages\": [{\"role\": \"user\", \"content\": \"Hello.\"},"
         "  {\"role\": \"assistant\", \"content\": \"\", \"tool_calls\": [{\"id\": \"123456789\", \"type\": "
         "\"function\","
-        "   \"function\": {\"name\": \"called\", \"arguments\": {}}}]}]}";
+        "   \"function\": {\"name\": \"called_tool\", \"arguments\": {}}}]}]}";
     json_t *chat = json_loads(sample, 0, NULL);
     if (!chat)
         return fail_no_memory(error);
@@ -97,7 +97,8 @@ static bool learn_dialect(struct chat_model *model, struct error *error)
                                       &output, error);
     json_decref(chat);
     if (rendered) {
-        model->dialect = dialect_recognize(&output.text, "called");
+        model->dialect = dialect_recognize(&output.text, "called_tool");
+        model->omits_calls = model->dialect && !strstr(buffer_str(&output.text).data, "called_tool");
         template_output_free(&output);
     }
     return rendered || error->kind == ERROR_INVALID;

@@ -14,6 +14,7 @@ struct chat_model {
     json_t *special_tokens; /* from variable to spelling */
 
     const struct dialect *dialect; /* NULL if the template's calls are none that we can read */
+    bool omits_calls; /* the template asks for calls in that dialect, but does not write those of past turns */
     const struct reasoning_syntax *reasoning;
     bool thinks;           /* the template mentions the opener of that syntax */
     bool shields_messages; /* no special token is read from a request's text */

@@ -21,13 +21,15 @@ static void remove_whitespace(struct buffer *text)
 const struct dialect *dialect_recognize(struct buffer *text, const char *name)
 {
     remove_whitespace(text);
+    bool shows_call = strstr(buffer_str(text).data, name) != NULL;
     for (const struct dialect *const *each = dialects; *each; each++) {
         const struct dialect *dialect = *each;
         char body[MAX_SAMPLE_BYTES], call[2 * MAX_SAMPLE_BYTES];
         dialect->notation->write_sample(dialect, name, body);
         snprintf(call, sizeof call, "%s%s%s%s", dialect->needs_lead_token ? dialect->lead_token : "",
                  dialect->list_opener, dialect->opener, body);
-        if (strstr(buffer_str(text).data, call))
+        const char *sign = shows_call ? call : dialect->instruction;
+        if (sign && strstr(buffer_str(text).data, sign))
             return dialect;
     }
     return NULL;

@@ -31,7 +31,11 @@ struct dialect {
 
     const struct notation *notation;
     const char *arguments_key; /* in the JSON notation */
-    bool has_short_ids;        /* the template takes only ids of nine letters and digits */
+
+    /* How a template that never writes a call asks the model for one, without whitespace; or NULL. Past calls are then
+     * written by the fallback prompt's template, so only its dialect can have this. */
+    const char *instruction;
+    bool has_short_ids; /* the template takes only ids of nine letters and digits */
 };
 
 /* <think>...</think>, which many dialects share. */
@@ -43,8 +47,8 @@ extern const struct dialect hermes_dialect, llama3_dialect, mistral_dialect;
 /* Every dialect, and then NULL. */
 extern const struct dialect *const dialects[];
 
-/* The dialect of the call to `name` in a rendered conversation, or NULL if it is none of ours. Takes the whitespace out
- * of `text`. */
+/* The dialect of the call to `name` in a rendered conversation, or NULL if it is none of ours. If the call is not there
+ * at all, the dialect that the text asks for. Takes the whitespace out of `text`. */
 const struct dialect *dialect_recognize(struct buffer *text, const char *name);
 
 enum thinking {

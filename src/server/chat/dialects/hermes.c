@@ -1,4 +1,4 @@
-/* Hermes and Qwen:  Some text. <tool_call>{"name": "f", "arguments": {...}}</tool_call> */
+/* Hermes, Qwen and SmolLM3:  Some text. <tool_call>{"name": "f", "arguments": {...}}</tool_call> */
 #include "server/chat/dialects/dialect.h"
 #include "server/chat/dialects/notation.h"
 
@@ -14,4 +14,5 @@ const struct dialect hermes_dialect = {
     .lead_token = "",
     .notation = &json_notation,
     .arguments_key = "arguments",
+    .instruction = "<tool_call>{\"name\":<function-name>,\"arguments\":<args-json-object>}</tool_call>",
 };
