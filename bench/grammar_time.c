@@ -1,6 +1,6 @@
 /* Times compiling schemas and masking their documents, in CPU time on one thread.
  *
- *     build/tests/unit/grammar/grammar_time TOKENIZER_FOLDER
+ *     build-test/tests/unit/grammar/grammar_time TOKENIZER_FOLDER
  *
  * A token costs one mask and one accept. "first" is the first pass over a document, with nothing cached for its
  * grammar, and "again" is the second. Each figure is the best of several rounds. */
