@@ -3,30 +3,6 @@
 
 #include "server/chat/message.h"
 
-/* The text of the system message that offers `tools`, or else of one `message`. */
-static const char fallback_source[] =
-    "{% if tools %}"
-    "You can call these functions:\n"
-    "{% for tool in tools %}{{ tool.function | tojson }}\n{% endfor %}"
-    "\n\nTo call one, write:\n"
-    "<tool_call>\n{\"name\": \"the function's name\", \"arguments\": {\"a parameter\": \"its value\"}}\n</tool_call>\n"
-    "Its result will come between <tool_response> and </tool_response>. If you need no function, just answer."
-    "{% elif message.role == 'tool' %}"
-    "<tool_response>\n{{ message.content }}\n</tool_response>"
-    "{% else %}"
-    "{{ message.content }}"
-    "{% for call in message.tool_calls %}"
-    "{{ '\\n' if message.content or not loop.first else '' }}"
-    "<tool_call>\n{\"name\": {{ call.function.name | tojson }}, \"arguments\": {{ call.function.arguments | tojson }}}"
-    "\n</tool_call>"
-    "{% endfor %}"
-    "{% endif %}";
-
-struct chat_template *adapt_compile_fallback(struct error *error)
-{
-    return template_compile(str_from(fallback_source), error);
-}
-
 struct rewriting {
     const struct chat_model *model;
     json_t *tools;

@@ -12,8 +12,6 @@ struct adaptation {
     enum calls_style calls; /* CALLS_AS_TEXT also puts the tools in the messages */
 };
 
-struct chat_template *adapt_compile_fallback(struct error *error);
-
 /* A new list, which may share messages with the old one. `tools` may be NULL. */
 json_t *adapt_messages(const struct chat_model *model, const json_t *messages, json_t *tools, struct adaptation how,
                        struct error *error);

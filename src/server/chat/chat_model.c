@@ -5,7 +5,6 @@
 #include "base/file.h"
 #include "base/json_input.h"
 #include "base/log.h"
-#include "server/chat/adapt.h"
 #include "text/utf8.h"
 
 #define BOM "\xef\xbb\xbf"
@@ -106,7 +105,7 @@ static bool learn_dialect(struct chat_model *model, struct error *error)
 
 static bool prepare(struct chat_model *model, const char *template_path, struct error *error)
 {
-    if (!name_special_tokens(model, error) || !(model->fallback = adapt_compile_fallback(error)))
+    if (!name_special_tokens(model, error) || !(model->fallback = template_compile(str_from(fallback_template), error)))
         return false;
     if (!template_path)
         compile_own(model);

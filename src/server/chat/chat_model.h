@@ -9,7 +9,7 @@ struct chat_model {
     struct buffer source;
     struct chat_template *template;      /* or NULL, and `refusal` then tells a caller what to do */
     struct chat_template *tool_template; /* for requests with tools, if the model has one of its own for them */
-    struct chat_template *fallback;      /* ours: see adapt.c */
+    struct chat_template *fallback;      /* ours, from `fallback_template` */
     struct error refusal;
     json_t *special_tokens; /* from variable to spelling */
 

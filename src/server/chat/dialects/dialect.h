@@ -41,8 +41,11 @@ struct dialect {
 /* <think>...</think>, which many dialects share. */
 extern const struct reasoning_syntax think_block;
 
-/* Hermes is also the dialect that the fallback prompt asks for. */
 extern const struct dialect hermes_dialect, llama3_dialect, mistral_dialect;
+
+/* Jinja for the fallback prompt, in the Hermes dialect: the text of the system message that offers `tools`, or else of
+ * one `message`. */
+extern const char fallback_template[];
 
 /* Every dialect, and then NULL. */
 extern const struct dialect *const dialects[];
