@@ -1,6 +1,10 @@
+import re
 import sys
 
 import pytest
+
+# Slow by their kind: tests on published models, tokenizers and templates, and those that run a suite of their own.
+SLOW_KINDS = re.compile(r"real_model|test_real_|test_chat_templates|test_suites|test_schemathesis")
 
 
 def pytest_addoption(parser):
@@ -20,8 +24,8 @@ def sdk_replies_fit_the_contract():
     assert not breaches
 
 
-def pytest_collection_modifyitems(config, items):
-    if not config.getoption("--full"):
-        for item in items:
-            if item.get_closest_marker("full"):
-                item.add_marker(pytest.mark.skip(reason="slow: runs under scripts/test --full"))
+def pytest_itemcollected(item):
+    if SLOW_KINDS.search(item.nodeid.partition("[")[0]):
+        item.add_marker(pytest.mark.slow)
+    if item.get_closest_marker("full") and not item.config.getoption("--full"):
+        item.add_marker(pytest.mark.skip(reason="slow: runs under scripts/test --full"))

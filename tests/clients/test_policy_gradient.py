@@ -21,6 +21,7 @@ def check_training(model, *arguments):
     assert max(gap for _, gap in steps) < 2e-3
 
 
+@pytest.mark.slow
 def test_the_reward_rises_and_the_logprobs_match():
     check_training(tiny_checkpoint("llama"), "--steps", "25", "--learning-rate", "0.005")
 

@@ -96,6 +96,7 @@ def test_the_installed_program_runs_the_installed_module(outside, launch_with):
         assert installed in Path(f"/proc/{server.process.pid}/maps").read_text()
 
 
+@pytest.mark.slow
 def test_the_packages(outside, launch_with, expected):
     quickly = os.environ | {"DPKG_DEB_COMPRESSOR_TYPE": "none"}
     packages = run(ROOT / "scripts/deb", "--from", BUILD, "--output", outside, env=quickly).splitlines()

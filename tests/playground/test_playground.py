@@ -102,6 +102,7 @@ def test_type_generate_and_inspect_by_keyboard(page, server):
         assert page.text_content("#verdict") == "Drawn from 3 candidates"
 
 
+@pytest.mark.slow
 def test_colours_follow_the_legend(page, server):
     fill(page, prompt="the", temperature=2, top_p=1, max_tokens=40, seed=1)
     press(page, "#generate")
@@ -138,6 +139,7 @@ def test_greedy_cuts_all_but_the_best(page):
     assert [chance for *_, chance in chart(page)] == ["100.0%"] + ["cut"] * 7
 
 
+@pytest.mark.slow
 def test_a_token_beyond_the_list_is_not_called_cut(page):
     with Server(tiny_checkpoint("llama"), "--max-logprobs", 8, "--threads", 1) as strict:
         reply = strict.complete(prompt="the", temperature=0, max_tokens=1, return_token_ids=True)
@@ -150,6 +152,7 @@ def test_a_token_beyond_the_list_is_not_called_cut(page):
 
 
 @pytest.mark.parametrize("seed", ["", str(2**63 - 1)])
+@pytest.mark.slow
 def test_replay_and_curl_give_the_text_again(page, seed):
     fill(page, prompt="it's \"$HOME\" `id` \\n\n!é😀 '' %s", max_tokens=24, seed=seed)
     text, status = press(page, "#generate"), page.text_content("#status")
@@ -165,6 +168,7 @@ def test_replay_and_curl_give_the_text_again(page, seed):
     assert press(page, "#generate") != text
 
 
+@pytest.mark.slow
 def test_markup_stays_text(page):
     markup = "<img src=x onerror=alert(1)><b>é😀</b>&amp;</script>"
     fill(page, {"guided_choice": [markup], "stop": "</script>!"}, prompt=markup)
@@ -175,6 +179,7 @@ def test_markup_stays_text(page):
     assert page.locator("img, b").count() == 0
 
 
+@pytest.mark.slow
 def test_errors_are_shown(page):
     fill(page, top_p=2)
     press(page, "#generate")
@@ -193,6 +198,7 @@ def test_errors_are_shown(page):
         expect(page.get_by_role("alert")).to_contain_text(message)
 
 
+@pytest.mark.slow
 def test_a_server_with_a_key_asks_for_it(page):
     expect(page.locator("#model")).to_have_text("test/tiny")
     expect(page.get_by_label("API key")).to_be_hidden()
@@ -244,6 +250,7 @@ def test_escape_stops_a_request(page):
 
 
 @pytest.mark.parametrize("mount", ["/llm/", "/llm"])
+@pytest.mark.slow
 def test_it_works_under_a_proxy_prefix(page, server, mount):
     def proxy(route):
         path = route.request.url.removeprefix(server.url)
