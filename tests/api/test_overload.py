@@ -44,7 +44,7 @@ def narrow(narrow_server):
 
 
 def is_idle(server):
-    return not any(map(server.metric, ["num_requests_waiting", "num_requests_running", "kv_cache_held_blocks"]))
+    return not any(server.metrics("num_requests_waiting", "num_requests_running", "kv_cache_held_blocks"))
 
 
 def occupy(server, fields=ENDLESS):

@@ -113,6 +113,7 @@ def start_draining(replica):
     wait_until(lambda: replica.send("/health")[0] == 503)
 
 
+@pytest.mark.slow
 def test_draining_a_replica_under_load_loses_nothing(start_replicas, single, expected, gate):
     replicas, finished, answered = start_replicas(), Event(), []
 
@@ -137,6 +138,7 @@ def test_draining_a_replica_under_load_loses_nothing(start_replicas, single, exp
         first_chunk = next(stream)
         clients = [pool.submit(keep_asking, seed) for seed in range(8)]
         wait_for_answers(20)
+        wait_until(lambda: leaving.metric("num_requests_waiting") or any(client.done() for client in clients))
 
         start_draining(leaving)
         clients += [pool.submit(keep_asking, seed) for seed in range(8, 16)]

@@ -93,9 +93,10 @@ async def alone(server, kinds):
 
 
 async def repeat_during(work, server, kind, expected):
-    """Asks the same over and over until the work is done, and returns how often."""
-    work, count = asyncio.ensure_future(work), 0
+    """Asks the same over and over until the coroutine `work` is done, and returns how often. That starts only once
+    we are connected, or it could be over by then."""
     async with connect(server) as client:
+        work, count = asyncio.create_task(work), 0
         while not work.done():
             assert await client.ask(kind) == expected
             count += 1
@@ -225,9 +226,12 @@ def test_a_thousand_streams_at_once_all_finish_while_health_answers(many_descrip
         """A tiny model could finish one stream before the next arrives, so the server is paused until it has all."""
         streams = asyncio.gather(*(stream(*pair) for pair in pairs * 20))
         queued = asyncio.to_thread(wait_until, lambda: streams.done() or server.metric("num_requests_waiting") == 1000)
-        n_while_queued = await repeat_during(queued, server, *health)
-        server.call("/resume", {})
-        return n_while_queued, await repeat_during(streams, server, *health)
+
+        async def resumed():
+            server.call("/resume", {})
+            await streams
+
+        return [await repeat_during(work, server, *health) for work in (queued, resumed())]
 
     with server_for_kinds(None) as server:
         at_rest = n_descriptors(server)

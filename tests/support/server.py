@@ -116,13 +116,17 @@ class Server:
         assert (done, rest) == ("data: [DONE]", "")
         return [json.loads(event.removeprefix("data: ")) for event in events]
 
-    def metric(self, name):
+    def metrics(self, *names):
+        """Of one moment. Between two readings, a request could move from one count to the other unseen."""
         text = self.send("/metrics")[2].decode()
-        return float(re.search(rf"^tombola:{name}(?:{{.*}})? (\S+)$", text, re.MULTILINE)[1])
+        return [float(re.search(rf"^tombola:{name}(?:{{.*}})? (\S+)$", text, re.MULTILINE)[1]) for name in names]
+
+    def metric(self, name):
+        return self.metrics(name)[0]
 
     def wait_until_idle(self):
         """Metrics are published after each step, so a reply can arrive just before its last step is counted."""
         deadline = time.monotonic() + TIMEOUT
-        while self.metric("num_requests_running") + self.metric("num_requests_waiting") > 0:
+        while any(self.metrics("num_requests_running", "num_requests_waiting")):
             assert time.monotonic() < deadline
             time.sleep(0.005)
