@@ -20,7 +20,28 @@ if nvcc.found()
     endif
   endforeach
   cudart = cc.find_library('cudart_static', dirs: cuda_library_dirs, required: get_option('cuda'))
-  cublas = cc.find_library('cublasLt', dirs: cuda_library_dirs, required: get_option('cuda'))
+  cublas = cc.find_library('cublasLt', dirs: cuda_library_dirs, required: false,
+    has_headers: 'cublasLt.h', header_args: '-I' + cuda_header_dir)
+  cublas_flags = []
+  if not cublas.found()
+    # Some toolkits come without cuBLAS. PyTorch's nvidia wheels hold one, which must be of nvcc's major version.
+    cuda_major = run_command(nvcc, '--version', check: true).stdout().split('release ')[1].split('.')[0]
+    in_wheel = run_command('sh', '-c', '"${PYTHON:-python3}" -c "$@"', 'sh',
+      'import glob, sys; print(next(f for p in sys.path for f in glob.glob(glob.escape(p) + sys.argv[1])))',
+      '/nvidia/*/lib/libcublasLt.so.' + cuda_major, check: false).stdout().strip()
+    if in_wheel != ''
+      message('The toolkit has no cuBLAS, so this one is used:', in_wheel)
+      # Its headers are copied, since they lie among those of a runtime that may differ from the toolkit's.
+      cublas_header_dir = meson.current_build_dir() / 'cublas'
+      run_command('sh', '-c', 'mkdir -p "$2" && cp -p "$1"/cublas*.h "$2"', 'sh',
+        fs.parent(fs.parent(in_wheel)) / 'include', cublas_header_dir, check: true)
+      cublas_flags = ['-isystem', cublas_header_dir]
+      cublas = declare_dependency(link_args: [in_wheel, '-Wl,-rpath,' + fs.parent(in_wheel)])
+      cuda_library_dirs += fs.parent(in_wheel)
+    elif get_option('cuda').enabled()
+      error('cuBLAS is neither in the CUDA toolkit nor among the packages of $PYTHON or python3')
+    endif
+  endif
   have_cuda = cudart.found() and cublas.found()
 endif
 
@@ -30,7 +51,8 @@ have_cuda_module = have_cuda and get_option('b_sanitize') == 'none'
 cuda_headers = dependency('', required: false)
 if have_cuda
   subdir('sampler')
-  cuda_headers = declare_dependency(include_directories: include_directories(cuda_header_dir, is_system: true))
+  cuda_headers = declare_dependency(include_directories: include_directories(cuda_header_dir, is_system: true),
+    compile_args: cublas_flags)
   cuda_host = cuda_sampler_host + files('backend.c', 'batch.c', 'buffers.c', 'gpu.c', 'graphs.c', 'matmul.c',
     'matmul_plan.c', 'ops.c', 'self_check.c', 'upload.c', 'weights.c')
   cuda_kernels = cuda_sampler_kernels + files('attention.cu', 'convert.cu', 'embed.cu', 'epilogue.cu', 'norm.cu',
