@@ -1,160 +1,132 @@
-"""Builds, tests and measures the CUDA back end on a GPU, in under 8 minutes, and writes one report."""
+"""Builds, tests and measures the CUDA back end on a GPU. Each call adds its steps to one report."""
 
 import argparse
-import contextlib
-import json
+import hashlib
 import os
 import shutil
-import signal
-import subprocess
 import sys
-import tempfile
-import threading
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
-from plan import BUILD, PLANS, ROOT, TESTED_MODELS
-from report import Outcome, Report
+from plan import BUILD, PLANS, ROOT, Plan
+from report import Report
+from results import Results, StepResult
+from runner import Runner, execute
+from steps import SETUP_SECONDS, STEPS, Step, set_up
 
-TOTAL_SECONDS = 465
-REHEARSAL_PATIENCE = 8  # its machine may have two cores
-SANITIZER_TOOLS = ["memcheck", "racecheck", "synccheck", "initcheck"]
-Command = Sequence[object]
-
-
-def execute(command: Command, seconds: float, environment: dict[str, str]) -> tuple[str, str]:
-    """Returns a verdict and the output. Whatever the command started ends with it."""
-    with tempfile.TemporaryFile() as log:
-        try:
-            process = subprocess.Popen(
-                list(map(str, command)), stdout=log, stderr=log, cwd=ROOT, env=environment, start_new_session=True
-            )
-        except OSError as error:
-            return "FAILED", str(error)
-        try:
-            verdict = "passed" if process.wait(seconds) == 0 else "FAILED"
-        except subprocess.TimeoutExpired:
-            verdict = "OUT OF TIME"
-        finally:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
-        log.seek(0)
-        return verdict, log.read().decode(errors="replace")
+CALL_SECONDS = 560  # leaves a margin in a call that is stopped after ten minutes
+SOURCES = ["api", "bench", "kernels", "src", "tests", "meson.build", "meson_options.txt"]
 
 
-def revision() -> str:
-    stamp = BUILD.parent / "bundle" / "revision"
-    verdict, output = execute(["git", "--git-dir=.git", "describe", "--always", "--dirty"], 10, dict(os.environ))
-    return (output if verdict == "passed" else stamp.read_text() if stamp.exists() else "unknown").strip()
+def describe_sources(root: Path) -> str:
+    """The revision, and a digest that tells one uncommitted change from another."""
+    stamp = root / "build-gpu" / "bundle" / "revision"
+    verdict, output = execute(["git", f"--git-dir={root}/.git", "describe", "--always", "--dirty"], 10, {**os.environ})
+    revision = output if verdict == "passed" else stamp.read_text() if stamp.exists() else "unknown"
+    digest = hashlib.sha256()
+    for file in sorted(path for name in SOURCES for path in [root / name, *(root / name).rglob("*")]):
+        if file.is_file() and "__pycache__" not in file.parts:
+            digest.update(b"%s\0%s\0" % (bytes(file.relative_to(root)), file.read_bytes()))
+    return f"{revision.strip()}+{digest.hexdigest()[:8]}"
+
+
+def replace_text(path: Path, text: str) -> None:
+    """Whole or not at all, as this process may be killed at any moment."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(path.name + ".draft")
+    draft.write_text(text)
+    draft.replace(path)
 
 
 class Check:
-    def __init__(self, plan_name: str, report_path: Path) -> None:
-        self.plan_name, self.plan, self.report_path = plan_name, PLANS[plan_name], report_path
-        self.patience = REHEARSAL_PATIENCE if self.plan.rehearsal else 1
-        self.deadline = time.monotonic() + TOTAL_SECONDS * self.patience
-        self.report = Report(self.plan, revision())
-        self.lock = threading.Lock()
-        self.environment = os.environ | {
-            "TOMBOLA_GPU_PLAN": plan_name,
-            "TOMBOLA_TEST_BUILD": str(self.plan.programs),
-            # Several servers share the device.
-            "TOMBOLA_TEST_FLAGS": "--device cuda --kv-cache-tokens 8192",
-            "PYTHONUNBUFFERED": "1",
-            "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
-        }
+    """One call. The results are also `kept` beside the build, since the report's folder may be new each time."""
 
-    def record(self, outcome: Outcome) -> None:
-        """Rewrites the report, so that there is one even if this process is killed."""
-        with self.lock:
-            self.report.outcomes.append(outcome)
-            self.report_path.write_text(str(self.report))
-            print(f"==> {outcome.name}: {outcome.verdict} ({outcome.seconds:.0f} s)", flush=True)
+    def __init__(self, plan: Plan, report_path: Path, kept: Path, seconds: float) -> None:
+        self.plan, self.report_path, self.kept = plan, report_path, kept
+        self.deadline = time.monotonic() + seconds * plan.patience
+        self.sources = describe_sources(ROOT)
+        self.results = Results(plan.name)
+        if kept.exists():
+            self.results.merge(kept)
+        self.report = Report(plan, self.results, ["setup", *(step.name for step in STEPS)])
 
-    def attempt(self, name: str, command: Command, seconds: float) -> Outcome:
+    def save(self) -> None:
+        for path in (self.kept, self.report_path.with_suffix(".json")):
+            replace_text(path, self.results.as_json())
+        replace_text(self.report_path.with_suffix(".log"), self.report.log())
+        replace_text(self.report_path, str(self.report))
+
+    def run_step(self, name: str, seconds: float, run: Callable[[Runner], None]) -> None:
+        print(f"==> {name}", flush=True)
         start = time.monotonic()
-        allowed = min(seconds * self.patience, self.deadline - start)
-        verdict, output = execute(command, allowed, self.environment) if allowed > 0 else ("OUT OF TIME", "")
-        return Outcome(name, verdict, time.monotonic() - start, output)
+        result = StepResult(time.time(), self.sources, self.gpu())
+        self.results.steps[name] = result
+        self.save()
+        run(Runner(self.plan, result, min(seconds * self.plan.patience, self.deadline - start), self.save))
+        result.gpu, result.seconds = self.gpu(), time.monotonic() - start
+        self.save()
 
-    def run(self, name: str, command: Command, seconds: float) -> None:
-        self.record(self.attempt(name, command, seconds))
+    def gpu(self) -> str:
+        return str(self.results.measured.get("machine", {}).get("name", "unknown"))
 
-    def measure(self, name: str, seconds: float) -> None:
-        command = [sys.executable, Path(__file__).with_name("measure.py"), self.plan_name, name]
-        outcome = self.attempt(name.replace("_", " "), command, seconds)
-        # A result counts even if its process then hangs on the way out.
-        for line in outcome.output.splitlines():
-            if line.startswith("result: "):
-                self.report.measured[name] = json.loads(line.removeprefix("result: "))
-        self.record(outcome)
-
-    def together(self, jobs: Sequence[Callable[[], None]]) -> None:
-        with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-            list(pool.map(lambda job: job(), jobs))
-
-    def build(self) -> None:
-        """A rehearsal also builds what a GPU would run."""
-        architecture = self.report.measured.get("machine", {}).get("compute_cap", "9.0").replace(".", "")
-        again = ["--reconfigure"] if (BUILD / "build.ninja").exists() else []
-        options = ["-Dtests=enabled", "-Dcuda=enabled", f"-Dgpu_targets={architecture}"]
-        self.run("configure", ["meson", "setup", *again, BUILD, *options], 30)
-        targets = ["gpu-check", "tombola-cuda.so", *["gpu-check-rehearsal"] * self.plan.rehearsal]
-        self.run("build", ["ninja", "-C", BUILD, "-k", 0, "-j", len(os.sched_getaffinity(0)), *targets], 150)
-
-    def kernel_tests(self, label: str, wrapper: Command, seconds: float) -> list[Callable[[], None]]:
-        listing = BUILD / "tests" / "cuda" / "gpu_tests.txt"
-        if not listing.exists():
-            return [partial(self.record, Outcome(label, "FAILED", output="the build has no list of tests"))]
-        return [
-            partial(self.run, f"{label}: {name}", [*wrapper, self.plan.tool(name)], seconds)
-            for name in listing.read_text().split()
-        ]
-
-    def server_tests(self) -> list[Callable[[], None]]:
-        pytest = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider"]
-        return [
-            partial(self.run, f"{kind}: {model}", [*pytest, f"tests/cuda/real_shapes.py::test_{kind}[{model}]"], 100)
-            for model in TESTED_MODELS
-            for kind in ("parity", "reproducibility")
-        ]
-
-    def sanitize(self) -> None:
-        if self.plan.rehearsal:
-            self.record(Outcome("compute-sanitizer", "skipped", output="It needs a GPU."))
-            return
-        jobs = []
-        for tool in SANITIZER_TOOLS:
-            jobs += self.kernel_tests(tool, ["compute-sanitizer", "--tool", tool, "--error-exitcode", 1], 120)
-        self.together(jobs)
-
-    def everything(self) -> None:
-        self.measure("machine", 20)
-        self.together([self.build, partial(self.measure, "checkpoints", 120)])
-        self.together(self.server_tests() + self.kernel_tests("kernels", [], 100))
-        for name in ("limits", "sampler", "steps", "unpinned_steps", "served", "generate_batch"):
-            self.measure(name, 60)
-        self.sanitize()  # last, as it can use any amount of time
+    def run(self, steps: Sequence[Step]) -> list[str]:
+        """Returns the steps for which the time left was too short. They keep any earlier result."""
+        left = []
+        for step in steps:
+            if time.monotonic() + step.seconds * self.plan.patience <= self.deadline:
+                self.run_step(step.name, step.seconds, step.run)
+            else:
+                left.append(step.name)
+        return left
 
 
-def main() -> int:
+def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="scripts/gpu-check", description=__doc__)
-    parser.add_argument("--rehearse", action="store_true", help="run on the CPU emulator, with tiny models")
-    parser.add_argument("--report", type=Path, default=BUILD.parent / "report.md", help="default: build-gpu/report.md")
-    options = parser.parse_args()
+    add, names = parser.add_argument, [step.name for step in STEPS]
+    add("--rehearse", action="store_true", help="run on the CPU emulator, with tiny models")
+    add("--list", action="store_true", help="print the steps and their time limits")
+    add("--only", action="extend", nargs="+", choices=names, metavar="STEP", help="run these, in this order")
+    add("--report", type=Path, metavar="FILE.md", default=BUILD.parent / "report.md", help="default: %(default)s")
+    add("--earlier", type=Path, metavar="FILE.json", help="merge in the results from beside another machine's report")
+    add("--seconds", type=int, default=CALL_SECONDS, help="the most that this call may take; default: %(default)s")
+    return parser
+
+
+def main(arguments: Sequence[str]) -> int:
+    parser = make_parser()
+    options = parser.parse_args(arguments)
+    if options.list:
+        print("\n".join(f"{step.name:16} {step.seconds:3} s  {step.summary}" for step in STEPS))
+        return 0
+    if options.report.suffix in (".json", ".log") or options.report.is_dir():
+        parser.error("--report names the Markdown file; a .log and a .json are written beside it")
     if not options.rehearse and not shutil.which("nvidia-smi"):
         parser.error("nvidia-smi is missing, so there is no GPU here; --rehearse runs without one")
-    options.report.parent.mkdir(parents=True, exist_ok=True)
 
-    check = Check("rehearsal" if options.rehearse else "gpu", options.report)
-    check.everything()
-    n_bad = sum(outcome.is_bad for outcome in check.report.outcomes)
-    print(f"==> wrote {options.report}; {n_bad} of {len(check.report.outcomes)} steps failed or ran out of time")
-    return 1 if n_bad else 0
+    plan = PLANS["rehearsal" if options.rehearse else "gpu"]
+    try:
+        check = Check(plan, options.report, BUILD.parent / f"results-{plan.name}.json", options.seconds)
+        if options.earlier:
+            check.results.merge(options.earlier)
+    except ValueError as error:
+        parser.error(str(error))
+
+    by_name = {step.name: step for step in STEPS}
+    names = list(dict.fromkeys(options.only or by_name))
+    steps = [by_name[name] for name in names]
+    check.run_step("setup", SETUP_SECONDS, partial(set_up, steps=steps))
+    left = check.run(steps)
+
+    print(f"\n{check.report.summary()}\n\n==> wrote {options.report}, with the .log and the .json beside it")
+    bad = [name for name in ["setup", *names] if name not in left and check.results.steps[name].verdict.isupper()]
+    if bad:
+        print(f"==> did not pass: {' '.join(bad)}")
+    if left:
+        print(f"==> for lack of time, left for another call: --only {' '.join(left)}")
+    return 1 if bad or left else 0
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(main(sys.argv[1:]))

@@ -1,4 +1,4 @@
-"""measure.py PLAN NAME: takes one measurement, and prints it as JSON after "result:".
+"""measure.py PLAN NAME [ARGUMENT...]: takes one measurement, and prints it as JSON after "result:".
 
 Each gets a process of its own, so that it can crash or be stopped alone, and leaves no device memory behind."""
 
@@ -14,7 +14,7 @@ from importlib.metadata import version
 from typing import Any
 
 import workloads
-from plan import PLANS, SERVED_MODEL, STEP_MODEL, TESTED_LAYERS, TESTED_MODELS, Plan, Step
+from plan import FORWARD_MODEL, PLANS, SERVED_MODEL, Batch, Plan
 from servers import Server
 
 N_SERVED_ROUNDS = 3
@@ -37,9 +37,10 @@ def machine(plan: Plan) -> Any:
     return dict(zip(fields, values, strict=True)) | software | {"nvcc": output_of("nvcc", "--version").splitlines()[-2]}
 
 
-def checkpoints(plan: Plan) -> Any:
-    tested = [plan.checkpoint(name, TESTED_LAYERS) for name in TESTED_MODELS]
-    return [str(folder) for folder in [*tested, plan.checkpoint(SERVED_MODEL), plan.checkpoint(STEP_MODEL)]]
+def checkpoints(plan: Plan, *wanted: str) -> Any:
+    """Each is NAME or NAME:LAYERS. One that an earlier call wrote is kept."""
+    parts = (text.partition(":") for text in wanted)
+    return [str(plan.checkpoint(name, int(n_layers) if n_layers else None)) for name, _, n_layers in parts]
 
 
 def limits(plan: Plan) -> Any:
@@ -77,30 +78,30 @@ def sampler(plan: Plan) -> Any:
     return {name: float(seconds) for name, seconds in map(str.split, lines)}
 
 
-def cost(config: dict[str, Any], step: Step) -> dict[str, float]:
-    """The least that a step must read and compute. Only the last token of a sequence gets logits."""
+def cost(config: dict[str, Any], batch: Batch) -> dict[str, float]:
+    """The least that a forward pass must read and compute. Only the last token of a sequence gets logits."""
     queries = config["num_attention_heads"] * config["head_dim"]
     keys = config["num_key_value_heads"] * config["head_dim"]
     width, n_layers = config["hidden_size"], config["num_hidden_layers"]
     body = n_layers * width * (2 * queries + 2 * keys + 3 * config["intermediate_size"])
     head = config["vocab_size"] * width
-    cached = step.n_sequences * (step.depth + step.n_tokens) * n_layers * 2 * keys
-    attention = n_layers * 2 * queries * (step.depth + (step.n_tokens + 1) / 2)
-    flops = 2 * step.n_sequences * (step.n_tokens * (body + attention) + head)
+    cached = batch.n_sequences * (batch.depth + batch.n_tokens) * n_layers * 2 * keys
+    attention = n_layers * 2 * queries * (batch.depth + (batch.n_tokens + 1) / 2)
+    flops = 2 * batch.n_sequences * (batch.n_tokens * (body + attention) + head)
     return {"bytes": 2 * (body + head + cached), "flops": flops}
 
 
-def steps(plan: Plan, matmul: str = "pinned") -> Any:
-    folder = plan.checkpoint(STEP_MODEL)
+def forward(plan: Plan, matmul: str = "pinned") -> Any:
+    folder = plan.checkpoint(FORWARD_MODEL)
     config = json.loads((folder / "config.json").read_text())
     room = 0.8 * float(machine(plan)["memory.total"]) * 2**20
-    costs = {str(step): cost(config, step) for step, _ in plan.steps if cost(config, step)["bytes"] < room}
+    costs = {str(batch): cost(config, batch) for batch, _ in plan.batches if cost(config, batch)["bytes"] < room}
     lines = output_of(plan.tool("forward_time"), plan.n_rounds, matmul, folder, *costs).splitlines()
     return {name: costs[name] | {"seconds": float(seconds)} for name, seconds in map(str.split, lines)}
 
 
-def unpinned_steps(plan: Plan) -> Any:
-    return steps(plan, "unpinned")
+def unpinned_forward(plan: Plan) -> Any:
+    return forward(plan, "unpinned")
 
 
 def idle_share(plan: Plan, server: Server, bodies: list[workloads.Body]) -> float:
@@ -120,7 +121,8 @@ def idle_share(plan: Plan, server: Server, bodies: list[workloads.Body]) -> floa
 def served(plan: Plan) -> Any:
     generator = random.Random(1)
     command = [str(plan.programs / "tombola"), "serve", str(plan.checkpoint(SERVED_MODEL)), "--device", "cuda"]
-    server = Server("tombola", [*command, "--no-speculation"])
+    # It leaves our process group, and would hold the device's memory if we were killed for taking too long.
+    server = Server("tombola", ["setpriv", "--pdeathsig", "KILL", *command, "--no-speculation"])
     try:
         _, *rates = (
             server.rate(workloads.batch(generator, plan.n_clients), "completion_tokens")
@@ -159,4 +161,4 @@ def generate_batch(plan: Plan) -> Any:
 
 
 if __name__ == "__main__":
-    print("\nresult:", json.dumps(globals()[sys.argv[2]](PLANS[sys.argv[1]])))
+    print("\nresult:", json.dumps(globals()[sys.argv[2]](PLANS[sys.argv[1]], *sys.argv[3:])))

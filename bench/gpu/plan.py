@@ -8,13 +8,14 @@ from support import checkpoints
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = ROOT / "build-gpu" / "build"
-STEP_MODEL, SERVED_MODEL = "Llama-3.1-8B", "Qwen3-0.6B"
-TESTED_MODELS = [SERVED_MODEL, "Qwen2.5-0.5B", STEP_MODEL, "GPT-2"]
+FORWARD_MODEL, SERVED_MODEL = "Llama-3.1-8B", "Qwen3-0.6B"
+TESTED_MODELS = [SERVED_MODEL, "Qwen2.5-0.5B", FORWARD_MODEL, "GPT-2"]
 TESTED_LAYERS = 4
+LONG_MODEL = FORWARD_MODEL  # its RoPE is scaled for long contexts
 
 
 @dataclass(frozen=True)
-class Step:
+class Batch:
     """One forward pass: so many sequences, each computing `n_tokens` after `depth` cached ones."""
 
     n_sequences: int
@@ -32,15 +33,29 @@ class Plan:
     n_vocab: int = 151936
     sampler_rows: tuple[int, ...] = (1, 32, 256)
     # Each with the share of its limit that is its target.
-    steps: tuple[tuple[Step, float], ...] = (
-        (Step(1, 1, 128), 0.80),
-        (Step(64, 1, 1000), 0.70),
-        (Step(256, 1, 1000), 0.70),
-        (Step(1, 4096, 0), 0.65),
+    batches: tuple[tuple[Batch, float], ...] = (
+        (Batch(1, 1, 128), 0.80),
+        (Batch(64, 1, 1000), 0.70),
+        (Batch(256, 1, 1000), 0.70),
+        (Batch(1, 4096, 0), 0.65),
+        # Halfway through a prefill of 32,768 tokens, and a short turn there. forward_time goes no deeper.
+        (Batch(1, 4096, 16384), 0.50),
+        (Batch(1, 64, 16384), 0.50),
     )
     n_clients: int = 256
     n_scored_tokens: int = 1000
+    n_long_tokens: int = 32768
+    n_long_cache_tokens: int = 600_000  # the later layers lie beyond the reach of a 32-bit offset
     matrix_side: int = 8192
+
+    @property
+    def name(self) -> str:
+        return "rehearsal" if self.rehearsal else "gpu"
+
+    @property
+    def patience(self) -> int:
+        """Multiplies every time limit: a rehearsal's machine may have two cores."""
+        return 8 if self.rehearsal else 1
 
     @property
     def torch_device(self) -> str:
@@ -54,6 +69,13 @@ class Plan:
     def tool(self, name: str) -> Path:
         return BUILD / "tests" / "cuda" / (name if self.rehearsal else f"gpu_{name}")
 
+    def kernel_tests(self) -> list[str]:
+        listing = BUILD / "tests" / "cuda" / "gpu_tests.txt"
+        return listing.read_text().split() if listing.exists() else []
+
+    def tools(self) -> list[Path]:
+        return [self.tool(name) for name in [*self.kernel_tests(), "forward_time", "sampler_time"]]
+
     def checkpoint(self, name: str, n_layers: int | None = None) -> Path:
         if name == "GPT-2":
             sizes = {"n_layer": n_layers, "n_embd": 768, "n_inner": 3072, "n_head": 12, "vocab_size": 50257}
@@ -61,7 +83,7 @@ class Plan:
         changes: dict[str, Any] = {"num_hidden_layers": n_layers} if n_layers else {}
         if self.rehearsal:
             changes = {"num_hidden_layers": 1, "hidden_size": 64, "intermediate_size": 96, "head_dim": 32}
-            changes |= {"num_attention_heads": 2, "num_key_value_heads": 1, "max_position_embeddings": 1024}
+            changes |= {"num_attention_heads": 2, "num_key_value_heads": 1, "max_position_embeddings": 2048}
             # The served workload's ids go up to 30,000.
             changes |= {"vocab_size": 30000 if name == SERVED_MODEL and not n_layers else 512}
         return Path(checkpoints.real_shape_checkpoint(name, **changes))
@@ -72,9 +94,11 @@ REHEARSAL = Plan(
     n_rounds=2,
     n_vocab=3001,
     sampler_rows=(1, 4, 8),
-    steps=((Step(1, 1, 16), 0.80), (Step(4, 1, 50), 0.70), (Step(8, 1, 50), 0.70), (Step(1, 64, 0), 0.65)),
+    batches=((Batch(1, 1, 16), 0.80), (Batch(8, 1, 50), 0.70), (Batch(1, 64, 0), 0.65), (Batch(1, 16, 600), 0.50)),
     n_clients=4,
     n_scored_tokens=100,
+    n_long_tokens=1100,
+    n_long_cache_tokens=8192,
     matrix_side=128,
 )
-PLANS = {"gpu": Plan(), "rehearsal": REHEARSAL}
+PLANS = {plan.name: plan for plan in (Plan(), REHEARSAL)}

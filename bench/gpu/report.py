@@ -1,25 +1,15 @@
-"""The report of scripts/gpu-check, as Markdown."""
+"""The report of scripts/gpu-check, as Markdown, and the log that goes beside it."""
 
+import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from typing import Any
 
-from plan import SERVED_MODEL, STEP_MODEL, Plan
+from plan import FORWARD_MODEL, SERVED_MODEL, Plan
+from results import Outcome, Results
 
 SAMPLER_KINDS = ["greedy", "top-k", "top-p", "mixed"]
+MAX_WARNINGS = 100
 Row = list[str]
-
-
-@dataclass
-class Outcome:
-    name: str
-    verdict: str  # passed, FAILED, OUT OF TIME or skipped
-    seconds: float = 0
-    output: str = ""
-
-    @property
-    def is_bad(self) -> bool:
-        return self.verdict.isupper()
 
 
 def table(header: Row, rows: list[Row]) -> str:
@@ -27,15 +17,39 @@ def table(header: Row, rows: list[Row]) -> str:
 
 
 class Report:
-    def __init__(self, plan: Plan, revision: str) -> None:
-        self.plan, self.revision = plan, revision
-        self.outcomes: list[Outcome] = []
-        self.measured: dict[str, Any] = {}  # by the name of a function in measure.py
+    def __init__(self, plan: Plan, results: Results, step_names: list[str]) -> None:
+        self.plan, self.results, self.step_names = plan, results, step_names
+
+    def outcomes(self) -> list[Outcome]:
+        steps = self.results.steps
+        return [outcome for name in self.step_names if name in steps for outcome in steps[name].outcomes]
+
+    def summary(self) -> str:
+        """Steps may come from several calls, so each says what it ran on."""
+
+        def row(name: str) -> Row:
+            if not (step := self.results.steps.get(name)):
+                return [name, "not run", "", "", ""]
+            return [name, step.verdict, "" if step.seconds is None else f"{step.seconds:.0f}", step.sources, step.gpu]
+
+        return table(["Step", "Result", "Seconds", "Sources", "GPU"], list(map(row, self.step_names)))
+
+    def warnings(self) -> list[str]:
+        """Ours tell of slow paths that a passing step would hide."""
+        found = (
+            f"{outcome.name}: {text}"
+            for outcome in self.outcomes()
+            for text in re.findall(r"^(?:\S+ )?warning:? +(.*)", outcome.output, re.MULTILINE)
+        )
+        return list(dict.fromkeys(found))
+
+    def log(self) -> str:
+        return "".join(f"======== {o.name}: {o.verdict}\n{o.output.rstrip()}\n\n" for o in self.outcomes())
 
     def cell(self, form: str, compute: Callable[[dict[str, Any]], object]) -> str:
         """A rehearsal computes each figure, and shows none: the emulator's times say nothing about a GPU."""
         try:
-            value = compute(self.measured)
+            value = compute(self.results.measured)
         except KeyError:
             return "not measured"
         text = ("met" if value else "**missed**") if isinstance(value, bool) else form.format(value)
@@ -61,21 +75,21 @@ class Report:
             target if n_rows == max(self.plan.sampler_rows) else "",
         ]
 
-    def step_row(self, name: str, target: float) -> Row:
+    def forward_row(self, name: str, target: float) -> Row:
         def share(m: dict[str, Any]) -> float:
-            step, limits = m["steps"][name], m["limits"]
-            least = max(step["bytes"] / limits["bytes_per_second"], step["flops"] / limits["flops_per_second"])
-            return float(least / step["seconds"])
+            cost, limits = m["forward"][name], m["limits"]
+            least = max(cost["bytes"] / limits["bytes_per_second"], cost["flops"] / limits["flops_per_second"])
+            return float(least / cost["seconds"])
 
         def price(m: dict[str, Any]) -> float:
-            return float(m["steps"][name]["seconds"] / m["unpinned_steps"][name]["seconds"] - 1)
+            return float(m["forward"][name]["seconds"] / m["unpinned_forward"][name]["seconds"] - 1)
 
         return [
             name,
-            self.cell("{:.2f}", lambda m: m["steps"][name]["seconds"] * 1e3),
+            self.cell("{:.2f}", lambda m: m["forward"][name]["seconds"] * 1e3),
             self.cell("{:.0%}", share),
             f"{target:.0%}: " + self.cell("", lambda m: share(m) >= target),
-            self.cell("{:.2f}", lambda m: m["unpinned_steps"][name]["seconds"] * 1e3),
+            self.cell("{:.2f}", lambda m: m["unpinned_forward"][name]["seconds"] * 1e3),
             self.cell("{:+.1%}", price),
             "5%: " + self.cell("", lambda m: price(m) <= 0.05),
         ]
@@ -100,9 +114,11 @@ class Report:
             yield "**No GPU was used.** This ran on the CPU emulator with tiny models, and it holds no GPU figures."
         else:
             yield "# GPU check"
-        facts = {"revision": self.revision} | self.measured.get("machine", {})
-        yield "\n".join(f"- {name}: {value}" for name, value in facts.items())
-        yield table(["Step", "Result", "Seconds"], [[o.name, o.verdict, f"{o.seconds:.0f}"] for o in self.outcomes])
+        yield "\n".join(f"- {name}: {value}" for name, value in self.results.measured.get("machine", {}).items())
+        yield self.summary()
+        if warnings := self.warnings():
+            yield f"## Warnings: {len(warnings)}"
+            yield "\n".join(f"- {line}" for line in warnings[:MAX_WARNINGS])
 
         yield "## Limits, measured with PyTorch"
         bandwidth = self.cell("{:.2f}", lambda m: m["limits"]["bytes_per_second"] / 1e12)
@@ -113,14 +129,16 @@ class Report:
         header = ["Rows", *SAMPLER_KINDS, "One read", "torch.sort", "Sort over mixed", "Target"]
         yield table(header, [self.sampler_row(n_rows) for n_rows in plan.sampler_rows])
 
-        yield f"## Forward passes of {STEP_MODEL}"
+        yield f"## Forward passes of {FORWARD_MODEL}"
         header = ["Sequences x tokens @ depth", "ms", "Share of the limit", "Target", "Unpinned, ms", "Cost", "Target"]
-        yield table(header, [self.step_row(str(step), target) for step, target in plan.steps])
+        yield table(header, [self.forward_row(str(batch), target) for batch, target in plan.batches])
 
         yield f"## `batch` with {plan.n_clients} clients on {SERVED_MODEL}, tokens a second"
         yield table(["Tombola", "generate_batch", "Ratio", "Target", "GPU idle", "Target"], [self.served_row()])
 
-        for outcome in self.outcomes:
+        yield "## Commands"
+        yield table(["Name", "Result", "Seconds"], [[o.name, o.verdict, f"{o.seconds:.0f}"] for o in self.outcomes()])
+        for outcome in self.outcomes():
             if outcome.verdict != "passed" and outcome.output.strip():
                 yield f"## {outcome.name}: {outcome.verdict}"
                 yield f"````\n{outcome.output[-6000:].strip()}\n````"
