@@ -352,10 +352,7 @@ paths:
       requestBody:
         content:
           application/json:
-            schema:
-              type: object
-              properties:
-                mode: {$ref: '#/components/schemas/Unsupported', enum: [wait, null]}
+            schema: {$ref: '#/components/schemas/PauseRequest'}
       responses: &command-responses
         '200':
           description: Done
@@ -379,7 +376,7 @@ paths:
       requestBody:
         content:
           application/json:
-            schema: {type: object}
+            schema: {$ref: '#/components/schemas/ResumeRequest'}
       responses: *command-responses
 
   /update_weights:
@@ -391,16 +388,7 @@ paths:
         required: true
         content:
           application/json:
-            schema:
-              type: object
-              required: [weight_dir]
-              properties:
-                weight_dir:
-                  type: string
-                  minLength: 1
-                  maxLength: 4095
-                  description: A folder on the server, with config.json and safetensors
-                update_info: {$ref: '#/components/schemas/Unsupported', enum: [null]}
+            schema: {$ref: '#/components/schemas/UpdateWeightsRequest'}
       responses: *command-responses
 
 components:
@@ -469,29 +457,44 @@ components:
 
     # Requests
 
-    ModelName:
-      type: [string, 'null']
-      description: The served model, which is also what an empty name means. Any other gets a 404
-    Unsupported:
-      description: Not implemented. Any value but those listed would change the output, so it gets a 400
-    JsonSchema:
-      type: [object, boolean, string, 'null']
-      description: A JSON Schema, or its text. A keyword that cannot be enforced gets a 400
+    # From here on, scripts/openapi writes this from src/server/fields/table.c. Edit that.
 
     GenerationFields:
+      description: What the generating routes share. A field and its alias may both be sent only if they are equal.
+        Under `--generation-config model`, the model's own sampling defaults replace those given here
       type: object
-      description: |
-        What the generating routes share. A field and its alias may both be sent only if they are equal. Under
-        `--generation-config model`, the model's own sampling defaults replace those given here.
       properties:
-        model: {$ref: '#/components/schemas/ModelName'}
+        model:
+          type: [string, 'null']
+          description: The served model, which is also what an empty name means. Any other gets a 404
         user: {description: Has no effect}
-        seed:
+        min_tokens:
           type: [integer, 'null']
-          minimum: -9223372036854775808
-          maximum: 9223372036854775807
+          minimum: 0
+          default: 0
+          description: Until then, end tokens are masked and stop strings not matched. At most `max_tokens`
+        ignore_eos:
+          type: [boolean, 'null']
+          default: false
+          description: Go on after an end token
+        stop:
+          $ref: '#/components/schemas/Stops'
+          maxItems: 64
+          description: Text that ends a choice. The match that ends first wins
+        stop_token_ids:
+          type: [array, 'null']
+          maxItems: 1024
+          items: {$ref: '#/components/schemas/TokenId'}
+          description: Tokens that end a choice
+        seed:
+          $ref: '#/components/schemas/RequestSeed'
           description: Absent or -1 draws one. The reply gives the one used
-        temperature: {type: [number, 'null'], minimum: 0, maximum: 3.4028234e+38, default: 1, description: 0 is greedy}
+        temperature:
+          type: [number, 'null']
+          minimum: 0
+          maximum: 3.4028234663852886e+38
+          default: 1
+          description: 0 is greedy
         top_k:
           type: [integer, 'null']
           minimum: -1
@@ -511,8 +514,8 @@ components:
           description: Keep the tokens whose probability is at least this share of the largest
         repetition_penalty:
           type: [number, 'null']
-          minimum: 1.1754944e-38
-          maximum: 3.4028234e+38
+          minimum: 1.1754943508222875e-38
+          maximum: 3.4028234663852886e+38
           default: 1
           description: Divides a positive logit, or multiplies a negative one, of each token in the prompt or output
         repeat_penalty: {$ref: '#/components/schemas/GenerationFields/properties/repetition_penalty'}
@@ -538,14 +541,10 @@ components:
         cfg_scale:
           type: [number, 'null']
           minimum: 1
-          maximum: 3.4028234e+38
+          maximum: 3.4028234663852886e+38
           default: 1
           description: Classifier-free guidance away from `negative_prompt`. 1 is off
         guidance_scale: {$ref: '#/components/schemas/GenerationFields/properties/cfg_scale'}
-        negative_prompt:
-          type: [string, array, 'null']
-          items: {$ref: '#/components/schemas/TokenId'}
-          description: The unconditional branch of guidance. If absent or empty, the prompt's last token
         allowed_token_ids:
           type: [array, 'null']
           minItems: 1
@@ -553,37 +552,27 @@ components:
           items: {$ref: '#/components/schemas/TokenId'}
           description: The only tokens that may be drawn
         bad_words:
-          type: [array, 'null']
+          $ref: '#/components/schemas/BadWords'
           maxItems: 1024
-          items: {type: string, minLength: 1, maxLength: 1024}
           description: Words whose tokens may not be completed, with or without a space before them
         logits_processors:
-          type: [array, 'null']
+          $ref: '#/components/schemas/LogitsProcessors'
           maxItems: 8
           description: Plug-ins that the operator loaded with `--logits-processor`, in the order to run them
-          items:
-            type: object
-            additionalProperties: false
-            required: [name]
-            properties:
-              name: {type: string}
-              args: {type: [object, 'null']}
-
         response_format:
-          type: [object, 'null']
+          $ref: '#/components/schemas/ResponseFormat'
           description: A constraint on the text. A request may have one, here or in the fields that follow
-          required: [type]
-          properties:
-            type: {enum: [text, json_object, json_schema]}
-            schema: {description: 'For `json_object`, a JSON Schema to hold the object to'}
-            json_schema: {description: 'For `json_schema`, an object with the JSON Schema in `schema`'}
         structured_outputs:
           type: [object, 'null']
           properties:
             json: {$ref: '#/components/schemas/JsonSchema'}
             json_object: {type: [boolean, 'null'], description: The text is any JSON object}
             regex: {type: [string, 'null'], description: The whole text matches this}
-            choice: {type: [array, 'null'], minItems: 1, items: {type: string}, description: The text is one of these}
+            choice:
+              type: [array, 'null']
+              minItems: 1
+              items: {type: string}
+              description: The text is one of these
             grammar: {$ref: '#/components/schemas/Unsupported', enum: [null]}
             structural_tag: {$ref: '#/components/schemas/Unsupported', enum: [null]}
             whitespace_pattern: {$ref: '#/components/schemas/Unsupported', enum: [null]}
@@ -598,35 +587,29 @@ components:
           minItems: 1
           items: {type: string}
           description: As `structured_outputs.choice`
-
-        min_tokens:
-          type: [integer, 'null']
-          minimum: 0
-          default: 0
-          description: Until then, end tokens are masked and stop strings not matched. At most `max_tokens`
-        ignore_eos: {type: [boolean, 'null'], default: false, description: Go on after an end token}
-        stop:
-          type: [string, array, 'null']
-          minLength: 1
-          maxLength: 1024
-          maxItems: 64
-          items: {type: string, minLength: 1, maxLength: 1024}
-          description: Text that ends a choice. The match that ends first wins
-        stop_token_ids:
-          type: [array, 'null']
-          maxItems: 1024
-          items: {$ref: '#/components/schemas/TokenId'}
-          description: Tokens that end a choice
-        include_stop_str_in_output: {type: [boolean, 'null'], default: false, description: Keep the stop in the text}
-        skip_special_tokens: {type: [boolean, 'null'], default: true, description: Leave special tokens out of the text}
-
-        add_special_tokens: {type: [boolean, 'null'], default: true, description: Add the tokenizer's BOS to text}
-        stream: {type: [boolean, 'null'], default: false, description: Reply with server-sent events}
+        include_stop_str_in_output:
+          type: [boolean, 'null']
+          default: false
+          description: Keep the stop in the text
+        skip_special_tokens:
+          type: [boolean, 'null']
+          default: true
+          description: Leave special tokens out of the text
+        stream:
+          type: [boolean, 'null']
+          default: false
+          description: Reply with server-sent events
+        negative_prompt:
+          $ref: '#/components/schemas/TextOrTokenIds'
+          description: The unconditional branch of guidance. If absent or empty, the prompt's last token
+        add_special_tokens:
+          type: [boolean, 'null']
+          default: true
+          description: Add the tokenizer's BOS to a prompt that is plain text
         cache_salt:
           type: [string, 'null']
           maxLength: 1024
           description: Share cached prefixes only with requests that have the same salt
-
         guided_grammar: {$ref: '#/components/schemas/Unsupported', enum: [null]}
         ebnf: {$ref: '#/components/schemas/GenerationFields/properties/guided_grammar'}
         guided_whitespace_pattern: {$ref: '#/components/schemas/Unsupported', enum: [null]}
@@ -647,11 +630,19 @@ components:
         lora_path: {$ref: '#/components/schemas/Unsupported', enum: [null]}
 
     ChoiceFields:
-      type: object
       description: What the routes that reply with `choices` share
+      type: object
       properties:
-        'n': {type: [integer, 'null'], minimum: 1, maximum: 128, default: 1, description: Choices for each prompt}
-        best_of: {type: [integer, 'null'], minimum: 1, description: Has no effect. Above `n` it gets a 400}
+        'n':
+          type: [integer, 'null']
+          minimum: 1
+          maximum: 128
+          default: 1
+          description: Choices for each prompt
+        best_of:
+          type: [integer, 'null']
+          minimum: 1
+          description: Has no effect. Above `n` it gets a 400
         prompt_logprobs:
           type: [integer, 'null']
           minimum: 0
@@ -659,7 +650,10 @@ components:
         logprobs_mode:
           enum: [raw, processed, raw_logprobs, processed_logprobs, null]
           description: The model's own distribution, or the one drawn from. `--logprobs-mode` sets the default
-        return_token_ids: {type: [boolean, 'null'], default: false, description: Add `token_ids` and `prompt_token_ids`}
+        return_token_ids:
+          type: [boolean, 'null']
+          default: false
+          description: Add `token_ids` and `prompt_token_ids`
         return_tokens_as_token_ids:
           type: [boolean, 'null']
           default: false
@@ -667,60 +661,31 @@ components:
         stream_options:
           type: [object, 'null']
           properties:
-            include_usage: {type: [boolean, 'null'], default: false, description: End with a chunk that has the usage}
-            continuous_usage_stats: {type: [boolean, 'null'], default: false, description: Put the usage in every chunk}
-
-    CompletionRequest:
-      allOf:
-        - $ref: '#/components/schemas/GenerationFields'
-        - $ref: '#/components/schemas/ChoiceFields'
-        - type: object
-          required: [prompt]
-          properties:
-            prompt:
-              description: |
-                Text, token ids, or a list of either, for at most 4,096 choices in all. Nothing is added to ids. An
-                empty prompt starts from the model's BOS or end-of-text token.
-              anyOf:
-                - {type: string}
-                - {$ref: '#/components/schemas/TokenIds'}
-                - type: array
-                  maxItems: 4096
-                  items: {type: [string, array], items: {$ref: '#/components/schemas/TokenId'}}
-            max_tokens: {type: [integer, 'null'], minimum: 0, default: 16, description: A full context also stops it}
-            logprobs:
-              type: [integer, 'null']
-              minimum: 0
-              description: Give logprobs, with this many alternatives for each token, up to `--max-logprobs`
-            echo:
+            include_usage:
               type: [boolean, 'null']
               default: false
-              description: Put the prompt before the text, and with `logprobs` score it
-            suffix: {$ref: '#/components/schemas/Unsupported', enum: ['', null]}
-            negative_messages: {$ref: '#/components/schemas/Unsupported', enum: [null]}
-            prompt_embeds: {$ref: '#/components/schemas/Unsupported', enum: [null]}
+              description: End with a chunk that has the usage
+            continuous_usage_stats:
+              type: [boolean, 'null']
+              default: false
+              description: Put the usage in every chunk
 
     TemplateFields:
-      type: object
       description: What goes into the chat template, beside the messages and the tools
+      type: object
       properties:
         tool_choice:
+          $ref: '#/components/schemas/ToolChoice'
           description: '`required` and a named function are enforced by a grammar. The default is `auto`'
-          anyOf:
-            - enum: [none, auto, required, null]
-            - type: object
-              required: [type]
-              description: Chat nests the other members under the type's name, and Responses does not. Either works
-              properties:
-                type: {enum: [function, allowed_tools]}
-                function: {description: An object with the function's `name`}
-                name: {description: The function to call}
-                allowed_tools: {description: An object with `mode` and `tools`}
-                mode: {description: '`auto` or `required`'}
-                tools: {description: 'The functions that may be called, each as a choice of type `function`'}
-        parallel_tool_calls: {type: [boolean, 'null'], default: true, description: False allows one call}
+        parallel_tool_calls:
+          type: [boolean, 'null']
+          default: true
+          description: False allows one call
         chat_template_kwargs: {type: [object, 'null'], description: More variables for the template}
-        add_generation_prompt: {type: [boolean, 'null'], default: true, description: Open the assistant's turn}
+        add_generation_prompt:
+          type: [boolean, 'null']
+          default: true
+          description: Open the assistant's turn
         continue_final_message:
           type: [boolean, 'null']
           default: false
@@ -729,18 +694,217 @@ components:
         documents: {$ref: '#/components/schemas/Unsupported', enum: [null]}
 
     ConversationFields:
-      type: object
       description: What chat and Responses share
+      type: object
+      properties:
+        store: {type: [boolean, 'null'], description: Has no effect}
+        metadata: {type: [object, 'null'], description: Has no effect}
+        negative_messages:
+          $ref: '#/components/schemas/OptionalMessages'
+          maxItems: 32768
+          description: In place of `negative_prompt`
+
+    CompletionRequest:
+      allOf:
+        - {$ref: '#/components/schemas/GenerationFields'}
+        - {$ref: '#/components/schemas/ChoiceFields'}
+      type: object
+      required: [prompt]
+      properties:
+        max_tokens:
+          type: [integer, 'null']
+          minimum: 0
+          default: 16
+          description: A full context also stops it
+        logprobs:
+          type: [integer, 'null']
+          minimum: 0
+          description: Give logprobs, with this many alternatives for each token, up to `--max-logprobs`
+        echo:
+          type: [boolean, 'null']
+          default: false
+          description: Put the prompt before the text, and with `logprobs` score it
+        prompt:
+          $ref: '#/components/schemas/Prompts'
+          description: Text, token ids, or a list of either, for at most 4,096 choices in all. Nothing is added to ids.
+            An empty prompt starts from the model's BOS or end-of-text token
+        suffix: {$ref: '#/components/schemas/Unsupported', enum: ['', null]}
+        prompt_embeds: {$ref: '#/components/schemas/Unsupported', enum: [null]}
+        negative_messages: {$ref: '#/components/schemas/Unsupported', enum: [null]}
+
+    ChatRequest:
+      allOf:
+        - {$ref: '#/components/schemas/GenerationFields'}
+        - {$ref: '#/components/schemas/ChoiceFields'}
+        - {$ref: '#/components/schemas/TemplateFields'}
+        - {$ref: '#/components/schemas/ConversationFields'}
+      type: object
+      required: [messages]
       properties:
         max_tokens:
           type: [integer, 'null']
           minimum: 0
           description: By default, a reply may run to the end of the context
-        negative_messages: {$ref: '#/components/schemas/Messages', description: In place of `negative_prompt`}
-        store: {type: [boolean, 'null'], description: Has no effect}
-        metadata: {type: [object, 'null'], description: Has no effect}
+        max_completion_tokens: {$ref: '#/components/schemas/ChatRequest/properties/max_tokens'}
+        logprobs:
+          type: [boolean, 'null']
+          default: false
+          description: Give each token's logprob
+        top_logprobs:
+          type: [integer, 'null']
+          minimum: 0
+          description: Alternatives for each token, up to `--max-logprobs`. Needs `logprobs`
+        messages: {$ref: '#/components/schemas/Messages', maxItems: 32768}
+        tools: {$ref: '#/components/schemas/ChatTools', maxItems: 1024}
+        reasoning_effort:
+          type: [string, 'null']
+          description: Gives the template `reasoning_effort`, and `enable_thinking`, which is false for `none`
+        echo: {$ref: '#/components/schemas/Unsupported', enum: [false, null]}
+        functions: {$ref: '#/components/schemas/Unsupported', enum: [[], null]}
+        function_call: {$ref: '#/components/schemas/Unsupported', enum: [none, null]}
+        modalities: {$ref: '#/components/schemas/Unsupported', enum: [[text], null]}
+        audio: {$ref: '#/components/schemas/Unsupported', enum: [null]}
+        web_search_options: {$ref: '#/components/schemas/Unsupported', enum: [null]}
 
-    Messages: {type: [array, 'null'], minItems: 1, maxItems: 32768, items: {$ref: '#/components/schemas/Message'}}
+    ResponseRequest:
+      allOf:
+        - {$ref: '#/components/schemas/GenerationFields'}
+        - {$ref: '#/components/schemas/TemplateFields'}
+        - {$ref: '#/components/schemas/ConversationFields'}
+      type: object
+      properties:
+        include: {description: Has no effect}
+        'n': {type: [integer, 'null'], minimum: 1, maximum: 1, default: 1}
+        max_tokens:
+          type: [integer, 'null']
+          minimum: 0
+          description: By default, a reply may run to the end of the context
+        max_output_tokens: {$ref: '#/components/schemas/ResponseRequest/properties/max_tokens'}
+        text:
+          type: [object, 'null']
+          properties:
+            format:
+              $ref: '#/components/schemas/TextFormat'
+              description: A constraint on the text
+        stream_options: {type: [object, 'null'], description: Has no effect}
+        input:
+          $ref: '#/components/schemas/Input'
+          maxItems: 32768
+          description: The user's words, or the whole conversation. Required unless there are `instructions`
+        instructions: {type: [string, 'null'], description: A system message before the input}
+        tools: {$ref: '#/components/schemas/ResponseTools', maxItems: 1024}
+        reasoning:
+          type: [object, 'null']
+          properties:
+            effort:
+              type: [string, 'null']
+              description: Gives the template `reasoning_effort`, and `enable_thinking`, which is false for `none`
+        previous_response_id: {$ref: '#/components/schemas/Unsupported', enum: [null]}
+        conversation: {$ref: '#/components/schemas/Unsupported', enum: [null]}
+        prompt: {$ref: '#/components/schemas/Unsupported', enum: [null]}
+        background: {$ref: '#/components/schemas/Unsupported', enum: [false, null]}
+        top_logprobs: {$ref: '#/components/schemas/Unsupported', enum: [0, null]}
+
+    TokenizeRequest:
+      allOf:
+        - {$ref: '#/components/schemas/TemplateFields'}
+      type: object
+      properties:
+        model:
+          type: [string, 'null']
+          description: The served model, which is also what an empty name means. Any other gets a 404
+        prompt:
+          type: [string, 'null']
+          description: Either this or `messages` is required
+        add_special_tokens:
+          type: [boolean, 'null']
+          default: true
+          description: Add the tokenizer's BOS to a prompt that is plain text
+        messages: {$ref: '#/components/schemas/OptionalMessages', maxItems: 32768}
+        tools: {$ref: '#/components/schemas/ChatTools', maxItems: 1024}
+        reasoning_effort:
+          type: [string, 'null']
+          description: Gives the template `reasoning_effort`, and `enable_thinking`, which is false for `none`
+
+    DetokenizeRequest:
+      type: object
+      required: [tokens]
+      properties:
+        model:
+          type: [string, 'null']
+          description: The served model, which is also what an empty name means. Any other gets a 404
+        tokens:
+          type: array
+          maxItems: 1048576
+          items: {$ref: '#/components/schemas/TokenId'}
+
+    PauseRequest:
+      type: object
+      properties: {mode: {$ref: '#/components/schemas/Unsupported', enum: [wait, null]}}
+
+    ResumeRequest: {type: object}
+
+    UpdateWeightsRequest:
+      type: object
+      required: [weight_dir]
+      properties:
+        weight_dir:
+          type: string
+          minLength: 1
+          maxLength: 4095
+          description: A folder on the server, with config.json and safetensors
+        update_info: {$ref: '#/components/schemas/Unsupported', enum: [null]}
+
+    # The end of what scripts/openapi writes.
+
+    # The shapes of fields. What a field means, and how many items it may have, is in its row of the table.
+
+    Unsupported:
+      description: Not implemented. Any value but those listed would change the output, so it gets a 400
+    JsonSchema:
+      type: [object, boolean, string, 'null']
+      description: A JSON Schema, or its text. A keyword that cannot be enforced gets a 400
+    RequestSeed: {type: [integer, 'null'], minimum: -9223372036854775808, maximum: 9223372036854775807}
+    TextOrTokenIds: {type: [string, array, 'null'], items: {$ref: '#/components/schemas/TokenId'}}
+    Prompts:
+      anyOf:
+        - {type: string}
+        - {$ref: '#/components/schemas/TokenIds'}
+        - type: array
+          maxItems: 4096
+          items: {type: [string, array], items: {$ref: '#/components/schemas/TokenId'}}
+    Stops:
+      type: [string, array, 'null']
+      minLength: 1
+      maxLength: 1024
+      items: {type: string, minLength: 1, maxLength: 1024}
+    BadWords: {type: [array, 'null'], items: {type: string, minLength: 1, maxLength: 1024}}
+    LogitsProcessors:
+      type: [array, 'null']
+      items:
+        type: object
+        additionalProperties: false
+        required: [name]
+        properties:
+          name: {type: string}
+          args: {type: [object, 'null']}
+
+    ResponseFormat:
+      type: [object, 'null']
+      required: [type]
+      properties:
+        type: {enum: [text, json_object, json_schema]}
+        schema: {description: 'For `json_object`, a JSON Schema to hold the object to'}
+        json_schema: {description: 'For `json_schema`, an object with the JSON Schema in `schema`'}
+    TextFormat:
+      type: [object, 'null']
+      required: [type]
+      properties:
+        type: {enum: [text, json_object, json_schema]}
+        schema: {description: A JSON Schema. Required for `json_schema`}
+
+    Messages: {$ref: '#/components/schemas/OptionalMessages', type: array}
+    OptionalMessages: {type: [array, 'null'], minItems: 1, items: {$ref: '#/components/schemas/Message'}}
     Message:
       type: object
       required: [role]
@@ -791,83 +955,30 @@ components:
         strict: {type: [boolean, 'null'], description: Enforce the schema under `auto` too}
     ChatTools:
       type: [array, 'null']
-      maxItems: 1024
       items:
         type: object
         required: [type, function]
         properties:
           type: {const: function}
           function: {$ref: '#/components/schemas/Function'}
-    ReasoningEffort:
-      type: [string, 'null']
-      description: Gives the template `reasoning_effort`, and `enable_thinking`, which is false for `none`
-
-    ChatRequest:
-      allOf:
-        - $ref: '#/components/schemas/GenerationFields'
-        - $ref: '#/components/schemas/ChoiceFields'
-        - $ref: '#/components/schemas/TemplateFields'
-        - $ref: '#/components/schemas/ConversationFields'
+    ResponseTools:
+      type: [array, 'null']
+      items: {$ref: '#/components/schemas/Function', required: [type], properties: {type: {const: function}}}
+    ToolChoice:
+      anyOf:
+        - enum: [none, auto, required, null]
         - type: object
-          required: [messages]
+          required: [type]
+          description: Chat nests the other members under the type's name, and Responses does not. Either works
           properties:
-            messages: {$ref: '#/components/schemas/Messages', type: array}
-            tools: {$ref: '#/components/schemas/ChatTools'}
-            reasoning_effort: {$ref: '#/components/schemas/ReasoningEffort'}
-            max_completion_tokens: {$ref: '#/components/schemas/ConversationFields/properties/max_tokens'}
-            logprobs: {type: [boolean, 'null'], default: false, description: Give each token's logprob}
-            top_logprobs:
-              type: [integer, 'null']
-              minimum: 0
-              description: Alternatives for each token, up to `--max-logprobs`. Needs `logprobs`
-            echo: {$ref: '#/components/schemas/Unsupported', enum: [false, null]}
-            functions: {$ref: '#/components/schemas/Unsupported', enum: [[], null]}
-            function_call: {$ref: '#/components/schemas/Unsupported', enum: [none, null]}
-            modalities: {$ref: '#/components/schemas/Unsupported', enum: [[text], null]}
-            audio: {$ref: '#/components/schemas/Unsupported', enum: [null]}
-            web_search_options: {$ref: '#/components/schemas/Unsupported', enum: [null]}
+            type: {enum: [function, allowed_tools]}
+            function: {description: An object with the function's `name`}
+            name: {description: The function to call}
+            allowed_tools: {description: An object with `mode` and `tools`}
+            mode: {description: '`auto` or `required`'}
+            tools: {description: 'The functions that may be called, each as a choice of type `function`'}
 
-    ResponseRequest:
-      allOf:
-        - $ref: '#/components/schemas/GenerationFields'
-        - $ref: '#/components/schemas/TemplateFields'
-        - $ref: '#/components/schemas/ConversationFields'
-        - type: object
-          properties:
-            input:
-              type: [string, array, 'null']
-              description: The user's words, or the whole conversation. Required unless there are `instructions`
-              maxItems: 32768
-              items: {$ref: '#/components/schemas/InputItem'}
-            instructions: {type: [string, 'null'], description: A system message before the input}
-            tools:
-              type: [array, 'null']
-              maxItems: 1024
-              items: {$ref: '#/components/schemas/Function', required: [type], properties: {type: {const: function}}}
-            text:
-              type: [object, 'null']
-              properties:
-                format:
-                  type: [object, 'null']
-                  description: A constraint on the text
-                  required: [type]
-                  properties:
-                    type: {enum: [text, json_object, json_schema]}
-                    schema: {description: A JSON Schema. Required for `json_schema`}
-            reasoning:
-              type: [object, 'null']
-              properties:
-                effort: {$ref: '#/components/schemas/ReasoningEffort'}
-            max_output_tokens: {$ref: '#/components/schemas/ConversationFields/properties/max_tokens'}
-            'n': {type: [integer, 'null'], minimum: 1, maximum: 1, default: 1}
-            include: {description: Has no effect}
-            stream_options: {type: [object, 'null'], description: Has no effect}
-            previous_response_id: {$ref: '#/components/schemas/Unsupported', enum: [null]}
-            conversation: {$ref: '#/components/schemas/Unsupported', enum: [null]}
-            prompt: {$ref: '#/components/schemas/Unsupported', enum: [null]}
-            background: {$ref: '#/components/schemas/Unsupported', enum: [false, null]}
-            top_logprobs: {$ref: '#/components/schemas/Unsupported', enum: [0, null]}
-
+    Input: {type: [string, array, 'null'], items: {$ref: '#/components/schemas/InputItem'}}
     InputItem:
       anyOf:
         - type: object
@@ -894,26 +1005,6 @@ components:
             type: {const: function_call_output}
             call_id: {description: Reaches the template as `tool_call_id`}
             output: {$ref: '#/components/schemas/Content'}
-
-    TokenizeRequest:
-      allOf:
-        - $ref: '#/components/schemas/TemplateFields'
-        - type: object
-          description: Either `prompt` or `messages`
-          properties:
-            model: {$ref: '#/components/schemas/ModelName'}
-            prompt: {type: [string, 'null']}
-            add_special_tokens: {type: [boolean, 'null'], default: true, description: Add the BOS to `prompt`}
-            messages: {$ref: '#/components/schemas/Messages'}
-            tools: {$ref: '#/components/schemas/ChatTools'}
-            reasoning_effort: {$ref: '#/components/schemas/ReasoningEffort'}
-
-    DetokenizeRequest:
-      type: object
-      required: [tokens]
-      properties:
-        model: {$ref: '#/components/schemas/ModelName'}
-        tokens: {type: array, maxItems: 1048576, items: {$ref: '#/components/schemas/TokenId'}}
 
     # Replies
 

@@ -13,6 +13,7 @@
 #include "server/call/body.h"
 #include "server/chat/chat_model.h"
 #include "server/fields/bounds.h"
+#include "server/fields/read.h"
 #include "server/http/http.h"
 #include "server/routes/routes.h"
 

@@ -1,5 +1,6 @@
 """Loaded by the schemathesis process that test_schemathesis.py starts, in a scratch folder."""
 
+import collections
 import json
 import random
 import re
@@ -11,6 +12,11 @@ from support.contract import check_reply, is_valid_request
 
 ESSENTIAL = {"prompt", "messages", "input", "tokens", "weight_dir"}
 OPTIONAL_FIELDS_KEPT = 3
+PLAIN_CONVERSATIONS = {
+    "/v1/chat/completions": {"messages": [{"role": "user", "content": "Hi"}]},
+    "/v1/responses": {"input": "Hi"},
+}
+_n_calls = collections.Counter()
 
 
 @schemathesis.hook
@@ -25,7 +31,11 @@ def map_body(context, body):
 
 @schemathesis.hook
 def before_call(context, case, **_):
-    """The server is never pointed outside the scratch folder."""
+    """The server is never pointed outside the scratch folder. A random conversation is nearly always refused or too
+    long, so every other one is replaced."""
+    _n_calls[case.path] += 1
+    if isinstance(case.body, dict) and _n_calls[case.path] % 2:
+        case.body |= PLAIN_CONVERSATIONS.get(case.path, {})
     if isinstance(case.body, dict) and isinstance(folder := case.body.get("weight_dir"), str) and folder:
         case.body["weight_dir"] = f"{Path.cwd()}/{re.sub('[./]', '_', folder)}"
 

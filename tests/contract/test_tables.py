@@ -1,15 +1,13 @@
 """api/openapi.yaml against the server's tables of routes and fields."""
 
 import json
-import subprocess
 import sys
 
 import pytest
-from support.contract import SPEC, at
-from support.server import BUILD
+from contract.request_schemas import NO_LIMIT, read_tables, rewritten
+from support.contract import SPEC, SPEC_FILE, at
 
 POSTS = [path for path, item in SPEC["paths"].items() if "post" in item]
-NO_LIMIT = 2**31 - 1
 TYPES = {kind: kind for kind in ("boolean", "integer", "number", "string", "object")}
 TYPES |= {"switch": "boolean", "text": "string", "map": "object"}
 UNSUPPORTED = "#/components/schemas/Unsupported"
@@ -17,7 +15,7 @@ UNSUPPORTED = "#/components/schemas/Unsupported"
 
 @pytest.fixture(scope="module")
 def tables():
-    return json.loads(subprocess.check_output([BUILD / "tests/unit/server/tables_probe"]))
+    return read_tables()
 
 
 def properties(schema):
@@ -64,6 +62,24 @@ def keywords_for(row):
     return {"$ref": None}
 
 
+def test_the_description_is_not_stale(tables):
+    text = SPEC_FILE.read_text()
+    assert rewritten(text, tables) == text, "run scripts/openapi"
+
+
+@pytest.mark.parametrize("change", [{"max": 2.0}, {"about": "Other words"}, {"name": "top_q"}, {"alias": "nucleus"}])
+def test_a_changed_row_makes_it_stale(tables, change):
+    rows = [row | change if row["name"] == "top_p" else row for row in tables["fields"]]
+    text = SPEC_FILE.read_text()
+    assert rewritten(text, tables | {"fields": rows}) != text
+
+
+def test_a_new_reader_needs_a_schema(tables):
+    rows = [row | {"kind": "other"} if row["name"] == "top_p" else row for row in tables["fields"]]
+    with pytest.raises(ValueError, match="top_p"):
+        rewritten(SPEC_FILE.read_text(), tables | {"fields": rows})
+
+
 def test_the_routes_are_the_same(tables):
     described = {(path.replace("{id}", ""), method) for path, item in SPEC["paths"].items() for method in item}
     assert described == {(route["path"], "post" if route["scope"] else "get") for route in tables["routes"]}
@@ -72,7 +88,7 @@ def test_the_routes_are_the_same(tables):
 @pytest.mark.parametrize("path", POSTS)
 def test_names_and_aliases_are_the_same(tables, path):
     rows, fields = rows_and_fields(tables, path)
-    assert fields.keys() == {name for row in rows for name in (row["name"], row["alias"]) if name}
+    assert sorted(fields) == sorted(name for row in rows for name in (row["name"], row["alias"]) if name)
     for row in (row for row in rows if row["alias"]):
         assert resolved(fields[row["alias"]]) is resolved(fields[row["name"]]), row["alias"]
 

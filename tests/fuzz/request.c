@@ -8,7 +8,7 @@
 #include "fuzz/support.h"
 #include "server/chat/chat_model.h"
 #include "server/fields/bounds.h"
-#include "server/fields/fields.h"
+#include "server/fields/read.h"
 #include "text/utf8.h"
 
 enum { N_VOCAB = 400, MAX_CONTEXT = 1024, MAX_LOGPROBS = 20 };

@@ -8,6 +8,7 @@
 
 #include "server/chat/prompt.h"
 #include "server/fields/bounds.h"
+#include "server/fields/read.h"
 
 enum {
     /* A body or a reply this small counts as part of its connection, so that a full server can still be resumed. */

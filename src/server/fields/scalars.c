@@ -1,5 +1,4 @@
-/* Readers of the fields that hold one value. */
-#include "server/fields/readers.h"
+#include "server/fields/scalars.h"
 
 #include <float.h>
 #include <sys/random.h>
@@ -60,11 +59,21 @@ bool read_string(const struct field_reading *reading)
     return text.data || fail_no_memory(reading->error);
 }
 
+bool read_folder(const struct field_reading *reading)
+{
+    if (!read_string(reading))
+        return false;
+    const struct str *path = reading->target;
+    return (path->length > 0 && !memchr(path->data, '\0', path->length)) ||
+           fail_field(reading, "must name a folder, on the server, with config.json and safetensors");
+}
+
 bool read_map(const struct field_reading *reading)
 {
     return !reading->value || json_is_object(reading->value) || fail_field(reading, "must be an object");
 }
 
+/* fields_list_unknown looks inside the rows that name this reader. */
 bool read_object(const struct field_reading *reading)
 {
     return read_map(reading);
@@ -101,21 +110,19 @@ bool read_unimplemented(const struct field_reading *reading)
     return harmless || fail_field(reading, "is not supported, except as %s", spelling);
 }
 
+bool read_stored_state(const struct field_reading *reading)
+{
+    return !reading->value ||
+           fail_field(reading,
+                      "is not supported: this server stores nothing, so send the whole conversation in 'input'");
+}
+
 bool read_model(const struct field_reading *reading)
 {
     if (!read_text(reading))
         return false;
     struct str name = json_to_str(reading->value);
-    return name.length == 0 || fields_check_model(reading->context, name, reading->error);
-}
-
-/* Clients send their default of 1 whatever `n` is. */
-bool read_best_of(const struct field_reading *reading)
-{
-    int64_t count;
-    int32_t n = reading->fields->sampling.n;
-    return !reading->value || (json_to_integer(reading->value, &count) && count >= 1 && count <= n) ||
-           fail_field(reading, "is not supported, except as an integer from 1 to n (%d)", n);
+    return name.length == 0 || field_check_model(reading->context, name, reading->error);
 }
 
 bool read_temperature(const struct field_reading *reading)
@@ -153,28 +160,9 @@ bool read_seed(const struct field_reading *reading)
     return true;
 }
 
-bool read_min_tokens(const struct field_reading *reading)
-{
-    const struct sampling_params *sampling = &reading->fields->sampling;
-    return read_integer(reading) && (sampling->min_tokens <= sampling->max_tokens ||
-                                     fail_field(reading, "must be from 0 to max_tokens (%d)", sampling->max_tokens));
-}
-
 bool read_logprob_count(const struct field_reading *reading)
 {
     return read_integer_up_to(reading, reading->context->engine->max_logprobs);
-}
-
-bool read_top_logprobs(const struct field_reading *reading)
-{
-    int32_t *count = reading->target;
-    if (!read_logprob_count(reading))
-        return false;
-    if (reading->fields->wants_logprobs)
-        return true;
-    bool is_neutral = *count == 0;
-    *count = -1;
-    return is_neutral || fail_field(reading, "needs 'logprobs' to be true");
 }
 
 bool read_logprobs_mode(const struct field_reading *reading)

@@ -1,8 +1,8 @@
-/* Readers of `tools` and `tool_choice`, and the grammar that follows from them. */
+#include "server/fields/tools.h"
+
 #include "server/chat/message.h"
 #include "server/chat/reply_grammar.h"
 #include "server/fields/bounds.h"
-#include "server/fields/chat_readers.h"
 
 /* Such a name reads the same inside a JSON string. */
 static bool is_tool_name(struct str name)
@@ -15,6 +15,7 @@ static bool is_tool_name(struct str name)
 
 static bool add_tool(const struct field_reading *reading, const json_t *tool, json_t *function, size_t index)
 {
+    struct tool_set *tools = reading->target;
     const json_t *name = json_member(function, "name"), *parameters = json_member(function, "parameters");
     const json_t *strict = json_member(function, "strict"), *description = json_member(function, "description");
     if (!json_is_text(json_member(tool, "type"), "function"))
@@ -30,10 +31,10 @@ static bool add_tool(const struct field_reading *reading, const json_t *tool, js
                           "must give '%s' an object as parameters, a string as description and a boolean as "
                           "strict",
                           json_string_value(name));
-    if (json_member(reading->draft->callable, json_string_value(name)))
+    if (json_member(tools->callable, json_string_value(name)))
         return fail_field(reading, "has two functions named '%s'", json_string_value(name));
-    return (json_object_set(reading->draft->callable, json_string_value(name), function) == 0 &&
-            json_array_append_new(reading->draft->tools, json_with(tool, "function", json_incref(function))) == 0) ||
+    return (json_object_set(tools->callable, json_string_value(name), function) == 0 &&
+            json_array_append_new(tools->listed, json_with(tool, "function", json_incref(function))) == 0) ||
            fail_no_memory(reading->error);
 }
 
@@ -41,11 +42,11 @@ static bool add_tool(const struct field_reading *reading, const json_t *tool, js
 static bool read_tool_list(const struct field_reading *reading, bool is_flat)
 {
     size_t count = json_array_size(reading->value);
-    if ((reading->value && !json_is_array(reading->value)) || count > MAX_TOOLS)
-        return fail_field(reading, "must be a list of at most %d tools", MAX_TOOLS);
-    struct field_draft *draft = reading->draft;
-    if (count > 0 &&
-        !((draft->tools = field_keep(reading, json_array())) && (draft->callable = field_keep(reading, json_object()))))
+    if ((reading->value && !json_is_array(reading->value)) || count > (size_t)field_max_items(reading))
+        return fail_field(reading, "must be a list of at most %d tools", field_max_items(reading));
+    struct tool_set *tools = reading->target;
+    if (count > 0 && !((tools->listed = field_keep(reading, json_array())) &&
+                       (tools->callable = field_keep(reading, json_object()))))
         return false;
     for (size_t i = 0; i < count; i++) {
         const json_t *tool = json_array_get(reading->value, i);
@@ -80,46 +81,45 @@ static const json_t *unwrap(const json_t *object, const char *type)
     return inner ? inner : object;
 }
 
-static bool choose_tool(const struct field_reading *reading, const json_t *choice, json_t *chosen)
+static bool choose_tool(const struct field_reading *reading, const struct tool_set *tools, const json_t *choice,
+                        json_t *chosen)
 {
     struct str name = json_to_str(json_member(unwrap(choice, "function"), "name"));
-    json_t *function = is_tool_name(name) ? json_member(reading->draft->callable, name.data) : NULL;
+    json_t *function = is_tool_name(name) ? json_member(tools->callable, name.data) : NULL;
     if (!function)
         return fail_field(reading, "names the function '%.*s', which is not in 'tools'", MAX_TOOL_NAME_BYTES,
                           name.data);
     return json_object_set(chosen, name.data, function) == 0 || fail_no_memory(reading->error);
 }
 
-static bool read_mode(const struct field_reading *reading, const json_t *mode)
+static bool read_mode(const struct field_reading *reading, struct tool_set *tools, const json_t *mode)
 {
-    struct field_draft *draft = reading->draft;
     if (json_is_text(mode, "none"))
-        draft->tools = draft->callable = NULL;
+        tools->listed = tools->callable = NULL;
     else if (json_is_text(mode, "required"))
-        draft->tool_mode = TOOLS_REQUIRED;
+        tools->mode = TOOLS_REQUIRED;
     else if (mode && !json_is_text(mode, "auto"))
         return fail_field(reading, "must be \"none\", \"auto\", \"required\", or of type function or allowed_tools");
-    return draft->tool_mode == TOOLS_AUTO || draft->callable ||
-           fail_field(reading, "requires a call, but allows no tool");
+    return tools->mode == TOOLS_AUTO || tools->callable || fail_field(reading, "requires a call, but allows no tool");
 }
 
-bool read_tool_choice(const struct field_reading *reading)
+bool tools_choose(const struct field_reading *reading, struct tool_set *tools)
 {
     const json_t *type = json_member(reading->value, "type"), *allowed = unwrap(reading->value, "allowed_tools");
     bool is_named = json_is_text(type, "function");
     if (!is_named && !json_is_text(type, "allowed_tools"))
-        return read_mode(reading, reading->value);
+        return read_mode(reading, tools, reading->value);
 
     const json_t *list = json_member(allowed, "tools");
     if (!is_named && !json_is_array(list))
         return fail_field(reading, "of type allowed_tools must have a list of tools");
     json_t *chosen = field_keep(reading, json_object());
     for (size_t i = 0; chosen && i < (is_named ? 1 : json_array_size(list)); i++)
-        if (!choose_tool(reading, is_named ? reading->value : json_array_get(list, i), chosen))
+        if (!choose_tool(reading, tools, is_named ? reading->value : json_array_get(list, i), chosen))
             return false;
-    reading->draft->callable = json_object_size(chosen) > 0 ? chosen : NULL;
-    reading->draft->tool_mode = is_named ? TOOLS_NAMED : TOOLS_AUTO;
-    return chosen && (is_named || read_mode(reading, json_member(allowed, "mode")));
+    tools->callable = json_object_size(chosen) > 0 ? chosen : NULL;
+    tools->mode = is_named ? TOOLS_NAMED : TOOLS_AUTO;
+    return chosen && (is_named || read_mode(reading, tools, json_member(allowed, "mode")));
 }
 
 static bool is_strict(const json_t *function)
@@ -127,22 +127,21 @@ static bool is_strict(const json_t *function)
     return json_is_true(json_member(function, "strict"));
 }
 
-static bool allows_several_calls(const struct field_reading *reading)
+static bool allows_several_calls(const struct tool_set *tools)
 {
-    return reading->draft->tool_mode != TOOLS_NAMED &&
-           !json_is_false(json_member(reading->body, "parallel_tool_calls"));
+    return tools->mode != TOOLS_NAMED && tools->allows_parallel_calls;
 }
 
-bool field_tools_constrain_free_text(const struct field_reading *reading)
+bool tools_constrain_free_text(const struct tool_set *tools, bool has_constraint)
 {
-    bool constrains = reading->fields->sampling.grammar || !allows_several_calls(reading);
+    bool constrains = has_constraint || !allows_several_calls(tools);
     const char *name;
     json_t *function;
-    json_object_foreach(reading->draft->callable, name, function)
+    json_object_foreach(tools->callable, name, function)
     {
         constrains |= is_strict(function);
     }
-    return constrains && reading->draft->callable && reading->draft->tool_mode == TOOLS_AUTO;
+    return constrains && tools->callable && tools->mode == TOOLS_AUTO;
 }
 
 /* Arguments are an object, whatever the schema says. */
@@ -156,25 +155,26 @@ static json_t *arguments_schema(const json_t *function, bool is_enforced)
     return json_with(parameters, "type", json_string("object"));
 }
 
-static bool set_grammar(const struct field_reading *reading, struct reply_shape shape, bool enforces_all)
+static bool set_grammar(const struct field_reading *reading, const struct tool_set *tools, struct reply_shape shape,
+                        bool enforces_all, struct sampling_params *sampling)
 {
     json_t *schemas = field_keep(reading, json_object()), *function;
     const char *name;
-    json_object_foreach(reading->draft->callable, name, function)
+    json_object_foreach(tools->callable, name, function)
     {
         if (json_object_set_new(schemas, name, arguments_schema(function, enforces_all || is_strict(function))))
             return fail_no_memory(reading->error);
     }
-    shape.tools = reading->draft->callable ? schemas : NULL;
+    shape.tools = tools->callable ? schemas : NULL;
     struct field_reading blamed = *reading;
     blamed.name = shape.tools ? "tools" : reading->name;
-    return field_set_grammar(&blamed,
-                             reply_grammar_compile(reading->context->engine->grammars, &shape, reading->error));
+    struct grammar *grammar = reply_grammar_compile(reading->context->engine->grammars, &shape, reading->error);
+    return constraint_set_grammar(&blamed, grammar, sampling);
 }
 
-static bool list_tool_names(const struct field_reading *reading, struct reply_syntax *syntax)
+static bool list_tool_names(const struct field_reading *reading, json_t *callable, struct reply_syntax *syntax)
 {
-    json_t *callable = reading->draft->callable, *function;
+    json_t *function;
     if (!(syntax->tool_names = arena_alloc(reading->arena, json_object_size(callable), sizeof *syntax->tool_names)))
         return fail_no_memory(reading->error);
     const char *name;
@@ -186,24 +186,25 @@ static bool list_tool_names(const struct field_reading *reading, struct reply_sy
     return true;
 }
 
-bool field_shape_reply(const struct field_reading *reading, const struct chat_prompt *prompt)
+bool tools_shape_reply(const struct field_reading *reading, const struct tool_set *tools,
+                       const struct constraint *constraint, const struct chat_prompt *prompt, struct fields *fields)
 {
-    const struct field_draft *draft = reading->draft;
-    bool has_constraint = reading->fields->sampling.grammar != NULL, must_call = draft->tool_mode != TOOLS_AUTO;
+    bool has_constraint = constraint != NULL;
+    bool must_call = tools->mode != TOOLS_AUTO;
     enum answer_kind answer = has_constraint ? ANSWER_CONSTRAINED : ANSWER_FREE;
-    struct reply_syntax *syntax = &reading->fields->syntax;
+    struct reply_syntax *syntax = &fields->syntax;
     *syntax = (struct reply_syntax){
         .thinking = prompt->thinking,
         .reasoning = reading->context->chat->reasoning,
-        .dialect = draft->callable ? prompt->dialect : NULL,
-        .is_enforced = must_call || field_tools_constrain_free_text(reading),
+        .dialect = tools->callable ? prompt->dialect : NULL,
+        .is_enforced = must_call || tools_constrain_free_text(tools, has_constraint),
     };
     syntax->calls_follow_text = syntax->dialect && *syntax->dialect->opener && !has_constraint;
     /* A think block would be a way round the grammar, so only a model that is known to think gets one. */
     if ((has_constraint || syntax->is_enforced) && syntax->thinking == THINKING_POSSIBLE &&
         !reading->context->chat->thinks)
         syntax->thinking = THINKING_OFF;
-    if (!list_tool_names(reading, syntax))
+    if (!list_tool_names(reading, tools->callable, syntax))
         return false;
     if (!syntax->is_enforced && !(has_constraint && syntax->thinking != THINKING_OFF))
         return true;
@@ -211,11 +212,14 @@ bool field_shape_reply(const struct field_reading *reading, const struct chat_pr
     struct reply_shape shape = {
         .syntax = syntax,
         .answer = must_call ? ANSWER_NONE : answer,
-        .constraint_kind = draft->constraint_kind,
-        .constraint = draft->constraint,
-        .allows_several_calls = allows_several_calls(reading),
+        .allows_several_calls = allows_several_calls(tools),
     };
-    reading->fields->sampling.has_free_text = shape.answer == ANSWER_FREE;
+    if (constraint) {
+        shape.constraint_kind = constraint->kind;
+        shape.constraint = constraint->source;
+    }
+    fields->sampling.has_free_text = shape.answer == ANSWER_FREE;
     /* Only `strict` promises valid arguments, so only it makes a schema that cannot be enforced an error. */
-    return (must_call && set_grammar(reading, shape, true)) || set_grammar(reading, shape, false);
+    return (must_call && set_grammar(reading, tools, shape, true, &fields->sampling)) ||
+           set_grammar(reading, tools, shape, false, &fields->sampling);
 }

@@ -68,11 +68,5 @@ enum http_next route_resume(struct call *call)
 
 enum http_next route_update_weights(struct call *call)
 {
-    struct str folder = call->fields.weight_dir;
-    if (folder.length > 0 && !memchr(folder.data, '\0', folder.length))
-        return send_command(call, ENGINE_UPDATE_WEIGHTS);
-    struct error error;
-    fail_param(&error, "weight_dir",
-               "'weight_dir' must name a folder, on the server, with config.json and safetensors");
-    return call_fail(call, &error);
+    return send_command(call, ENGINE_UPDATE_WEIGHTS);
 }

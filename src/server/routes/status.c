@@ -1,6 +1,7 @@
 /* What the server serves, and whether it is well. */
 #include "base/clock.h"
 #include "server/call/json_writer.h"
+#include "server/fields/reading.h"
 #include "server/routes/routes.h"
 
 static void write_model(struct buffer *json, const struct service *service)
@@ -29,7 +30,7 @@ enum http_next route_models(struct call *call)
 enum http_next route_model(struct call *call)
 {
     struct error error;
-    if (!fields_check_model(&call->service->fields, str_from(call->http->path + strlen(MODEL_PATH_PREFIX)), &error))
+    if (!field_check_model(&call->service->fields, str_from(call->http->path + strlen(MODEL_PATH_PREFIX)), &error))
         return call_fail(call, &error);
     write_model(call_begin_json(call), call->service);
     return HTTP_FINISH;

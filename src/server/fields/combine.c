@@ -1,0 +1,204 @@
+/* Every rule that involves two fields is here, in two stages. `check_combinations` refuses what cannot go together, and
+ * is cheap. `make_inputs` then does the work that depends on several fields and costs time and memory in proportion to
+ * the body: it tokenizes prompts, compiles the constraint and renders the conversation. */
+#include "server/fields/combine.h"
+
+#include <stdlib.h>
+
+#include "server/chat/message.h"
+#include "server/fields/bounds.h"
+#include "server/fields/messages.h"
+#include "server/fields/prompts.h"
+
+static bool is_filled(const json_t *text_or_list)
+{
+    return json_string_length(text_or_list) > 0 || json_array_size(text_or_list) > 0;
+}
+
+static bool check_counts(const struct parsed_body *parsed, struct error *error)
+{
+    const struct sampling_params *sampling = &parsed->fields.sampling;
+    if (sampling->min_tokens > sampling->max_tokens)
+        return fail_param(error, "min_tokens", "'min_tokens' must be from 0 to max_tokens (%d)", sampling->max_tokens);
+    if (parsed->top_logprobs > 0 && !parsed->fields.wants_logprobs)
+        return fail_param(error, "top_logprobs", "'top_logprobs' needs 'logprobs' to be true");
+
+    /* Clients send their default of 1 whatever `n` is. */
+    const struct field_reading *best_of = &parsed->given.best_of;
+    int64_t n_best;
+    if (best_of->value && (!json_to_integer(best_of->value, &n_best) || n_best < 1 || n_best > sampling->n))
+        return fail_field(best_of, "is not supported, except as an integer from 1 to n (%d)", sampling->n);
+
+    size_t n_prompts = prompts_count(parsed->given.prompt.value);
+    if (n_prompts * (size_t)sampling->n > MAX_CHOICES)
+        return fail_field(&parsed->given.prompt, "holds %zu prompts, and with n = %d that is more than %d choices",
+                          n_prompts, sampling->n, MAX_CHOICES);
+    return true;
+}
+
+static bool check_conversation(const struct parsed_body *parsed, struct error *error)
+{
+    if (!parsed->messages)
+        return true;
+    if (json_array_size(parsed->messages) == 0 && !is_filled(parsed->given.instructions.value))
+        return fail_field(&parsed->given.messages, INPUT_MUST_BE);
+    if (parsed->continue_final_message && json_is_true(parsed->given.add_generation_prompt.value))
+        return fail_param(error, "continue_final_message",
+                          "'continue_final_message' and 'add_generation_prompt' cannot both be true");
+    if (parsed->negative_messages && is_filled(parsed->given.negative_prompt.value))
+        return fail_field(&parsed->given.negative_messages, "cannot go with 'negative_prompt'");
+    if (parsed->given.text_to_tokenize.value)
+        return fail_field(&parsed->given.text_to_tokenize, "cannot go with 'messages'");
+    return true;
+}
+
+static bool check_combinations(struct parsed_body *parsed, struct error *error)
+{
+    if (!check_counts(parsed, error))
+        return false;
+    if (parsed->constraints.count > 1)
+        return fail_field(&parsed->constraints.asked[1].reading,
+                          "is a second constraint, and a request may have only one");
+    return tools_choose(&parsed->given.tool_choice, &parsed->tools) && check_conversation(parsed, error);
+}
+
+/* The template's own variables win over those that the effort implies. */
+static bool add_reasoning_effort(struct parsed_body *parsed)
+{
+    const struct field_reading *effort = &parsed->given.reasoning_effort;
+    if (!effort->value)
+        return true;
+    bool thinks = !json_is_text(effort->value, "none");
+    json_t *implied = json_pack("{sO sb}", "reasoning_effort", effort->value, "enable_thinking", thinks);
+    if (!field_keep(effort, implied))
+        return false;
+    /* json_object_update_missing would not report a member that it had no memory for. */
+    if (json_object_update(implied, parsed->variables) != 0)
+        return fail_no_memory(effort->error);
+    parsed->variables = implied;
+    return true;
+}
+
+static bool add_instructions(struct parsed_body *parsed)
+{
+    const struct field_reading *instructions = &parsed->given.instructions;
+    if (!is_filled(instructions->value))
+        return true;
+    json_t *message = json_pack("{ss sO}", "role", "system", "content", instructions->value);
+    return json_array_insert_new(parsed->messages, 0, message) == 0 || fail_no_memory(instructions->error);
+}
+
+/* `reading` is that of the field which gave `messages`. The prompt's ids are in the arena. */
+static bool render(const struct parsed_body *parsed, const struct field_reading *reading, json_t *messages,
+                   bool may_continue, struct chat_prompt *prompt)
+{
+    const struct chat_model *model = reading->context->chat;
+    if (!model->template)
+        return fail_param(reading->error, reading->name, "%s", model->refusal.message);
+    bool continues = parsed->continue_final_message;
+    struct conversation conversation = {
+        .messages = messages,
+        .tools = parsed->tools.listed,
+        .variables = parsed->variables,
+        .add_generation_prompt = continues ? !may_continue : parsed->add_generation_prompt,
+        .continue_final_message = continues && may_continue,
+        .constrains_free_text = tools_constrain_free_text(&parsed->tools, parsed->constraints.count > 0),
+        .scratch = reading->context->scratch,
+    };
+    if (!chat_prompt_make(model, &conversation, prompt, reading->error))
+        return field_blame(reading);
+    return field_keep_tokens(reading, prompt->tokens, &prompt->tokens);
+}
+
+/* Makes the request's prompt, and settles what its replies may hold. */
+static bool make_conversation(struct parsed_body *parsed)
+{
+    const struct field_reading *reading = &parsed->given.messages;
+    struct fields *fields = &parsed->fields;
+    struct chat_prompt prompt;
+    if (!add_instructions(parsed) || !render(parsed, reading, parsed->messages, true, &prompt))
+        return false;
+    if (!(fields->prompts = arena_alloc(reading->arena, 1, sizeof *fields->prompts)))
+        return fail_no_memory(reading->error);
+    fields->prompts[0].tokens = prompt.tokens;
+    fields->n_prompts = 1;
+    const struct constraint *constraint = parsed->constraints.count > 0 ? &parsed->constraints.asked[0] : NULL;
+    return tools_shape_reply(reading, &parsed->tools, constraint, &prompt, fields);
+}
+
+/* It is continued only if it has a message of the assistant's to continue. */
+static bool make_negative_conversation(struct parsed_body *parsed)
+{
+    json_t *messages = parsed->negative_messages;
+    if (!messages)
+        return true;
+    bool may_continue = message_is_from(json_array_get(messages, json_array_size(messages) - 1), "assistant");
+    struct chat_prompt prompt;
+    if (!render(parsed, &parsed->given.negative_messages, messages, may_continue, &prompt))
+        return false;
+    parsed->fields.sampling.negative_prompt = prompt.tokens;
+    return true;
+}
+
+static bool make_tokens(struct parsed_body *parsed)
+{
+    struct fields *fields = &parsed->fields;
+    if (parsed->messages) {
+        struct chat_prompt prompt;
+        if (!render(parsed, &parsed->given.messages, parsed->messages, true, &prompt))
+            return false;
+        fields->tokens = prompt.tokens;
+        return true;
+    }
+    const struct field_reading *text = &parsed->given.text_to_tokenize;
+    if (!json_is_string(text->value))
+        return fail_field(text, "must be a string");
+    return field_tokenize(text, json_to_str(text->value), fields->add_special_tokens, &fields->tokens);
+}
+
+/* What a response repeats of its request. Written out now, on a worker, since a stream repeats it three times. */
+static bool make_settings(const struct field_reading *reading, const json_t *body, struct fields *fields)
+{
+    json_t *settings =
+        field_keep(reading, json_pack("{sn sn s{} sb si s{s{ss}} ss s[] si}", "instructions", "max_output_tokens",
+                                      "metadata", "parallel_tool_calls", true, "temperature", 1, "text", "format",
+                                      "type", "text", "tool_choice", "auto", "tools", "top_p", 1));
+    json_t *given = field_keep(reading, json_without_nulls(body));
+    if (!settings || !given)
+        return false;
+    bool updated = !(reading->context->defaults && json_object_update_existing(settings, reading->context->defaults)) &&
+                   !json_object_update_existing(settings, given);
+    char *text = updated ? json_dumps(settings, JSON_COMPACT | JSON_EMBED | JSON_ENSURE_ASCII) : NULL;
+    if (!text || !arena_adopt_counted(reading->arena, text, free, strlen(text)))
+        return fail_no_memory(reading->error);
+    fields->settings = str_from(text);
+    return true;
+}
+
+static bool make_inputs(struct parsed_body *parsed, enum field_scope scope, const json_t *body)
+{
+    struct fields *fields = &parsed->fields;
+    if (scope == SCOPE_COMPLETIONS && !prompts_make(&parsed->given.prompt, fields))
+        return false;
+    if (!prompts_make_negative(&parsed->given.negative_prompt, fields) || !add_reasoning_effort(parsed))
+        return false;
+    if (parsed->constraints.count > 0 && !constraint_compile(&parsed->constraints.asked[0], &fields->sampling))
+        return false;
+    if (scope == SCOPE_TOKENIZE)
+        return make_tokens(parsed);
+    if (parsed->messages && !(make_conversation(parsed) && make_negative_conversation(parsed)))
+        return false;
+    return scope != SCOPE_RESPONSES || make_settings(&parsed->given.messages, body, fields);
+}
+
+bool fields_combine(struct parsed_body *parsed, enum field_scope scope, const json_t *body, struct error *error)
+{
+    if (!check_combinations(parsed, error))
+        return false;
+    struct fields *fields = &parsed->fields;
+    if (fields->wants_logprobs)
+        fields->sampling.logprobs = parsed->top_logprobs;
+    /* An echoed prompt is scored too. */
+    fields->sampling.prompt_logprobs = MAX(fields->prompt_logprobs, fields->echo ? fields->sampling.logprobs : -1);
+    return make_inputs(parsed, scope, body);
+}

@@ -1,0 +1,27 @@
+/* The one place where a body's fields meet. */
+#pragma once
+
+#include "server/fields/tools.h"
+
+/* A body whose fields have each been read alone. What is outside its scope stays zeroed. */
+struct parsed_body {
+    struct fields fields; /* first, so that no other member's offset is 0 */
+
+    int32_t top_logprobs;
+    struct constraints constraints;
+    struct tool_set tools;
+    json_t *messages, *negative_messages; /* as templates expect them, or NULL */
+    json_t *variables;                    /* for the template */
+    bool add_generation_prompt, continue_final_message;
+
+    /* The readings of the fields that mean nothing without others, or that combining may have to blame. */
+    struct {
+        struct field_reading best_of;
+        struct field_reading prompt, negative_prompt, text_to_tokenize;
+        struct field_reading messages, negative_messages, instructions;
+        struct field_reading tool_choice, reasoning_effort, add_generation_prompt;
+    } given;
+};
+
+/* Refuses the fields that cannot go together, and then finishes `parsed->fields`. */
+bool fields_combine(struct parsed_body *parsed, enum field_scope scope, const json_t *body, struct error *error);

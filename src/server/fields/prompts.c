@@ -1,0 +1,83 @@
+#include "server/fields/prompts.h"
+
+#include "text/utf8.h"
+
+static bool read_model_input(const struct field_reading *reading, const json_t *input, bool add_special_tokens,
+                             struct token_list *tokens)
+{
+    if (json_is_array(input))
+        return field_copy_tokens(reading, input, tokens);
+    if (!json_is_string(input))
+        return fail_field(reading, "must be text or a list of token ids");
+    if (!field_tokenize(reading, json_to_str(input), add_special_tokens, tokens))
+        return false;
+    /* A tokenizer may have added tokens that the model has no embedding for. */
+    for (int32_t i = 0; i < tokens->count; i++)
+        if (!field_is_token_id(reading, tokens->ids[i]))
+            return fail_field(reading, "holds token %d, which the tokenizer has and the model lacks", tokens->ids[i]);
+    return true;
+}
+
+static bool keep_echo(const struct field_reading *reading, const json_t *input, struct token_list tokens,
+                      struct echo *echo)
+{
+    struct buffer decoded = {0};
+    if (json_is_array(input))
+        tokenizer_decode(reading->context->engine->tokenizer, tokens, false, &decoded);
+    struct str text = json_is_array(input) ? buffer_str(&decoded) : json_to_str(input);
+    echo->text = (struct str){decoded.failed ? NULL : arena_copy(reading->arena, text.data, text.length), text.length};
+    echo->n_code_points = (int64_t)utf8_count(text);
+    buffer_free(&decoded);
+    return echo->text.data || fail_no_memory(reading->error);
+}
+
+static bool read_prompt(const struct field_reading *reading, const json_t *input, struct fields *fields, int32_t index)
+{
+    struct token_list *tokens = &fields->prompts[index].tokens;
+    if (!read_model_input(reading, input, fields->add_special_tokens, tokens) ||
+        (fields->echo && !keep_echo(reading, input, *tokens, &fields->echoes[index])))
+        return false;
+    if (tokens->count > 0)
+        return true;
+    int32_t start = reading->context->engine->start_token;
+    if (start < 0)
+        return fail_field(reading, "is empty, and the model has no token to start from");
+    *tokens = (struct token_list){arena_copy(reading->arena, &start, sizeof start), 1};
+    return tokens->ids || fail_no_memory(reading->error);
+}
+
+static bool is_batch(const json_t *value)
+{
+    const json_t *first = json_array_get(value, 0);
+    return json_is_string(first) || json_is_array(first);
+}
+
+size_t prompts_count(const json_t *value)
+{
+    return is_batch(value) ? json_array_size(value) : 1;
+}
+
+bool prompts_make(const struct field_reading *reading, struct fields *fields)
+{
+    if (!json_is_string(reading->value) && !json_is_array(reading->value))
+        return fail_field(reading, "must be a string, a list of strings, a list of token ids or a list of such lists");
+    size_t count = prompts_count(reading->value);
+    fields->n_prompts = (int32_t)count;
+    fields->prompts = arena_alloc(reading->arena, count, sizeof *fields->prompts);
+    fields->echoes = arena_alloc(reading->arena, count, sizeof *fields->echoes);
+    if (!fields->prompts || !fields->echoes)
+        return fail_no_memory(reading->error);
+    if (!is_batch(reading->value))
+        return read_prompt(reading, reading->value, fields, 0);
+    for (int32_t i = 0; i < fields->n_prompts; i++)
+        if (!read_prompt(reading, json_array_get(reading->value, (size_t)i), fields, i))
+            return fail_within(reading->error, "prompt %d", i);
+    return true;
+}
+
+bool prompts_make_negative(const struct field_reading *reading, struct fields *fields)
+{
+    bool empty = !reading->value || (json_is_string(reading->value) && json_string_length(reading->value) == 0);
+    return empty ||
+           read_model_input(reading, reading->value, fields->add_special_tokens, &fields->sampling.negative_prompt);
+}

@@ -1,0 +1,11 @@
+/* Prompts that come as text or as token ids. How text is tokenized depends on other fields, so combine.c makes them. */
+#pragma once
+
+#include "server/fields/reading.h"
+
+/* How many prompts a value of `prompt` holds. */
+size_t prompts_count(const json_t *value);
+
+/* Sets the prompts of `fields`, and their echoes. */
+bool prompts_make(const struct field_reading *reading, struct fields *fields);
+bool prompts_make_negative(const struct field_reading *reading, struct fields *fields);

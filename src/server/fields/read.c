@@ -1,0 +1,171 @@
+/* A body is read in two passes. Each row of the table reads its own field, alone; then combine.c checks the fields
+ * against each other and makes the prompts. Nothing after that defaults, clamps or validates. */
+#include "server/fields/read.h"
+
+#include <ctype.h>
+#include <stdio.h>
+
+#include "base/log.h"
+#include "server/fields/bounds.h"
+#include "server/fields/combine.h"
+#include "server/fields/scalars.h"
+#include "server/fields/table.h"
+
+enum { MAX_LISTED_KEY_BYTES = 64, MAX_LIST_BYTES = 1024 };
+
+static const json_t *look_up(const json_t *body, const char *name)
+{
+    const char *dot = strchr(name, '.');
+    if (!dot)
+        return json_member(body, name);
+    char parent[64];
+    snprintf(parent, sizeof parent, "%.*s", (int)(dot - name), name);
+    return json_member(json_member(body, parent), dot + 1);
+}
+
+/* `reading` comes with what all of the body's fields share. */
+static bool read_field(struct field_reading reading, const struct field *field, const json_t *body,
+                       struct parsed_body *parsed)
+{
+    reading.field = field;
+    reading.name = field->name;
+    reading.value = look_up(body, field->name);
+    reading.target = (char *)parsed + field->target_at;
+
+    const json_t *aliased = field->alias ? look_up(body, field->alias) : NULL;
+    if (aliased && reading.value && !json_equal(aliased, reading.value))
+        return fail_field(&reading, "and '%s' are the same field, and their values differ", field->alias);
+    if (aliased && !reading.value) {
+        reading.name = field->alias;
+        reading.value = aliased;
+    }
+    if (!reading.value)
+        reading.value = json_member(reading.context->defaults, field->name);
+    if (field->kept_at)
+        memcpy((char *)parsed + field->kept_at, &reading, sizeof reading);
+    return !field->read || field->read(&reading);
+}
+
+bool fields_read(const struct field_context *context, enum field_scope scope, const json_t *body, struct arena *arena,
+                 struct fields *fields, struct error *error)
+{
+    if (!json_is_object(body))
+        return fail_as(error, ERROR_INVALID, "the request body must be a JSON object");
+    struct parsed_body parsed = {.fields = {.sampling.logprobs = -1, .prompt_logprobs = -1}};
+    struct arena temporary = {0};
+    struct field_reading reading = {.context = context, .arena = arena, .temporary = &temporary, .error = error};
+    bool valid = true;
+    for (size_t i = 0; valid && i < field_table_size; i++)
+        valid = !(field_table[i].scopes & scope) || read_field(reading, &field_table[i], body, &parsed);
+    valid = valid && fields_combine(&parsed, scope, body, error);
+    arena_free(&temporary);
+    *fields = parsed.fields;
+    return valid;
+}
+
+int64_t fields_read_bytes(enum field_scope scope, struct str body)
+{
+    enum { N_PARSES = 3 }; /* the body, and a schema and tools' arguments that it holds as strings */
+    int64_t n_values = json_input_most_values(body);
+    int64_t parsing = json_input_parse_bytes(body.length, MIN(n_values, (int64_t)N_PARSES * MAX_BODY_VALUES));
+    int64_t rendering = scope & TEMPLATING ? template_render_bytes(body.length, n_values) : 0;
+    int64_t tokenizing = TOKENIZER_BYTES_PER_BYTE * (int64_t)body.length;
+    return parsing + MAX(rendering, tokenizing); /* a rendering is over before its text is tokenized */
+}
+
+static const struct field *find_field(enum field_scope scope, const char *name)
+{
+    for (const struct field *field = field_table; field < field_table + field_table_size; field++)
+        if ((field->scopes & scope) &&
+            (strcmp(field->name, name) == 0 || (field->alias && strcmp(field->alias, name) == 0)))
+            return field;
+    return NULL;
+}
+
+static void list_name(struct buffer *names, const char *name)
+{
+    if (names->length > 0)
+        buffer_append_text(names, ", ");
+    if (!*name)
+        buffer_append_text(names, "\"\"");
+    for (; *name; name++) {
+        unsigned char byte = (unsigned char)*name;
+        buffer_printf(names, isalnum(byte) || strchr("_-.", byte) ? "%c" : "%%%02X", byte);
+    }
+}
+
+/* `prefix` is empty, or an object's name and a dot. Returns false once the list is full. */
+static bool list_unknown(enum field_scope scope, const char *prefix, const json_t *object, struct buffer *names)
+{
+    const char *key;
+    json_t *value;
+    json_object_foreach((json_t *)object, key, value)
+    {
+        char name[MAX_LISTED_KEY_BYTES + 1];
+        snprintf(name, sizeof name, "%s%s", prefix, key);
+        if (json_is_null(value) || (find_field(scope, name) && !strchr(key, '.')))
+            continue;
+        bool full = names->length >= MAX_LIST_BYTES;
+        list_name(names, full ? "..." : name);
+        if (full)
+            return false;
+    }
+    return true;
+}
+
+void fields_list_unknown(enum field_scope scope, const json_t *body, struct buffer *names)
+{
+    bool has_room = list_unknown(scope, "", body, names);
+    for (size_t i = 0; has_room && i < field_table_size; i++) {
+        if (!(field_table[i].scopes & scope) || field_table[i].read != read_object)
+            continue;
+        char prefix[MAX_LISTED_KEY_BYTES];
+        snprintf(prefix, sizeof prefix, "%s.", field_table[i].name);
+        has_room = list_unknown(scope, prefix, json_member(body, field_table[i].name), names);
+    }
+}
+
+static bool copy_defaults(const json_t *config, json_t *defaults)
+{
+    static const struct {
+        const char *key, *field;
+    } copied[] = {
+        {"temperature", "temperature"},
+        {"top_k", "top_k"},
+        {"top_p", "top_p"},
+        {"min_p", "min_p"},
+        {"repetition_penalty", "repetition_penalty"},
+        {"max_new_tokens", "max_tokens"},
+    };
+    for (size_t i = 0; i < COUNT_OF(copied); i++) {
+        json_t *value = json_member(config, copied[i].key);
+        if (value && json_object_set(defaults, copied[i].field, value))
+            return false;
+    }
+    return !json_is_false(json_member(config, "do_sample")) ||
+           !json_object_set_new(defaults, "temperature", json_integer(0));
+}
+
+/* So that a bad default stops the server, and is never blamed on a request. */
+static bool check_defaults(const struct field_context *context, struct error *error)
+{
+    struct parsed_body unused = {0};
+    struct field_reading reading = {.context = context, .error = error};
+    for (size_t i = 0; i < field_table_size; i++)
+        if (json_member(context->defaults, field_table[i].name) && !read_field(reading, &field_table[i], NULL, &unused))
+            return fail_within(error, "generation_config.json");
+    return true;
+}
+
+bool fields_load_defaults(struct field_context *context, const char *folder, struct error *error)
+{
+    json_t *config = json_input_load(folder, "generation_config.json", error);
+    if (!config && error->kind != ERROR_NOT_FOUND)
+        return false;
+    if (!config)
+        log_warning("the model has no generation_config.json, so the sampling defaults stay neutral");
+    context->defaults = json_object();
+    bool copied = context->defaults && copy_defaults(config, context->defaults);
+    json_decref(config);
+    return copied ? check_defaults(context, error) : fail_no_memory(error);
+}

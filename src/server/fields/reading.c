@@ -1,0 +1,77 @@
+#include "server/fields/reading.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+bool field_blame(const struct field_reading *reading)
+{
+    struct error *error = reading->error;
+    snprintf(error->param, sizeof error->param, "%.*s", (int)strcspn(reading->name, "."), reading->name);
+    return fail_within(error, "'%s'", reading->name);
+}
+
+bool field_check_model(const struct field_context *context, struct str name, struct error *error)
+{
+    if (str_equal(name, str_from(context->model_name)))
+        return true;
+    error_fill(error, ERROR_NOT_FOUND, "model", "the model '%.*s' does not exist; this server has '%s'",
+               (int)MIN(name.length, 200), name.data, context->model_name);
+    return false;
+}
+
+static void release_json(void *value)
+{
+    json_decref(value);
+}
+
+json_t *field_keep(const struct field_reading *reading, json_t *value)
+{
+    if (value && arena_adopt(reading->temporary, value, release_json))
+        return value;
+    fail_no_memory(reading->error);
+    return NULL;
+}
+
+static bool check_ids(const struct field_reading *reading, const json_t *list)
+{
+    for (size_t i = 0; i < json_array_size(list); i++) {
+        int64_t id;
+        if (!json_to_integer(json_array_get(list, i), &id) || !field_is_token_id(reading, id))
+            return fail_field(reading, "must hold token ids from 0 to %d, and item %zu is not one",
+                              reading->context->engine->n_vocab - 1, i);
+    }
+    return true;
+}
+
+bool field_copy_tokens(const struct field_reading *reading, const json_t *list, struct token_list *tokens)
+{
+    if (!check_ids(reading, list))
+        return false;
+    tokens->count = (int32_t)json_array_size(list);
+    tokens->ids = arena_alloc(reading->arena, (size_t)tokens->count, sizeof *tokens->ids);
+    if (!tokens->ids)
+        return fail_no_memory(reading->error);
+    for (int32_t i = 0; i < tokens->count; i++)
+        tokens->ids[i] = (int32_t)json_number_value(json_array_get(list, (size_t)i));
+    return true;
+}
+
+bool field_keep_tokens(const struct field_reading *reading, struct token_list encoded, struct token_list *tokens)
+{
+    tokens->count = encoded.count;
+    tokens->ids = arena_alloc(reading->arena, (size_t)encoded.count, sizeof *tokens->ids);
+    if (tokens->ids && encoded.count > 0)
+        memcpy(tokens->ids, encoded.ids, (size_t)encoded.count * sizeof *tokens->ids);
+    free(encoded.ids);
+    return tokens->ids || fail_no_memory(reading->error);
+}
+
+bool field_tokenize(const struct field_reading *reading, struct str text, bool add_special_tokens,
+                    struct token_list *tokens)
+{
+    struct token_list encoded;
+    if (tokenizer_encode(reading->context->engine->tokenizer, text, add_special_tokens, &encoded, reading->error))
+        return field_keep_tokens(reading, encoded, tokens);
+    error_fill(reading->error, reading->error->kind, reading->name, "%s", reading->error->message);
+    return false;
+}
