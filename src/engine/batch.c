@@ -1,3 +1,16 @@
+/* One step: the scheduler plans it, drafts fill its spare rows, `pack` lays it out, the back end runs it, and each
+ * choice takes its results. The batch owns the choices in flight, and runs on the engine thread with no lock held.
+ *
+ * The sampler's rows follow the plan's order, and one piece of work has these:
+ *
+ *     | n_scored prompt tokens | the next draw | one more draw after each of n_drafted tokens |
+ *                              '------------- only where the work completes ------------------'
+ *
+ * A draw after a draft token counts only if that token is what the draw before it gave. Each is sampled as it would be
+ * in a step of its own, so drafts change how many steps a reply takes and none of its bits.
+ *
+ * Nothing is kept in a row from one step to the next. A bad row fails its own request, whose choices stay in the batch
+ * until batch_drop_failed, so that the plan never points at a freed job. */
 #include "engine/batch.h"
 
 #include "base/clock.h"
@@ -62,8 +75,12 @@ static bool read_result(const struct batch *batch, int32_t row, struct token_sco
     switch (result->status) {
     case SAMPLE_OK:
         if (batch->step.row[row].n_top >= 0)
-            *score = (struct token_score){result->logprob, result->rank, result->n_top,
-                                          batch->step.top + (int64_t)row * batch->max_top};
+            *score = (struct token_score){
+                .logprob = result->logprob,
+                .rank = result->rank,
+                .n_top = result->n_top,
+                .top = batch->step.top + (int64_t)row * batch->max_top,
+            };
         return true;
     case SAMPLE_NOTHING_LEFT:
         return fail_as(error, ERROR_INVALID, "these settings leave no token to draw");
@@ -76,7 +93,8 @@ static bool read_result(const struct batch *batch, int32_t row, struct token_sco
 
 static void count_event(struct engine_stats *totals, struct choice *choice, enum finish_reason finish)
 {
-    double now = clock_seconds(), age = now - choice->submission->request->arrived;
+    double now = clock_seconds();
+    double age = now - choice->submission->request->arrived;
     if (choice->n_generated == 1)
         histogram_add(&totals->until_first_token, age);
     else if (choice->n_generated > 1)
@@ -89,7 +107,7 @@ static void count_event(struct engine_stats *totals, struct choice *choice, enum
         histogram_add(&totals->until_end, age);
 }
 
-/* Takes the draw at `row`, and those after it for as long as the guesses that they rest on come true. */
+/* Takes the draw at `row`, and those after it for as long as the draft that they rest on comes true. */
 static bool accept_draws(struct batch *batch, const struct work *work, int32_t row, struct error *error)
 {
     struct choice *choice = choice_of(work->job);
@@ -99,6 +117,7 @@ static bool accept_draws(struct batch *batch, const struct work *work, int32_t r
         if (draws(work) && !read_result(batch, row, &score, error))
             return false;
         int32_t token = draws(work) ? batch->step.result[row].token : -1;
+        /* Before the choice appends the token, which overwrites that of the draft. */
         bool was_drafted = n_drafted > 0 && track->tokens[track->n_known] == token;
         enum finish_reason finish;
         if (!choice_accept(choice, token, &score, &finish, error))
@@ -127,6 +146,7 @@ static bool finish_work(struct batch *batch, const struct work *work, int32_t ro
     if (!work->completes)
         return true;
 
+    /* A prompt counts once, with its first choice. */
     if (choice->n_generated == 0 && choice->index % choice->submission->request->params.n == 0) {
         struct prompt *prompt = choice_prompt(choice);
         prompt->n_cached = work->job->track[0].n_skipped;
@@ -142,7 +162,8 @@ static void add_drafts(struct batch *batch, const struct plan *plan)
     for (int32_t i = 0; i < plan->n_work && plan->n_spare > 0; i++) {
         if (!draws(&plan->work[i]))
             continue;
-        int32_t count = choice_draft(choice_of(plan->work[i].job), (int32_t)divide_up(plan->n_spare, plan->n_work - i));
+        int32_t share = (int32_t)divide_up(plan->n_spare, plan->n_work - i);
+        int32_t count = choice_draft(choice_of(plan->work[i].job), share);
         if (count > 0)
             batch->totals.n_draft_tokens += scheduler_add_draft(&batch->scheduler, i, count);
     }

@@ -1,3 +1,10 @@
+/* A choice owns all that changes as one output grows: its job's tokens, the sampler's state, the text that is held back
+ * for a stop string, and the drafter. What its siblings share is the submission's, and read-only but for the score
+ * sheets.
+ *
+ * row[0] is the state for the next draw. row[i] is what it would be after i draft tokens, and is made afresh from
+ * row[i - 1] for each step that has them. An accepted token always advances row[0], so a wrong draft leaves no trace.
+ */
 #include "engine/choice.h"
 
 #include <stdlib.h>
@@ -13,7 +20,8 @@ static bool prepare(struct choice *choice, bool speculates, struct error *error)
     struct submission *submission = choice->submission;
     struct request *request = submission->request;
     const struct sampling_params *params = &request->params;
-    int32_t prompt_index = choice->index / params->n, number = choice->index % params->n;
+    int32_t prompt_index = choice->index / params->n;
+    int32_t number = choice->index % params->n;
     struct prompt *prompt = choice_prompt(choice);
     choice->max_new_tokens = submission->max_new_tokens[prompt_index];
 
@@ -31,12 +39,12 @@ static bool prepare(struct choice *choice, bool speculates, struct error *error)
     if (!(choice->text = text_stream_create(submission->stops, params->include_stop_str_in_output)))
         return fail_no_memory(error);
 
-    struct token_list sequence = {choice->job.track[0].tokens, prompt->tokens.count};
+    struct token_list sequence = {.ids = choice->job.track[0].tokens, .count = prompt->tokens.count};
     if (!row_state_init(choice->row, &submission->rules, number, sequence, choice->max_new_tokens, error))
         return false;
     if (row_state_is_finished(choice->row)) /* only the empty text meets the constraint */
         choice->max_new_tokens = 0;
-    /* A plug-in cannot take a token back, and a guided guess would cost two rows. */
+    /* A plug-in cannot take a token back, and a guided draft token would cost two rows. */
     speculates = speculates && choice->max_new_tokens > 2 && params->n_processors == 0 && choice->job.n_tracks == 1;
     return !speculates || ngram_drafter_init(&choice->drafter, sequence, choice->max_new_tokens) ||
            fail_no_memory(error);
@@ -99,8 +107,8 @@ void choice_free(struct choice *choice)
 int32_t choice_draft(struct choice *choice, int32_t most)
 {
     int32_t n_after_next = MAX(choice->max_new_tokens - choice->n_generated - 1, 0);
-    int32_t n_offered = ngram_drafter_propose(&choice->drafter, choice->row->sequence, MIN(most, n_after_next)),
-            count = 0;
+    int32_t n_offered = ngram_drafter_propose(&choice->drafter, choice->row->sequence, MIN(most, n_after_next));
+    int32_t count = 0;
     while (count < n_offered && row_state_suppose(&choice->row[count + 1], &choice->row[count]))
         count++;
     return count;

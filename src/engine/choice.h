@@ -11,7 +11,7 @@ struct choice {
     int32_t index; /* in the request */
     int32_t n_generated, max_new_tokens;
     double last_drew;                           /* on the clock */
-    struct row_state row[1 + MAX_DRAFT_TOKENS]; /* for the next draw, and for the one after each guess */
+    struct row_state row[1 + MAX_DRAFT_TOKENS]; /* for the next draw, and for the one after each draft token */
     struct ngram_drafter drafter;
     struct text_stream *text;
     struct buffer released;
@@ -30,7 +30,7 @@ int64_t choice_most_bytes(const struct submission *submission);
 
 struct prompt *choice_prompt(const struct choice *choice);
 
-/* Writes at most `most` guesses after the known tokens, readies a row for the draw after each, and returns how many. */
+/* Drafts at most `most` tokens after the known ones, readies a row for the draw after each, and returns how many. */
 int32_t choice_draft(struct choice *choice, int32_t most);
 
 /* `token` was drawn with `score`; it is -1 for a choice that draws nothing. Logs the event and sets `finish`. */

@@ -8,7 +8,7 @@
 /* As the operator gave them. 0 leaves a size to sizing.c. */
 struct engine_limits {
     int32_t max_model_len, max_num_seqs, max_num_batched_tokens, kv_cache_tokens;
-    int32_t max_queue;    /* requests that may wait for a place in the batch; taken as given */
+    int32_t max_queue;    /* requests that may wait for a seat in the batch; taken as given */
     int32_t max_logprobs; /* taken as given */
     bool caches_prefixes, speculates;
 };

@@ -9,8 +9,18 @@ struct device_defaults {
     int32_t scoring_logits; /* rows beyond one for each sequence */
     int32_t n_free_tokens;
 };
-static const struct device_defaults cpu_defaults = {64, 512, 64, 8};
-static const struct device_defaults gpu_defaults = {256, 4096, 256, 64};
+static const struct device_defaults cpu_defaults = {
+    .max_num_seqs = 64,
+    .max_num_batched_tokens = 512,
+    .scoring_logits = 64,
+    .n_free_tokens = 8,
+};
+static const struct device_defaults gpu_defaults = {
+    .max_num_seqs = 256,
+    .max_num_batched_tokens = 4096,
+    .scoring_logits = 256,
+    .n_free_tokens = 64,
+};
 
 static int32_t or_default(int32_t asked, int32_t fallback)
 {

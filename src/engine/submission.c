@@ -1,3 +1,6 @@
+/* All that can refuse a request for its size is here, so that it happens on the submitting thread and before any byte
+ * of the reply. Each choice of a request that passes fits the context and the pool alone, which is what the scheduler
+ * relies on. */
 #include "engine/submission.h"
 
 #include <gnutls/crypto.h>
@@ -43,8 +46,9 @@ static bool fit_prompt(const struct request *request, int32_t index, struct capa
                           "the prompt needs room for %d tokens in the KV cache, which holds %d (--kv-cache-tokens)",
                           blocks_after(n_prompt, n_negative, 0) * KV_BLOCK_TOKENS, capacity.n_blocks * KV_BLOCK_TOKENS);
 
-    /* The last token drawn takes no room in the pool. */
-    int32_t fits = draws, most = MIN(request->params.max_tokens, capacity.max_context - MAX(n_prompt, n_negative));
+    /* A binary search for the longest output. The last token drawn takes no room in the pool. */
+    int32_t fits = draws;
+    int32_t most = MIN(request->params.max_tokens, capacity.max_context - MAX(n_prompt, n_negative));
     while (fits < most) {
         int32_t middle = most - (most - fits) / 2;
         if (blocks_after(n_prompt, n_negative, middle - 1) <= capacity.n_blocks)

@@ -1,4 +1,12 @@
-/* Routing, and what every call goes through on the way to its route. */
+/* Routing, and what every call goes through on the way to its route.
+ *
+ * A call lives in its exchange's state, from the first header until `release`. `dispatch` runs on the I/O thread and
+ * makes every refusal that needs no body; a body with no route or no key is not even stored. A GET is answered there
+ * and then. A POST goes to a worker, which reads its fields and starts the route, and the route then names each next
+ * handler in `call->handler`.
+ *
+ * The server owns what calls share. None of it has a lock here: the service is read-only but for its atomic phase, the
+ * log is the I/O thread's, and the budget has its own. */
 #include "server/server.h"
 
 #include <ctype.h>
@@ -35,22 +43,22 @@ struct route {
 };
 
 static const struct route routes[] = {
-    {"/v1/completions", route_completions, SCOPE_COMPLETIONS, admit_unless_draining},
-    {"/v1/chat/completions", route_chat, SCOPE_CHAT, admit_unless_draining},
-    {"/v1/responses", route_responses, SCOPE_RESPONSES, admit_unless_draining},
-    {"/v1/models", route_models, 0, NULL},
-    {MODEL_PATH_PREFIX, route_model, 0, NULL},
-    {"/tokenize", route_tokenize, SCOPE_TOKENIZE, NULL},
-    {"/detokenize", route_detokenize, SCOPE_DETOKENIZE, NULL},
-    {"/tokenizer_info", route_tokenizer_info, 0, NULL},
-    {"/health", route_health, 0, NULL},
-    {"/version", route_version, 0, NULL},
-    {"/metrics", route_metrics, 0, NULL},
-    {"/openapi.yaml", route_openapi, 0, NULL},
-    {"/", route_playground, 0, NULL},
-    {"/pause", route_pause, SCOPE_PAUSE, admit_reload},
-    {"/resume", route_resume, SCOPE_RESUME, admit_reload},
-    {"/update_weights", route_update_weights, SCOPE_UPDATE_WEIGHTS, admit_reload},
+    {"/v1/completions", .start = route_completions, .scope = SCOPE_COMPLETIONS, .admit = admit_unless_draining},
+    {"/v1/chat/completions", .start = route_chat, .scope = SCOPE_CHAT, .admit = admit_unless_draining},
+    {"/v1/responses", .start = route_responses, .scope = SCOPE_RESPONSES, .admit = admit_unless_draining},
+    {"/v1/models", .start = route_models},
+    {MODEL_PATH_PREFIX, .start = route_model},
+    {"/tokenize", .start = route_tokenize, .scope = SCOPE_TOKENIZE},
+    {"/detokenize", .start = route_detokenize, .scope = SCOPE_DETOKENIZE},
+    {"/tokenizer_info", .start = route_tokenizer_info},
+    {"/health", .start = route_health},
+    {"/version", .start = route_version},
+    {"/metrics", .start = route_metrics},
+    {"/openapi.yaml", .start = route_openapi},
+    {"/", .start = route_playground},
+    {"/pause", .start = route_pause, .scope = SCOPE_PAUSE, .admit = admit_reload},
+    {"/resume", .start = route_resume, .scope = SCOPE_RESUME, .admit = admit_reload},
+    {"/update_weights", .start = route_update_weights, .scope = SCOPE_UPDATE_WEIGHTS, .admit = admit_reload},
 };
 
 /* A trailing slash on the request's path makes no difference. */
@@ -74,12 +82,6 @@ static bool allows_method(const struct route *route, const char *method)
 static bool is_probe(const struct route *route)
 {
     return route && (route->start == route_health || route->start == route_metrics);
-}
-
-/* Probes, scrapers and a browser's address bar cannot be expected to send a key. */
-static bool needs_key(const struct route *route)
-{
-    return !is_probe(route) && route->start != route_playground;
 }
 
 static bool has_key(const struct service *service, const struct http_exchange *exchange)
@@ -144,7 +146,9 @@ static enum http_next dispatch(struct call *call)
         fail_as(&error, ERROR_INVALID, "this route takes %s, not %s", allowed, http->method);
         return call_refuse(call, 405, &error);
     }
-    if (needs_key(call->route) && !has_key(call->service, http))
+    /* Probes, scrapers and a browser's address bar cannot be expected to send a key. */
+    bool needs_key = !is_probe(call->route) && call->route->start != route_playground;
+    if (needs_key && !has_key(call->service, http))
         return ask_for_key(call);
     if (http->is_surplus && !is_probe(call->route)) {
         fail_as(&error, ERROR_OVERLOADED, "too many connections are open (--max-connections)");

@@ -1,3 +1,5 @@
+/* Free blocks are a stack. Cached ones are a ring in the order of their release, linked through `struct block` and
+ * headed by one more entry past the last, so that taking, retaining and releasing are all O(1). */
 #include "engine/cache/blocks.h"
 
 #include <assert.h>

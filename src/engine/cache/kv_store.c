@@ -1,3 +1,10 @@
+/* Keeps the pool and the prefix cache in step. A track's blocks are a run of shared ones and then its own:
+ *
+ *     | shared | shared | own | own |
+ *     0                 n_shared    n_blocks
+ *
+ * A shared block is full, computed and in the prefix cache, and nobody writes to it again, so nothing is ever copied.
+ * An own block has one reference, and becomes shared as soon as it is full and computed. */
 #include "engine/cache/kv_store.h"
 
 #include <stdlib.h>

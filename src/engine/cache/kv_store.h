@@ -5,7 +5,7 @@
 
 /* One sequence in the KV cache. `n_computed` chases `n_known`; when it arrives, a token is drawn. */
 struct track {
-    int32_t *tokens; /* [n_known], and then any guesses */
+    int32_t *tokens; /* [n_known], and then any draft */
     int32_t n_known, n_computed;
     int32_t n_skipped; /* of the computed positions, those that came from the prefix cache */
 

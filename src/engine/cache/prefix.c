@@ -1,3 +1,10 @@
+/* A chained hash table over the pool's blocks, with one entry for each block, so it never allocates.
+ *
+ * A key is a block's tokens, its scope, and the serial of the block before it. By induction that stands for the whole
+ * prefix, with no need to trust a hash: the hash only picks the bucket. A serial is never given out twice, so once a
+ * block is evicted its descendants can no longer be found, whatever its id comes to hold, and they age out in turn.
+ *
+ * It holds no reference on a block: kv_store.c has it forget one that the pool hands out again. */
 #include "engine/cache/prefix.h"
 
 #include <assert.h>

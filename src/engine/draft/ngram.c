@@ -5,8 +5,7 @@
 
 enum { NGRAM = 3, SLOTS_PER_TOKEN = 4, MAX_SLOTS = 1 << 16 };
 
-/* Notes the n-gram that ends before `end`, and returns what its slot held. A collision only makes a guess that misses.
- */
+/* Notes the n-gram that ends before `end`, and returns what its slot held. A collision only costs a miss. */
 static int32_t remember(struct ngram_drafter *drafter, const int32_t *tokens, int32_t end)
 {
     if (end < NGRAM)
@@ -54,7 +53,7 @@ void ngram_drafter_observe(struct ngram_drafter *drafter, struct token_list sequ
 int32_t ngram_drafter_propose(const struct ngram_drafter *drafter, struct token_list sequence, int32_t most)
 {
     int32_t count = MIN(MIN(drafter->streak, MAX_DRAFT_TOKENS), most);
-    /* One by one, since a short loop runs on into its own guesses. */
+    /* One by one, since a short loop runs on into its own draft. */
     for (int32_t i = 0; i < count; i++)
         sequence.ids[sequence.count + i] = sequence.ids[drafter->source + i];
     return count;

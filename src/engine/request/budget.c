@@ -1,3 +1,6 @@
+/* Two sums under one lock: what is kept, until a request or reply is gone, and what is lent to workers as scratch, for
+ * the moment that it takes to read a body. Only scratch is worth waiting for, since only it is sure to come back soon.
+ * Every other claim is granted or refused at once. */
 #include "engine/request/budget.h"
 
 #include <inttypes.h>
@@ -98,7 +101,7 @@ bool charge_add(struct charge *charge, enum claim claim, int64_t n_bytes, struct
 
 bool charge_settle(struct charge *charge, int64_t n_bytes, struct error *error)
 {
-    return replace(charge, (struct charge){charge->budget, n_bytes, 0}, CLAIM_INTAKE, error);
+    return replace(charge, (struct charge){.budget = charge->budget, .n_kept = n_bytes}, CLAIM_INTAKE, error);
 }
 
 void charge_drop(struct charge *charge)
@@ -106,7 +109,7 @@ void charge_drop(struct charge *charge)
     if (charge->n_kept + charge->n_lent == 0)
         return;
     pthread_mutex_lock(&charge->budget->lock);
-    record(charge, (struct charge){charge->budget, 0, 0});
+    record(charge, (struct charge){.budget = charge->budget});
     pthread_mutex_unlock(&charge->budget->lock);
 }
 

@@ -1,3 +1,6 @@
+/* A step's arrays are filled from the front, a piece of work at a time, and keep nothing from the step before. Each
+ * track that has a share becomes one span of consecutive positions, with a copy of its block table. A position in a
+ * shared block is computed only for its logits, so it gets no KV slot and cannot disturb the block's other readers. */
 #include "engine/schedule/pack.h"
 
 bool pack_init(struct step *step, const struct step_limits *limits, struct arena *arena)
@@ -27,7 +30,11 @@ void pack_begin(struct step *step)
 static void pack_span(struct step *step, const struct track *track, int32_t n_tokens)
 {
     int32_t end = track->n_computed + n_tokens;
-    step->span[step->n_spans++] = (struct span){step->n_tokens, n_tokens, step->n_table_blocks};
+    step->span[step->n_spans++] = (struct span){
+        .first_token = step->n_tokens,
+        .n_tokens = n_tokens,
+        .first_block = step->n_table_blocks,
+    };
     memcpy(step->block_table + step->n_table_blocks, track->blocks, (size_t)blocks_for(end) * sizeof(block_id));
     step->n_table_blocks += blocks_for(end);
 
@@ -50,7 +57,10 @@ static struct sample_row *add_row(struct step *step, int32_t token_row, int32_t 
 {
     struct sample_row *row = &step->row[step->n_rows++];
     *row = (struct sample_row){
-        .logits = want_logits(step, token_row), .negative_logits = -1, .scored_token = scored_token};
+        .logits = want_logits(step, token_row),
+        .negative_logits = -1,
+        .scored_token = scored_token,
+    };
     return row;
 }
 

@@ -1,3 +1,16 @@
+/* There is no prefill phase and no decode phase. Each track's computed count chases its known count, and a job draws in
+ * the step in which all of its tracks arrive. Planning a step goes:
+ *
+ *  1. Running jobs skip over whatever the prefix cache has gained since the last step.
+ *  2. Waiting jobs are admitted, oldest first, for as long as all that is known of them fits the pool.
+ *  3. The step's budgets of tokens and of logit rows are shared out. A track gets none while an older one is about to
+ *     compute the very block that it needs next.
+ *  4. Jobs take blocks for their shares, oldest first. When there are none, the newest job is preempted: it gives all
+ *     of its own back, and is computed again later.
+ *
+ * Every running job is older than every waiting one, a waiting job holds no block, and the oldest job fits the pool
+ * alone. So it is never preempted, and every job finishes. The scheduler owns the blocks and borrows the jobs. It is
+ * for one thread, and the same calls always give the same plans. */
 #include "engine/schedule/scheduler.h"
 
 #include <assert.h>
@@ -164,7 +177,7 @@ static void share_budget(struct plan *plan, struct budget budget)
     for (int32_t i = 0; i < plan->n_work; i++)
         grant_whole(&plan->work[i], plan->work[i].job->n_tracks, &budget);
 
-    struct budget half = {budget.tokens / 2, budget.logits / 2};
+    struct budget half = {.tokens = budget.tokens / 2, .logits = budget.logits / 2};
     budget.tokens -= half.tokens;
     budget.logits -= half.logits;
     for (int32_t i = 0; i < plan->n_work; i++)
@@ -199,9 +212,9 @@ static void plan_running(struct scheduler *scheduler)
         for (int32_t t = 0; t < job->n_tracks; t++)
             work->follows[t] = has_leader(scheduler, job, &job->track[t]);
     }
-    share_budget(plan, (struct budget){scheduler->limits.max_tokens, scheduler->limits.max_logits});
+    share_budget(plan, (struct budget){.tokens = scheduler->limits.max_tokens, .logits = scheduler->limits.max_logits});
 
-    /* The oldest job fits the pool alone, so it is never preempted and always gets on. */
+    /* Preemption shortens the plan from its end. Jobs with no share drop out of it. */
     int32_t n_kept = 0;
     for (int32_t i = 0; i < plan->n_work; i++) {
         while (i < plan->n_work && !take_blocks(scheduler, &plan->work[i]))
@@ -212,9 +225,10 @@ static void plan_running(struct scheduler *scheduler)
     plan->n_work = n_kept;
 }
 
+/* Rows that drafts may fill at little cost. */
 static int32_t count_spare(const struct plan *plan, const struct scheduler_limits *limits)
 {
-    struct budget left = {MIN(limits->n_free_tokens, limits->max_tokens), limits->max_logits};
+    struct budget left = {.tokens = MIN(limits->n_free_tokens, limits->max_tokens), .logits = limits->max_logits};
     for (int32_t i = 0; i < plan->n_work; i++)
         spend(&left, &plan->work[i]);
     return MAX(MIN(left.tokens, left.logits), 0);

@@ -8,7 +8,7 @@ struct scheduler_limits {
     int32_t max_tracks;    /* running at once, though a lone job always runs */
     int32_t max_tokens;    /* in a step; at least JOB_MAX_TRACKS */
     int32_t max_logits;    /* rows in a step; at least JOB_MAX_TRACKS */
-    int32_t n_free_tokens; /* a step this small waits on memory, so guesses up to it cost little; 0 allows none */
+    int32_t n_free_tokens; /* a step this small waits on memory, so drafts up to it cost little; 0 allows none */
     int32_t n_blocks;
     bool caches_prefixes;
 };
@@ -26,7 +26,7 @@ struct work {
 struct plan {
     struct work *work; /* [n_work], oldest job first */
     int32_t n_work;
-    int32_t n_spare; /* guesses that the step still has room for */
+    int32_t n_spare; /* draft tokens that the step still has room for */
 };
 
 TAILQ_HEAD(job_list, job);
@@ -53,12 +53,12 @@ void scheduler_remove(struct scheduler *scheduler, struct job *job);
 /* Admits, preempts and gives out blocks. The plan is empty only when there is no job, and lasts until the next call. */
 const struct plan *scheduler_plan(struct scheduler *scheduler);
 
-/* Adds up to `count` guesses to work that completes with one track, as far as the plan and the pool have room to spare:
- * a guess preempts nobody. The job must be free to grow that far. Returns how many it added. */
+/* Adds up to `count` draft tokens to work that completes with one track, as far as the plan and the pool have room to
+ * spare: a draft preempts nobody. The job must be free to grow that far. Returns how many it added. */
 int32_t scheduler_add_draft(struct scheduler *scheduler, int32_t work_index, int32_t count);
 
 /* Call it for each piece of work once the step has run and its scores are on the sheet. Where the work completes, then
  * append a token to the job, or remove it. */
 void scheduler_commit(struct scheduler *scheduler, const struct work *work);
-/* Call it, and then append the next draw, each time that the token just appended was the one guessed. */
+/* Call it, and then append the next draw, each time that the token just appended was the draft's next. */
 void scheduler_accept_draft_token(struct scheduler *scheduler, struct job *job);

@@ -13,14 +13,14 @@ static const struct {
     int32_t status;
     const char *type, *code;
 } error_styles[] = {
-    [ERROR_NONE] = {500, "server_error", NULL},
-    [ERROR_INVALID] = {400, "invalid_request_error", NULL},
-    [ERROR_CONTEXT_LENGTH] = {400, "invalid_request_error", "context_length_exceeded"},
-    [ERROR_NOT_FOUND] = {404, "invalid_request_error", "model_not_found"},
-    [ERROR_OVERLOADED] = {429, "rate_limit_error", "queue_full"},
-    [ERROR_UNAVAILABLE] = {503, "server_error", "unavailable"},
-    [ERROR_SYSTEM] = {500, "server_error", NULL},
-    [ERROR_NO_MEMORY] = {500, "server_error", NULL},
+    [ERROR_NONE] = {.status = 500, .type = "server_error"},
+    [ERROR_INVALID] = {.status = 400, .type = "invalid_request_error"},
+    [ERROR_CONTEXT_LENGTH] = {.status = 400, .type = "invalid_request_error", .code = "context_length_exceeded"},
+    [ERROR_NOT_FOUND] = {.status = 404, .type = "invalid_request_error", .code = "model_not_found"},
+    [ERROR_OVERLOADED] = {.status = 429, .type = "rate_limit_error", .code = "queue_full"},
+    [ERROR_UNAVAILABLE] = {.status = 503, .type = "server_error", .code = "unavailable"},
+    [ERROR_SYSTEM] = {.status = 500, .type = "server_error"},
+    [ERROR_NO_MEMORY] = {.status = 500, .type = "server_error"},
 };
 
 static void wake(void *exchange)
@@ -126,14 +126,14 @@ void call_log_add(struct call_log *log, const struct call *call, bool routine)
         return;
     char method[16], path[128];
     const struct log_field fields[] = {
-        {"id", call->request_id, 0},
-        {"method", tamed(call->http->method, method, sizeof method), 0},
-        {"path", tamed(call->http->path, path, sizeof path), 0},
-        {"status", NULL, status},
-        {"seconds", NULL, round((clock_seconds() - call->arrived) * 1000) / 1000},
-        {"prompt_tokens", NULL, (double)call->usage.n_prompt_tokens},
-        {"cached_tokens", NULL, (double)call->usage.n_cached_tokens},
-        {"completion_tokens", NULL, (double)call->usage.n_output_tokens},
+        {"id", .text = call->request_id},
+        {"method", .text = tamed(call->http->method, method, sizeof method)},
+        {"path", .text = tamed(call->http->path, path, sizeof path)},
+        {"status", .number = status},
+        {"seconds", .number = round((clock_seconds() - call->arrived) * 1000) / 1000},
+        {"prompt_tokens", .number = (double)call->usage.n_prompt_tokens},
+        {"cached_tokens", .number = (double)call->usage.n_cached_tokens},
+        {"completion_tokens", .number = (double)call->usage.n_output_tokens},
     };
     enum { N_USAGE_FIELDS = 3 };
     log_record("request", fields, COUNT_OF(fields) - (call->generation ? 0 : N_USAGE_FIELDS));

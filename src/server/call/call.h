@@ -33,6 +33,7 @@ struct call {
 
     /* On a route that generates. */
     struct request *request;
+    const struct reply_format *format;
     struct generation *generation;
     int64_t created;    /* Unix time */
     struct usage usage; /* as far as the reply has come */

@@ -7,11 +7,6 @@
 
 #define LETTERS_AND_DIGITS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
 
-static const char *next_name(const char *name)
-{
-    return name + strlen(name) + 1;
-}
-
 static bool is_origin(const char *name)
 {
     const char *after_scheme = name + strspn(name, LETTERS_AND_DIGITS "+-.");
@@ -70,7 +65,7 @@ bool origins_parse(struct origins *origins, const char *list, struct error *erro
 
 static bool is_listed(const struct origins *origins, const char *origin)
 {
-    for (const char *name = origins->names; *name; name = next_name(name))
+    for (const char *name = origins->names; *name; name += strlen(name) + 1)
         if (strcasecmp(name, origin) == 0)
             return true;
     return false;

@@ -138,6 +138,10 @@ static int64_t part_bytes(const struct call *call, struct choice_part part)
 }
 
 static const struct choice_list list = {
+    .format.prompt_field = "messages",
+    .format.write_part = choice_list_write,
+    .format.part_bytes = part_bytes,
+    .format.end_stream = choice_list_end_stream,
     .id_prefix = "chatcmpl-",
     .object = "chat.completion",
     .chunk_object = "chat.completion.chunk",
@@ -145,29 +149,13 @@ static const struct choice_list list = {
     .write_opening = write_prompt,
 };
 
-static void write_part(struct call *call, struct choice_part part)
-{
-    choice_list_write(&list, call, part);
-}
-
-static void end_stream(struct call *call, const struct error *failure)
-{
-    choice_list_end_stream(&list, call, failure);
-}
-
 enum http_next route_chat(struct call *call)
 {
-    static const struct reply_format format = {
-        .prompt_field = "messages",
-        .write_part = write_part,
-        .part_bytes = part_bytes,
-        .end_stream = end_stream,
-    };
     struct error error;
     struct reply_parser *parsers = arena_alloc(&call->arena, (size_t)call->fields.sampling.n, sizeof *parsers);
     bool opened = parsers || fail_no_memory(&error);
     for (int32_t i = 0; opened && i < call->fields.sampling.n; i++)
         opened = reply_open(call, &parsers[i], &error);
     call->state = parsers;
-    return opened ? generation_start(call, &format) : call_fail(call, &error);
+    return opened ? generation_start(call, &list.format) : call_fail(call, &error);
 }

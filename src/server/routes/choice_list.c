@@ -5,8 +5,9 @@
 #include "server/call/json_writer.h"
 
 /* Leaves `choices` open. */
-static void open_reply(const struct choice_list *list, const struct call *call, bool is_opening)
+static void open_reply(const struct call *call, bool is_opening)
 {
+    const struct choice_list *list = (const struct choice_list *)call->format;
     struct buffer *json = &call->http->output;
     char id[64];
     snprintf(id, sizeof id, "%s%s", list->id_prefix, call->id);
@@ -49,10 +50,11 @@ static void close_reply(const struct call *call, bool with_usage)
         generation_close_event(json);
 }
 
-void choice_list_write(const struct choice_list *list, struct call *call, struct choice_part part)
+void choice_list_write(struct call *call, struct choice_part part)
 {
+    const struct choice_list *list = (const struct choice_list *)call->format;
     if (call->fields.stream || part.opens_reply)
-        open_reply(list, call, part.opens_reply);
+        open_reply(call, part.opens_reply);
     else
         json_write_separator(&call->http->output);
     list->write_choice(&call->http->output, call, part);
@@ -62,7 +64,7 @@ void choice_list_write(const struct choice_list *list, struct call *call, struct
         close_reply(call, true);
 }
 
-void choice_list_end_stream(const struct choice_list *list, struct call *call, const struct error *failure)
+void choice_list_end_stream(struct call *call, const struct error *failure)
 {
     struct buffer *json = &call->http->output;
     if (failure) {
@@ -72,7 +74,7 @@ void choice_list_end_stream(const struct choice_list *list, struct call *call, c
         json_close_object(json);
         generation_close_event(json);
     } else if (call->fields.include_usage) {
-        open_reply(list, call, false);
+        open_reply(call, false);
         close_reply(call, true);
     }
 }

@@ -5,6 +5,7 @@
 #include "server/routes/logprobs.h"
 
 struct choice_list {
+    struct reply_format format; /* first, so that the call's format leads back here */
     const char *id_prefix;
     const char *object, *chunk_object;
     /* Writes one element of `choices`. */
@@ -13,9 +14,9 @@ struct choice_list {
     void (*write_opening)(struct buffer *json, const struct call *call);
 };
 
-/* For a `struct reply_format`. */
-void choice_list_write(const struct choice_list *list, struct call *call, struct choice_part part);
-void choice_list_end_stream(const struct choice_list *list, struct call *call, const struct error *failure);
+/* For its `format`. */
+void choice_list_write(struct call *call, struct choice_part part);
+void choice_list_end_stream(struct call *call, const struct error *failure);
 /* Counts all that the two routes share: text, ids, `prompt_logprobs`, and `logprobs` in that shape. */
 int64_t choice_list_part_bytes(const struct call *call, struct choice_part part, enum logprob_shape shape);
 

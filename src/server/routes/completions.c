@@ -154,29 +154,17 @@ static int64_t part_bytes(const struct call *call, struct choice_part part)
 }
 
 static const struct choice_list list = {
+    .format.prompt_field = "prompt",
+    .format.write_part = choice_list_write,
+    .format.part_bytes = part_bytes,
+    .format.end_stream = choice_list_end_stream,
     .id_prefix = "cmpl-",
     .object = "text_completion",
     .chunk_object = "text_completion",
     .write_choice = write_choice,
 };
 
-static void write_part(struct call *call, struct choice_part part)
-{
-    choice_list_write(&list, call, part);
-}
-
-static void end_stream(struct call *call, const struct error *failure)
-{
-    choice_list_end_stream(&list, call, failure);
-}
-
 enum http_next route_completions(struct call *call)
 {
-    static const struct reply_format format = {
-        .prompt_field = "prompt",
-        .write_part = write_part,
-        .part_bytes = part_bytes,
-        .end_stream = end_stream,
-    };
-    return generation_start(call, &format);
+    return generation_start(call, &list.format);
 }

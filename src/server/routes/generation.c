@@ -31,7 +31,6 @@ struct choice_log {
 };
 
 struct generation {
-    const struct reply_format *format;
     const struct output_event *cursor; /* the last event counted in the call's usage */
     int32_t n_choices;
     int32_t n_written;  /* choices of a plain reply */
@@ -102,8 +101,7 @@ static enum http_next write_choices(struct call *call)
         if (call->http->output.length >= PLAIN_BATCH_BYTES)
             return HTTP_FLUSH;
         const struct choice_log *log = &generation->choices[generation->n_written++];
-        generation->format->write_part(call,
-                                       part_of(call, log->events, log->n_events, true, log == generation->choices));
+        call->format->write_part(call, part_of(call, log->events, log->n_events, true, log == generation->choices));
     }
     return HTTP_FINISH;
 }
@@ -131,7 +129,7 @@ static bool gather_events(struct call *call, struct error *error)
     int64_t largest = 0;
     for (const struct choice_log *log = logs; log < logs + call->generation->n_choices; log++) {
         struct choice_part part = part_of(call, log->events, log->n_events, true, false);
-        int64_t n_bytes = call->generation->format->part_bytes(call, part);
+        int64_t n_bytes = call->format->part_bytes(call, part);
         largest = MAX(largest, n_bytes);
     }
     return charge_buffer(call, largest, error);
@@ -171,7 +169,7 @@ static enum http_next end_stream(struct call *call, const struct error *failure)
         return call_fail(call, failure);
     if (failure)
         call_note_failure(call, failure);
-    call->generation->format->end_stream(call, failure);
+    call->format->end_stream(call, failure);
     buffer_append_text(&call->http->output, "data: [DONE]\n\n");
     return HTTP_FINISH;
 }
@@ -206,7 +204,7 @@ static enum http_next continue_stream(struct call *call)
         struct choice_part part =
             part_of(call, &event, 1, call->generation->choices[event->choice].n_events == 0, opens_reply);
         struct error error;
-        if (!charge_buffer(call, call->generation->format->part_bytes(call, part), &error))
+        if (!charge_buffer(call, call->format->part_bytes(call, part), &error))
             return end_stream(call, &error);
         if (opens_reply) {
             http_add_header(call->http, "Content-Type", "text/event-stream");
@@ -214,7 +212,7 @@ static enum http_next continue_stream(struct call *call)
             http_add_header(call->http, "X-Accel-Buffering", "no");
         }
         count_event(call, event);
-        call->generation->format->write_part(call, part);
+        call->format->write_part(call, part);
     }
     return HTTP_FLUSH;
 }
@@ -231,7 +229,7 @@ static void hand_over_charge(struct call *call)
     int64_t largest = 0;
     for (int32_t i = 0; i < request->n_prompts; i++) {
         struct choice_part foreseen = {.prompt = i, .n_events = n_events, .is_first = true};
-        int64_t n_bytes = generation->format->part_bytes(call, foreseen);
+        int64_t n_bytes = call->format->part_bytes(call, foreseen);
         largest = MAX(largest, n_bytes);
     }
     generation->reply_room = buffer_bytes(call, largest);
@@ -257,7 +255,7 @@ static bool submit(struct call *call, const struct reply_format *format, struct 
         arena_alloc(&call->arena, 1, sizeof *generation + (size_t)n_choices * sizeof generation->choices[0]);
     if (!generation)
         return fail_no_memory(error);
-    generation->format = format;
+    call->format = format;
     generation->n_choices = n_choices;
     call->generation = generation;
     call->created = time(NULL);

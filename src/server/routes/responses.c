@@ -20,12 +20,23 @@ static const struct item_style {
     const char *part_type; /* NULL for an item without content parts */
     const char *delta_event, *done_event, *text_key;
 } styles[] = {
-    [SEGMENT_REASONING] = {"reasoning", "rs", "reasoning_text", "response.reasoning_text.delta",
-                           "response.reasoning_text.done", "text"},
-    [SEGMENT_CONTENT] = {"message", "msg", "output_text", "response.output_text.delta", "response.output_text.done",
-                         "text"},
-    [SEGMENT_CALL] = {"function_call", "fc", NULL, "response.function_call_arguments.delta",
-                      "response.function_call_arguments.done", "arguments"},
+    [SEGMENT_REASONING] = {.type = "reasoning",
+                           .id_prefix = "rs",
+                           .part_type = "reasoning_text",
+                           .delta_event = "response.reasoning_text.delta",
+                           .done_event = "response.reasoning_text.done",
+                           .text_key = "text"},
+    [SEGMENT_CONTENT] = {.type = "message",
+                         .id_prefix = "msg",
+                         .part_type = "output_text",
+                         .delta_event = "response.output_text.delta",
+                         .done_event = "response.output_text.done",
+                         .text_key = "text"},
+    [SEGMENT_CALL] = {.type = "function_call",
+                      .id_prefix = "fc",
+                      .delta_event = "response.function_call_arguments.delta",
+                      .done_event = "response.function_call_arguments.done",
+                      .text_key = "arguments"},
 };
 
 static const struct item_style *style_of(const struct response *response, int32_t item)
