@@ -10,7 +10,7 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "tests/kernels/forward/toy_model.h"
+#include "tests/kernels/forward/rig.h"
 
 enum { MAX_WORKLOADS = 32, MAX_ROUNDS = 1000 };
 
@@ -19,6 +19,7 @@ struct workload {
 };
 
 struct options {
+    struct toy_shape shape;
     struct backend_config config;
     int32_t n_rounds, n_workloads;
     clockid_t timer;
@@ -42,10 +43,11 @@ static int32_t blocks_of_one(struct workload workload)
     return divide_up(workload.depth + workload.n_tokens, KV_BLOCK_TOKENS);
 }
 
-static void report(const struct backend_config *config, struct workload workload, double best, double median)
+static void report(const struct options *options, struct workload workload, double best, double median)
 {
-    const struct model_shape *shape = &config->shape;
-    double attended = activation_width(shape, ACTIVATION_ATTENDED), qkv = activation_width(shape, ACTIVATION_QKV);
+    const struct backend_config *config = &options->config;
+    const struct toy_shape *shape = &options->shape;
+    double attended = shape->n_heads * shape->head_dim, qkv = attended + 2 * shape->n_kv_heads * shape->head_dim;
     double body = (qkv + attended + 3.0 * shape->d_ffn) * shape->d_model * shape->n_layers;
     double head = (double)shape->n_vocab * shape->d_model, n_tokens = workload.n_sequences * workload.n_tokens;
     double cached = (qkv - attended) * shape->n_layers * workload.n_sequences * (workload.depth + workload.n_tokens);
@@ -59,25 +61,25 @@ static void report(const struct backend_config *config, struct workload workload
            bytes / best / 1e9, flops / best / 1e9);
 }
 
-static void time_workload(struct rig *rig, const struct toy_model *model, struct workload workload, int32_t n_rounds,
-                          clockid_t timer)
+static void time_workload(struct rig *rig, const struct options *options, struct workload workload)
 {
+    int32_t n_rounds = options->n_rounds;
     const int32_t *blocks = rig_shuffled(rig, rig->n_blocks);
     int32_t *tokens = rig_alloc(rig, rig->limits.max_context, sizeof *tokens);
     for (int32_t i = 0; i < rig->limits.max_context; i++)
-        tokens[i] = random_below(&rig->random, rig->config.shape.n_vocab);
+        tokens[i] = random_below(&rig->random, options->shape.n_vocab);
     double seconds[MAX_ROUNDS];
     for (int32_t round = 0; round < n_rounds; round++) {
         for (int32_t i = 0; i < workload.n_sequences; i++) {
             rig_add_span(rig, tokens, blocks + i * blocks_of_one(workload), workload.depth, workload.n_tokens, 0);
             rig->step.logit_token[rig->step.n_logits++] = rig->step.n_tokens - 1;
         }
-        double start = now_seconds(timer);
-        rig_run(rig, toy_forward, model);
-        seconds[round] = now_seconds(timer) - start;
+        double start = now_seconds(options->timer);
+        rig_run(rig);
+        seconds[round] = now_seconds(options->timer) - start;
     }
     qsort(seconds, n_rounds, sizeof *seconds, compare_doubles);
-    report(&rig->config, workload, seconds[0], seconds[n_rounds / 2]);
+    report(options, workload, seconds[0], seconds[n_rounds / 2]);
 }
 
 /* Reads small numbers with the given separators between them. */
@@ -99,7 +101,7 @@ static bool parse_options(int argc, char **argv, struct options *options)
     int32_t n[7];
     for (int letter; (letter = getopt(argc, argv, "s:i:t:r:fqc")) != -1;) {
         if (letter == 's' && parse_numbers(optarg, ",,,,,,", n))
-            config->shape = (struct model_shape){n[0], n[1], n[2], n[3], n[4], n[5], n[6]};
+            options->shape = (struct toy_shape){n[0], n[1], n[2], n[3], n[4], n[5], n[6]};
         else if (letter == 'i')
             config->instruction_set = optarg;
         else if (letter == 'c')
@@ -123,7 +125,11 @@ static bool parse_options(int argc, char **argv, struct options *options)
 int main(int argc, char **argv)
 {
     struct options options = {
-        .config = {{30, 576, 1536, 9, 3, 64, 49152}, PRECISION_BFLOAT16}, .n_rounds = 5, .timer = CLOCK_MONOTONIC};
+        .shape = {30, 576, 1536, 9, 3, 64, 49152},
+        .config.precision = PRECISION_BFLOAT16,
+        .n_rounds = 5,
+        .timer = CLOCK_MONOTONIC,
+    };
     if (!parse_options(argc, argv, &options)) {
         fputs("usage: step_time [-s LAYERS,WIDTH,FFN,HEADS,KV_HEADS,HEAD_SIZE,VOCABULARY] [-i INSTRUCTION_SET]\n"
               "                 [-t THREADS] [-r ROUNDS] [-f] [-q] [-c] SEQUENCESxTOKENS@DEPTH...\n"
@@ -143,12 +149,12 @@ int main(int argc, char **argv)
     }
     struct rig rig;
     struct target target = {.open = cpu_backend_open, .instruction_set = options.config.instruction_set};
-    rig_open(&rig, &target, options.config, limits, n_blocks);
+    struct program program = toy_program(TOY_LLAMA, options.shape, limits.max_context);
+    rig_open(&rig, (struct rig_setup){&target, options.config, program, limits, .n_blocks = n_blocks});
     rig_fill_cache(&rig, 0.5f);
-    const struct toy_model *model = toy_model_load(&rig, TOY_LLAMA);
     puts(rig.backend->description);
     for (int32_t i = 0; i < options.n_workloads; i++)
-        time_workload(&rig, model, options.workload[i], options.n_rounds, options.timer);
+        time_workload(&rig, &options, options.workload[i]);
     rig_close(&rig);
     return 0;
 }

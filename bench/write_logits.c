@@ -8,8 +8,9 @@
 
 enum { MAX_TOKENS = 512 };
 
-static bool write_logits(struct backend *backend, const struct model *model, int32_t n_vocab, struct error *error)
+static bool write_logits(struct backend *backend, const struct bound_program *bound, struct error *error)
 {
+    int32_t n_vocab = program_vocab_size(bound->program);
     int32_t tokens[MAX_TOKENS], ascending[MAX_TOKENS];
     int32_t count = (int32_t)fread(tokens, sizeof *tokens, MAX_TOKENS, stdin);
     if (count == 0 || getchar() != EOF)
@@ -34,8 +35,8 @@ static bool write_logits(struct backend *backend, const struct model *model, int
         return fail_no_memory(error);
     const struct backend_ops *ops = backend->ops;
     bool done = ops->reserve(backend, &(struct step_limits){count, 1, count, 0, count}, step.n_table_blocks, error) &&
-                ops->run(backend, &step, model_forward, model, error) &&
-                ops->read_activation(backend, ACTIVATION_LOGITS, logits, count, error) &&
+                ops->run(backend, bound, &step, error) &&
+                ops->read_value(backend, bound->program->logits, logits, count, error) &&
                 (fwrite(logits, n_vocab * sizeof *logits, count, stdout) == (size_t)count ||
                  fail_as(error, ERROR_SYSTEM, "the logits could not be written"));
     free(logits);
@@ -44,18 +45,17 @@ static bool write_logits(struct backend *backend, const struct model *model, int
 
 static bool run(const char *folder, struct backend_config settings, struct error *error)
 {
-    struct model_config config;
-    if (!model_config_load(folder, &config, error))
+    struct model_config *config = model_config_load(folder, error);
+    if (!config)
         return false;
-    settings.shape = config.shape;
+    settings.program = &config->built.program;
     struct backend *backend = OPEN_BACKEND(&settings, error);
-    if (!backend)
-        return false;
-    struct model *model = model_load(folder, &config, backend, error);
-    bool done = model && write_logits(backend, model, config.shape.n_vocab, error);
-    if (model)
-        model_free(model);
-    backend->ops->close(backend);
+    struct model *model = backend ? model_load(folder, config, backend, error) : NULL;
+    bool done = model && write_logits(backend, model_program(model), error);
+    model_free(model);
+    if (backend)
+        backend->ops->close(backend);
+    model_config_free(config);
     return done;
 }
 

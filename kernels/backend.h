@@ -1,13 +1,13 @@
-/* The seam between the one forward pass and a device. One thread at a time may use a back end.
+/* The seam between a model's program and a device. One thread at a time may use a back end.
  *
  * The promise that every back end keeps: a position's logits depend only on the tokens up to it. Batch mates, row
  * order, chunk boundaries, block numbers and thread count change no bit.
  *
- * Life cycle: open, load weights, `kv_capacity`, `reserve`, any number of `run`, free the weights, `close`. Weights
- * may also be loaded and freed between steps. */
+ * Life cycle: open, which compiles the program, load weights, `kv_capacity`, `reserve`, any number of `run`, free the
+ * weights, `close`. Weights may also be loaded and freed between steps. */
 #pragma once
 
-#include "base/error.h"
+#include "kernels/program.h"
 #include "kernels/step.h"
 
 enum dtype { DTYPE_FLOAT32, DTYPE_FLOAT16, DTYPE_BFLOAT16 };
@@ -22,15 +22,8 @@ enum quantization {
     QUANTIZATION_INT8, /* matrices and matmul inputs in 8 bits, whatever the precision; CPU only */
 };
 
-/* head_dim is a multiple of 16, at most 256. d_model and d_ffn are multiples of 8. n_kv_heads divides n_heads. */
-struct model_shape {
-    int32_t n_layers, d_model, d_ffn;
-    int32_t n_heads, n_kv_heads, head_dim;
-    int32_t n_vocab; /* rows of logits, which may exceed the tokenizer's ids */
-};
-
 struct backend_config {
-    struct model_shape shape;
+    const struct program *program; /* has passed `program_check`, and outlives the back end */
     enum precision precision;
 
     int32_t n_threads;           /* CPU; 0 takes what affinity and the cgroup quota allow */
@@ -63,69 +56,21 @@ struct matrix_source {
 struct matrix;
 struct vector; /* always float32 */
 
-/* Float32 rows that the back end owns, one for each token of the step. */
-enum activation {
-    ACTIVATION_RESIDUAL, /* [n_tokens][d_model] */
-    ACTIVATION_NORMED,   /* [n_tokens][d_model] */
-    ACTIVATION_QKV,      /* [n_tokens][(n_heads + 2 * n_kv_heads) * head_dim] */
-    ACTIVATION_ATTENDED, /* [n_tokens][n_heads * head_dim] */
-    ACTIVATION_HIDDEN,   /* [n_tokens][d_ffn] */
-    ACTIVATION_FINAL,    /* [n_logits][d_model] */
-    ACTIVATION_LOGITS,   /* [n_logits][n_vocab] */
-    ACTIVATION_COUNT,
+/* Which of the two it is follows from the program's `weight_shape`. */
+union weight {
+    struct matrix *matrix;
+    struct vector *vector;
 };
 
-/* RESIDUAL = tokens[token] + positions[position]. `tokens` may also serve as the head's matrix. */
-struct embed_op {
-    const struct matrix *tokens;
-    const struct matrix *positions; /* or NULL */
-};
-
-/* Normalises RESIDUAL into NORMED, or its `logit_token` rows into FINAL. */
-struct norm_op {
-    enum activation output;
-    bool subtract_mean; /* LayerNorm; otherwise RMSNorm */
-    float epsilon;
-    const struct vector *weight;
-    const struct vector *bias; /* or NULL */
-};
-
-/* What becomes of y = input × matrix + bias. */
-enum epilogue {
-    EPILOGUE_STORE,  /* into QKV or LOGITS */
-    EPILOGUE_ADD,    /* RESIDUAL += y */
-    EPILOGUE_GELU,   /* HIDDEN = GELU's tanh form of y */
-    EPILOGUE_SWIGLU, /* HIDDEN = silu(gate) * up */
-};
-
-struct linear_op {
-    enum activation input, output;
-    enum epilogue epilogue;
-    const struct matrix *matrix;
-    const struct vector *bias; /* or NULL; one for each output of every part, in the parts' order */
-};
-
-/* On QKV: RMSNorm of each query and key head, then RoPE on both, then keys and values go to `kv_slot`. */
-struct store_kv_op {
-    int32_t layer;
-    const struct vector *query_norm, *key_norm; /* [head_dim], or both NULL */
-    float epsilon;
-    /* [head_dim / 2] or NULL, the same for every layer. Elements i and i + head_dim / 2 turn by the float32 product of
-     * the position and frequency i. */
-    const struct vector *rope_frequencies;
-};
-
-/* ATTENDED = softmax(scale * queries · keys) · values. */
-struct attend_op {
-    int32_t layer;
-    float scale; /* positive */
+/* What a step runs. The program is the one that the back end compiled, or one of the same shape: that is how weights
+ * are replaced. A back end may record a step and replay it until it is given another of these, or any weight is loaded
+ * or freed. */
+struct bound_program {
+    const struct program *program;
+    const union weight *weight; /* [1 + n_weights]; element 0 is NULL, and two may be the same */
 };
 
 struct backend;
-
-/* Enqueues a model's ops. What it enqueues never depends on the step, so a back end may record it once and replay it
- * for as long as `model` is the same and no weight has been freed. */
-typedef void forward_fn(const void *model, struct backend *backend);
 
 struct backend_ops {
     struct matrix *(*load_matrix)(struct backend *backend, const struct matrix_source *source, struct error *error);
@@ -133,30 +78,24 @@ struct backend_ops {
     void (*free_matrix)(struct backend *backend, struct matrix *matrix); /* accepts NULL */
     void (*free_vector)(struct backend *backend, struct vector *vector); /* accepts NULL */
 
-    /* How many KV blocks it is wise to reserve beside the loaded weights and the activations for these limits. */
+    /* How many KV blocks it is wise to reserve beside the loaded weights and the values for these limits. */
     int64_t (*kv_capacity)(struct backend *backend, const struct step_limits *limits);
     /* Once. Allocates all that steps need. */
     bool (*reserve)(struct backend *backend, const struct step_limits *limits, int32_t n_kv_blocks,
                     struct error *error);
 
-    /* Only inside a forward_fn. The op is copied. */
-    void (*embed)(struct backend *backend, const struct embed_op *op);
-    void (*norm)(struct backend *backend, const struct norm_op *op);
-    void (*linear)(struct backend *backend, const struct linear_op *op);
-    void (*store_kv)(struct backend *backend, const struct store_kv_op *op);
-    void (*attend)(struct backend *backend, const struct attend_op *op);
-
-    /* Runs the forward pass on the step, samples its rows and waits for the results. Failure means that the device is
-     * lost: only the free calls and `close` may follow. */
-    bool (*run)(struct backend *backend, const struct step *step, forward_fn *forward, const void *model,
+    /* Runs the program on the step, samples its rows and waits for the results. Failure means that the device is lost:
+     * only the free calls and `close` may follow. */
+    bool (*run)(struct backend *backend, const struct bound_program *bound, const struct step *step,
                 struct error *error);
 
-    /* For tests and self-checks: copy the first rows of an activation, without padding, between steps. A `run` whose
-     * forward_fn enqueues one op, or none, then exercises that op, or the sampler, alone. */
-    bool (*write_activation)(struct backend *backend, enum activation which, const float *rows, int32_t n_rows,
-                             struct error *error);
-    bool (*read_activation)(struct backend *backend, enum activation which, float *rows, int32_t n_rows,
-                            struct error *error);
+    /* For tests and self-checks: run one op alone, and copy the first rows of a value, without padding. Values share
+     * buffers, so write an op's operands just before it runs and read its output just after. Of a whole step only the
+     * logits remain. */
+    bool (*run_op)(struct backend *backend, const struct bound_program *bound, int32_t index, const struct step *step,
+                   struct error *error);
+    bool (*write_value)(struct backend *backend, int32_t value, const float *rows, int32_t n_rows, struct error *error);
+    bool (*read_value)(struct backend *backend, int32_t value, float *rows, int32_t n_rows, struct error *error);
 
     void (*close)(struct backend *backend);
 };
@@ -169,22 +108,23 @@ struct backend {
     bool is_gpu;
 };
 
+/* Refuses, by name, an op that the device cannot run. */
 typedef struct backend *backend_open_fn(const struct backend_config *config, struct error *error);
 
 backend_open_fn cpu_backend_open;
 
-static inline int32_t activation_width(const struct model_shape *shape, enum activation which)
+/* `weight` is as in a `bound_program`, and may be partly loaded. */
+static inline void backend_free_weights(struct backend *backend, const struct program *program,
+                                        const union weight *weight)
 {
-    switch (which) {
-    case ACTIVATION_QKV:
-        return (shape->n_heads + 2 * shape->n_kv_heads) * shape->head_dim;
-    case ACTIVATION_ATTENDED:
-        return shape->n_heads * shape->head_dim;
-    case ACTIVATION_HIDDEN:
-        return shape->d_ffn;
-    case ACTIVATION_LOGITS:
-        return shape->n_vocab;
-    default:
-        return shape->d_model;
-    }
+    for (int32_t i = 1; i <= program->n_weights; i++)
+        if (program->weight[i].n_inputs > 0)
+            backend->ops->free_matrix(backend, weight[i].matrix);
+        else
+            backend->ops->free_vector(backend, weight[i].vector);
+}
+
+static inline int32_t most_rows(const struct step_limits *limits, enum row_set rows)
+{
+    return rows == ROWS_OF_LOGITS ? limits->max_logits : limits->max_tokens;
 }

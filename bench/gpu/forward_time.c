@@ -24,28 +24,7 @@ static bool parse_shape(const char *text, struct shape *shape)
     return shape->n_sequences && shape->n_tokens && (shape->depth || strcmp(depth, "0") == 0);
 }
 
-static void store_everywhere(const void *context, struct backend *backend)
-{
-    const struct rig *rig = context;
-    for (struct store_kv_op op = {0}; op.layer < rig->config.shape.n_layers; op.layer++)
-        only_store_kv(&op, backend);
-}
-
-/* A GPU draws less power, and so runs faster, on constant data. */
-static void randomise_cache(struct rig *rig)
-{
-    int32_t blocks_at_once = MIN(rig->limits.max_tokens, rig->limits.max_context) / KV_BLOCK_TOKENS;
-    int32_t n_rows = blocks_at_once * KV_BLOCK_TOKENS;
-    size_t count = (size_t)n_rows * activation_width(&rig->config.shape, ACTIVATION_QKV);
-    rig_write(rig, ACTIVATION_QKV, rig_random(rig, count, 2), n_rows);
-    const int32_t *blocks = rig_shuffled(rig, rig->n_blocks);
-    for (int32_t done = 0; done < rig->n_blocks; done += blocks_at_once) {
-        rig_add_span(rig, NULL, blocks + done, 0, MIN(blocks_at_once, rig->n_blocks - done) * KV_BLOCK_TOKENS, 0);
-        rig_run(rig, store_everywhere, rig);
-    }
-}
-
-static double time_shape(struct rig *rig, const struct model *model, struct shape shape, int32_t n_rounds)
+static double time_shape(struct rig *rig, struct shape shape, int32_t n_rounds)
 {
     const int32_t *blocks = rig_shuffled(rig, rig->n_blocks);
     double seconds[N_WARM_ROUNDS + MAX_ROUNDS];
@@ -56,10 +35,10 @@ static double time_shape(struct rig *rig, const struct model *model, struct shap
             step->logit_token[step->n_logits++] = step->n_tokens - 1;
         }
         for (int32_t i = 0; i < step->n_tokens; i++)
-            step->token[i] = random_below(&rig->random, rig->config.shape.n_vocab);
+            step->token[i] = random_below(&rig->random, program_vocab_size(rig->config.program));
         struct timespec start, end;
         clock_gettime(CLOCK_MONOTONIC, &start);
-        rig_run(rig, model_forward, model);
+        rig_run(rig);
         clock_gettime(CLOCK_MONOTONIC, &end);
         seconds[round] = (double)(end.tv_sec - start.tv_sec) + (double)(end.tv_nsec - start.tv_nsec) / 1e9;
     }
@@ -91,20 +70,22 @@ int main(int argc, char **argv)
     }
 
     struct error error = {0};
-    struct model_config config;
-    if (!model_config_load(argv[3], &config, &error))
+    struct model_config *config = model_config_load(argv[3], &error);
+    if (!config)
         return complain(error.message);
-    struct backend_config device = {.shape = config.shape, .precision = PRECISION_BFLOAT16};
     struct target target = {.open = strcmp(argv[2], "pinned") == 0 ? cuda_backend_open : cuda_backend_open_unpinned};
     struct rig rig;
-    rig_open(&rig, &target, device, limits, n_blocks);
-    struct model *model = model_load(argv[3], &config, rig.backend, &error);
+    struct rig_setup setup = {&target, .config.precision = PRECISION_BFLOAT16, .limits = limits, .n_blocks = n_blocks};
+    rig_open_bare(&rig, setup, &config->built.program);
+    struct model *model = model_load(argv[3], config, rig.backend, &error);
     if (!model)
         return complain(error.message);
-    randomise_cache(&rig);
+    rig.bound = *model_program(model);
+    rig_fill_cache(&rig, 2); /* a GPU draws less power, and so runs faster, on constant data */
     for (int32_t i = 0; i < n_shapes; i++)
-        printf("%s %.9f\n", argv[4 + i], time_shape(&rig, model, shape[i], parse_count(argv[1], MAX_ROUNDS)));
+        printf("%s %.9f\n", argv[4 + i], time_shape(&rig, shape[i], parse_count(argv[1], MAX_ROUNDS)));
     model_free(model);
     rig_close(&rig);
+    model_config_free(config);
     return 0;
 }

@@ -1,20 +1,28 @@
 /* Paged grouped-query attention.
  *
- * Keys are taken in stretches of 256, fixed by absolute position. A query's softmax over one stretch depends on nothing
- * else, and its stretches merge in ascending order. So its bits are the same in any bundle, at any row of a tile, and
- * whether one thread takes all of its stretches or several share them. */
+ * Keys are taken in splits of 256, fixed by absolute position. A query's softmax over one split depends on nothing
+ * else, and its splits merge in ascending order. So its bits are the same in any bundle, at any row of a tile, and
+ * whether one thread takes all of its splits or several share them.
+ *
+ * An item is a bundle on one KV head. Each split's pages are read once for all of the bundle's tiles:
+ *
+ *                 keys 0-255    256-511    512-
+ *     tile 0       partial  ->  merge  ->  merge  ->  12 queries' results
+ *     tile 1       partial  ->  merge  ->  merge
+ *
+ * Where items are too few for the threads, each split is an item of its own, and a second loop merges them. */
 #include <assert.h>
 
 #ifdef BFLOAT16_DOT
-#include "kernels/cpu/stretch_dot.h"
+#include "kernels/cpu/split_dot.h"
 #else
-#include "kernels/cpu/stretch_fma.h"
+#include "kernels/cpu/split_fma.h"
 #endif
 
 enum { BUNDLE_TILES = BUNDLE_QUERIES / TILE_ROWS };
 
 struct scratch {
-    float scores[STRETCH_BLOCKS * TILE_CHUNK];
+    float scores[SPLIT_BLOCKS * TILE_CHUNK];
     struct partial latest;
     struct query_tile tile[BUNDLE_TILES];
 };
@@ -22,11 +30,14 @@ struct scratch {
 static_assert((int)KV_BLOCK_TOKENS == CHUNK, "a block's scores are one vector");
 static_assert(sizeof(struct scratch) <= SCRATCH_BYTES, "a bundle fits the scratch");
 
-struct job {
+struct attention {
     const struct workspace *workspace;
-    const struct attend_op *op;
-    int32_t n_items;     /* each is a bundle on one KV head */
-    int32_t n_stretches; /* pieces for each item, when items are split */
+    const struct kv_cache *cache;
+    const struct rows *qkv, *output;
+    int32_t group; /* query heads for each KV head */
+    float scale;
+    int32_t n_items;
+    int32_t n_splits; /* for each item, when they are shared out; otherwise 1 */
 };
 
 static void merge(struct partial *total, const struct partial *latest, int32_t first_row, int32_t n_rows,
@@ -49,16 +60,17 @@ static void merge(struct partial *total, const struct partial *latest, int32_t f
     }
 }
 
-static void load_queries(const struct job *job, const struct bundle *bundle, int32_t kv_head, struct scratch *scratch)
+static void load_queries(const struct attention *attention, const struct bundle *bundle, int32_t kv_head,
+                         struct scratch *scratch)
 {
-    const struct workspace *workspace = job->workspace;
-    int32_t head_dim = workspace->shape.head_dim, group = workspace->shape.n_heads / workspace->shape.n_kv_heads;
+    const struct workspace *workspace = attention->workspace;
+    int32_t head_dim = attention->cache->head_dim, group = attention->group;
     for (int32_t i = 0; i < bundle->n_queries; i++) {
         int32_t query = bundle->first_query + i, token = bundle->first_token + query / group, row = i % TILE_ROWS;
-        const float *from = row_start(&workspace->activation[ACTIVATION_QKV], token);
+        const float *from = row_start(attention->qkv, token);
         from += (kv_head * group + query % group) * head_dim;
         struct query_tile *tile = &scratch->tile[i / TILE_ROWS];
-        tile->scale = job->op->scale;
+        tile->scale = attention->scale;
         tile->n_keys[row] = workspace->step->position[token] + 1;
         tile->total.largest[row] = -INFINITY;
         tile->total.weight[row] = 0.0f;
@@ -69,12 +81,11 @@ static void load_queries(const struct job *job, const struct bundle *bundle, int
     }
 }
 
-static void store_results(const struct workspace *workspace, const struct bundle *bundle, int32_t kv_head,
+static void store_results(const struct attention *attention, const struct bundle *bundle, int32_t kv_head,
                           const struct scratch *scratch)
 {
-    int32_t n_chunks = workspace->shape.head_dim / CHUNK,
-            group = workspace->shape.n_heads / workspace->shape.n_kv_heads;
-    const struct rows *output = &workspace->activation[ACTIVATION_ATTENDED];
+    int32_t n_chunks = attention->cache->head_dim / CHUNK, group = attention->group;
+    const struct rows *output = attention->output;
     for (int32_t i = 0; i < bundle->n_queries; i++) {
         int32_t query = bundle->first_query + i, row = i % TILE_ROWS;
         float *to = row_start(output, bundle->first_row + query / group);
@@ -87,37 +98,38 @@ static void store_results(const struct workspace *workspace, const struct bundle
 }
 
 /* Items run through the bundles for each KV head in turn. */
-static const struct bundle *bundle_of(const struct job *job, int32_t item)
+static const struct bundle *bundle_of(const struct attention *attention, int32_t item)
 {
-    return &job->workspace->bundle[item % job->workspace->n_bundles];
+    return &attention->workspace->bundle[item % attention->workspace->n_bundles];
 }
 
-static int32_t kv_head_of(const struct job *job, int32_t item)
+static int32_t kv_head_of(const struct attention *attention, int32_t item)
 {
-    return item / job->workspace->n_bundles;
+    return item / attention->workspace->n_bundles;
 }
 
-static void find_pages(const struct job *job, int32_t item, int32_t first_key, const char **page, int32_t count)
+static void find_pages(const struct attention *attention, int32_t item, int32_t first_key, const char **page,
+                       int32_t count)
 {
-    const struct kv_cache *cache = &job->workspace->kv;
-    const struct bundle *bundle = bundle_of(job, item);
-    const int32_t *table = job->workspace->step->block_table + bundle->first_block;
-    const char *in_block_zero = kv_page(cache, 0, job->op->layer, kv_head_of(job, item));
+    const struct kv_cache *cache = attention->cache;
+    const struct bundle *bundle = bundle_of(attention, item);
+    const int32_t *table = attention->workspace->step->block_table + bundle->first_block;
+    const char *in_block_zero = kv_page(cache, 0, kv_head_of(attention, item));
     int32_t first = first_key / KV_BLOCK_TOKENS, last = (bundle->n_keys - 1) / KV_BLOCK_TOKENS;
     for (int32_t i = 0; i < count; i++)
         page[i] = in_block_zero + table[MIN(first + i, last)] * cache->block_bytes;
 }
 
-static void find_stretch(const struct job *job, int32_t item, int32_t first_key, struct stretch *stretch)
+static void find_split(const struct attention *attention, int32_t item, int32_t first_key, struct split *split)
 {
-    stretch->cache = &job->workspace->kv;
-    stretch->head_dim = job->workspace->shape.head_dim;
-    stretch->first_key = first_key;
-    find_pages(job, item, first_key, stretch->page, COUNT_OF(stretch->page));
-    if (first_key + STRETCH_KEYS < bundle_of(job, item)->n_keys)
-        find_pages(job, item, first_key + STRETCH_KEYS, stretch->next_page, STRETCH_BLOCKS);
+    split->cache = attention->cache;
+    split->head_dim = attention->cache->head_dim;
+    split->first_key = first_key;
+    find_pages(attention, item, first_key, split->page, COUNT_OF(split->page));
+    if (first_key + SPLIT_KEYS < bundle_of(attention, item)->n_keys)
+        find_pages(attention, item, first_key + SPLIT_KEYS, split->next_page, SPLIT_BLOCKS);
     else
-        find_pages(job, MIN(item + 1, job->n_items - 1), 0, stretch->next_page, STRETCH_BLOCKS);
+        find_pages(attention, MIN(item + 1, attention->n_items - 1), 0, split->next_page, SPLIT_BLOCKS);
 }
 
 /* The first row that sees `key`, or `n_rows`. */
@@ -131,79 +143,90 @@ static int32_t first_row_seeing(const struct query_tile *tile, int32_t n_rows, i
 
 static void attend_item(void *context, int32_t item, int32_t thread)
 {
-    const struct job *job = context;
-    const struct bundle *bundle = bundle_of(job, item);
-    struct scratch *scratch = thread_scratch(job->workspace, thread);
-    load_queries(job, bundle, kv_head_of(job, item), scratch);
-    for (int32_t first_key = 0; first_key < bundle->n_keys; first_key += STRETCH_KEYS) {
-        struct stretch stretch;
-        find_stretch(job, item, first_key, &stretch);
+    const struct attention *attention = context;
+    const struct bundle *bundle = bundle_of(attention, item);
+    struct scratch *scratch = thread_scratch(attention->workspace, thread);
+    load_queries(attention, bundle, kv_head_of(attention, item), scratch);
+    for (int32_t first_key = 0; first_key < bundle->n_keys; first_key += SPLIT_KEYS) {
+        struct split split;
+        find_split(attention, item, first_key, &split);
         for (int32_t i = 0; i * TILE_ROWS < bundle->n_queries; i++) {
             struct query_tile *tile = &scratch->tile[i];
             int32_t n_rows = MIN(bundle->n_queries - i * TILE_ROWS, TILE_ROWS);
             int32_t first_row = first_row_seeing(tile, n_rows, first_key);
             if (first_row == n_rows)
                 continue;
-            attend_stretch(&stretch, tile, first_row, n_rows, scratch->scores, &scratch->latest);
-            merge(&tile->total, &scratch->latest, first_row, n_rows, stretch.head_dim);
+            attend_split(&split, tile, first_row, n_rows, scratch->scores, &scratch->latest);
+            merge(&tile->total, &scratch->latest, first_row, n_rows, split.head_dim);
         }
     }
-    store_results(job->workspace, bundle, kv_head_of(job, item), scratch);
+    store_results(attention, bundle, kv_head_of(attention, item), scratch);
 }
 
-/* One stretch of an item that has a single tile. */
-static void attend_piece(void *context, int32_t piece, int32_t thread)
+/* One split of an item that has a single tile. */
+static void attend_one_split(void *context, int32_t index, int32_t thread)
 {
-    const struct job *job = context;
-    int32_t item = piece / job->n_stretches, first_key = piece % job->n_stretches * STRETCH_KEYS;
-    const struct bundle *bundle = bundle_of(job, item);
+    const struct attention *attention = context;
+    int32_t item = index / attention->n_splits, first_key = index % attention->n_splits * SPLIT_KEYS;
+    const struct bundle *bundle = bundle_of(attention, item);
     if (first_key >= bundle->n_keys)
         return;
-    struct scratch *scratch = thread_scratch(job->workspace, thread);
-    struct stretch stretch;
-    load_queries(job, bundle, kv_head_of(job, item), scratch);
-    find_stretch(job, item, first_key, &stretch);
-    attend_stretch(&stretch, scratch->tile, first_row_seeing(scratch->tile, bundle->n_queries, first_key),
-                   bundle->n_queries, scratch->scores, &job->workspace->piece[piece]);
+    struct scratch *scratch = thread_scratch(attention->workspace, thread);
+    struct split split;
+    load_queries(attention, bundle, kv_head_of(attention, item), scratch);
+    find_split(attention, item, first_key, &split);
+    attend_split(&split, scratch->tile, first_row_seeing(scratch->tile, bundle->n_queries, first_key),
+                 bundle->n_queries, scratch->scores, &attention->workspace->partial[index]);
 }
 
-static void merge_pieces(void *context, int32_t item, int32_t thread)
+static void merge_splits(void *context, int32_t item, int32_t thread)
 {
-    const struct job *job = context;
-    const struct bundle *bundle = bundle_of(job, item);
-    struct scratch *scratch = thread_scratch(job->workspace, thread);
-    load_queries(job, bundle, kv_head_of(job, item), scratch);
-    const struct partial *piece = &job->workspace->piece[item * job->n_stretches];
-    for (int32_t first_key = 0; first_key < bundle->n_keys; first_key += STRETCH_KEYS)
-        merge(&scratch->tile->total, piece++, first_row_seeing(scratch->tile, bundle->n_queries, first_key),
-              bundle->n_queries, job->workspace->shape.head_dim);
-    store_results(job->workspace, bundle, kv_head_of(job, item), scratch);
+    const struct attention *attention = context;
+    const struct bundle *bundle = bundle_of(attention, item);
+    struct scratch *scratch = thread_scratch(attention->workspace, thread);
+    load_queries(attention, bundle, kv_head_of(attention, item), scratch);
+    const struct partial *partial = &attention->workspace->partial[item * attention->n_splits];
+    for (int32_t first_key = 0; first_key < bundle->n_keys; first_key += SPLIT_KEYS)
+        merge(&scratch->tile->total, partial++, first_row_seeing(scratch->tile, bundle->n_queries, first_key),
+              bundle->n_queries, attention->cache->head_dim);
+    store_results(attention, bundle, kv_head_of(attention, item), scratch);
 }
 
 /* Decoding a few long sequences makes too few items to keep the threads evenly busy. Returns 1 if items stay whole. */
-static int32_t pieces_for_each_item(const struct workspace *workspace, int32_t n_items)
+static int32_t splits_to_share(const struct workspace *workspace, int32_t n_items)
 {
-    int32_t n_threads = pool_size(workspace->pool), n_stretches = 1;
+    int32_t n_threads = pool_size(workspace->pool), n_splits = 1;
     if (n_threads == 1 || n_items >= 4 * n_threads)
         return 1;
     for (int32_t i = 0; i < workspace->n_bundles; i++) {
         if (workspace->bundle[i].n_queries > TILE_ROWS)
             return 1;
-        n_stretches = MAX(n_stretches, divide_up(workspace->bundle[i].n_keys, STRETCH_KEYS));
+        n_splits = MAX(n_splits, divide_up(workspace->bundle[i].n_keys, SPLIT_KEYS));
     }
-    return n_items * n_stretches <= MAX_PIECES ? n_stretches : 1;
+    return n_items * n_splits <= MAX_PARTIALS ? n_splits : 1;
 }
 
-attend_fn VARIANT(attend); /* tests build further variants */
+op_fn VARIANT(attend); /* tests build further variants */
 
-void VARIANT(attend)(struct workspace *workspace, const struct attend_op *op)
+void VARIANT(attend)(struct workspace *workspace, const struct op *op)
 {
-    int32_t n_items = workspace->n_bundles * workspace->shape.n_kv_heads;
-    struct job job = {workspace, op, n_items, pieces_for_each_item(workspace, n_items)};
-    if (job.n_stretches == 1) {
-        pool_for(workspace->pool, n_items, attend_item, &job);
+    const struct kv_cache *cache = &workspace->cache[op->attend.cache];
+    int32_t n_items = workspace->n_bundles * cache->n_kv_heads;
+    struct attention attention = {
+        .workspace = workspace,
+        .cache = cache,
+        .qkv = &workspace->value[op->input],
+        .output = &workspace->value[op->output],
+        .group = op->attend.n_heads / cache->n_kv_heads,
+        .scale = op->attend.scale,
+        .n_items = n_items,
+        .n_splits = splits_to_share(workspace, n_items),
+    };
+    assert(workspace->bundled_group == attention.group);
+    if (attention.n_splits == 1) {
+        pool_for(workspace->pool, n_items, attend_item, &attention);
     } else {
-        pool_for(workspace->pool, n_items * job.n_stretches, attend_piece, &job);
-        pool_for(workspace->pool, n_items, merge_pieces, &job);
+        pool_for(workspace->pool, n_items * attention.n_splits, attend_one_split, &attention);
+        pool_for(workspace->pool, n_items, merge_splits, &attention);
     }
 }

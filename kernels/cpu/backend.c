@@ -1,49 +1,40 @@
-/* The CPU back end: owns the threads and the memory, records a forward pass and plays it on the chosen kernels. */
+/* The CPU back end: owns the threads, the weights' memory and the workspace, and runs a program's ops one after another
+ * on the kernels of the chosen instruction set. Each op is one loop of the pool, so ops never overlap. */
 #include <assert.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "base/host.h"
+#include "kernels/cpu/compile.h"
 #include "kernels/cpu/memory.h"
 #include "kernels/cpu/sampler/sampler.h"
-#include "kernels/cpu/workspace.h"
 
-enum { MAX_THREADS = 1024, MAX_OPS_A_LAYER = 16 };
+enum { MAX_THREADS = 1024 };
 
 struct kernels {
+    op_fn *run[OP_KIND_COUNT]; /* NULL for an op that this back end lacks */
     pack_fn *pack;
-    norm_fn *norm;
-    linear_fn *linear;
-    store_kv_fn *store_kv;
-    attend_fn *attend;
-    linear_fn *linear_int8;
+    const struct product_kernel *fma, *int8;
 };
+
+#define KERNELS(vectors, integers)                                                                                     \
+    {                                                                                                                  \
+        .run[OP_EMBED] = embed_tokens, .run[OP_NORM] = norm_##vectors, .run[OP_LINEAR] = linear_##vectors,             \
+        .run[OP_STORE_KV] = store_kv_##vectors, .run[OP_ATTEND] = attend_##vectors, .run[OP_SELECT] = select_rows,     \
+        .pack = pack_##vectors, .fma = &product_fma_##vectors, .int8 = &product_int8_##integers,                       \
+    }
 
 static const struct kernels kernels_for[INSTRUCTION_SET_COUNT] = {
-    [INSTRUCTION_SET_C] = {pack_c, norm_c, linear_c, store_kv_c, attend_c, linear_int8_c},
+    [INSTRUCTION_SET_C] = KERNELS(c, c),
 #ifdef __x86_64__
-    [INSTRUCTION_SET_AVX2] = {pack_avx2, norm_avx2, linear_avx2, store_kv_avx2, attend_avx2, linear_int8_avx2},
-    [INSTRUCTION_SET_AVX512] = {pack_avx512, norm_avx512, linear_avx512, store_kv_avx512, attend_avx512,
-                                linear_int8_avx512},
-    [INSTRUCTION_SET_AVX512_VNNI] = {pack_avx512, norm_avx512, linear_avx512, store_kv_avx512, attend_avx512,
-                                     linear_int8_avx512vnni},
-    [INSTRUCTION_SET_AVX512_BF16] = {pack_avx512, norm_avx512, linear_avx512, store_kv_avx512, attend_avx512,
-                                     linear_int8_avx512vnni},
+    [INSTRUCTION_SET_AVX2] = KERNELS(avx2, avx2),
+    [INSTRUCTION_SET_AVX512] = KERNELS(avx512, avx512),
+    [INSTRUCTION_SET_AVX512_VNNI] = KERNELS(avx512, avx512vnni),
+    [INSTRUCTION_SET_AVX512_BF16] = KERNELS(avx512, avx512vnni), /* `choose_kernels` adds its dot products */
 #elif defined(__aarch64__)
-    [INSTRUCTION_SET_NEON] = {pack_neon, norm_neon, linear_neon, store_kv_neon, attend_neon, linear_int8_neon},
-    [INSTRUCTION_SET_NEON_DOT] = {pack_neon, norm_neon, linear_neon, store_kv_neon, attend_neon, linear_int8_neondot},
+    [INSTRUCTION_SET_NEON] = KERNELS(neon, neon),
+    [INSTRUCTION_SET_NEON_DOT] = KERNELS(neon, neondot),
 #endif
-};
-
-struct op {
-    enum { OP_EMBED, OP_NORM, OP_LINEAR, OP_STORE_KV, OP_ATTEND } kind;
-    union {
-        struct embed_op embed;
-        struct norm_op norm;
-        struct linear_op linear;
-        struct store_kv_op store_kv;
-        struct attend_op attend;
-    };
 };
 
 struct cpu_backend {
@@ -56,12 +47,10 @@ struct cpu_backend {
     struct slab_heap weights;
 
     struct step_limits limits;
-    struct workspace workspace;
+    struct pool *pool;
+    struct compiled compiled;
     struct mapping workspace_memory, kv_memory;
     struct cpu_sampler *sampler;
-
-    struct op *op; /* [max_ops]: the forward pass */
-    int32_t n_ops, max_ops;
 };
 
 static struct cpu_backend *cpu_of(struct backend *backend)
@@ -99,7 +88,7 @@ static struct matrix *load_matrix(struct backend *backend, const struct matrix_s
         return NULL;
     }
     *matrix = layout;
-    cpu->kernels.pack(cpu->workspace.pool, source, matrix);
+    cpu->kernels.pack(cpu->pool, source, matrix);
     return matrix;
 }
 
@@ -133,9 +122,10 @@ static void free_vector(struct backend *backend, struct vector *vector)
  * longest context needs it. */
 static int64_t kv_capacity(struct backend *backend, const struct step_limits *limits)
 {
-    struct workspace measured = cpu_of(backend)->workspace;
-    int64_t spare = host_available_memory("") - (int64_t)workspace_place(&measured, limits, NULL);
-    int64_t n_blocks = MAX(spare, 0) / measured.kv.block_bytes;
+    struct cpu_backend *cpu = cpu_of(backend);
+    assert(!cpu->sampler);
+    int64_t spare = host_available_memory("") - (int64_t)compiled_place(&cpu->compiled, limits, NULL);
+    int64_t n_blocks = MAX(spare, 0) / cpu->compiled.block_bytes;
     int64_t one_sequence = divide_up(limits->max_context, KV_BLOCK_TOKENS);
     return MAX(n_blocks / 2, MIN(one_sequence, n_blocks * 4 / 5));
 }
@@ -143,146 +133,103 @@ static int64_t kv_capacity(struct backend *backend, const struct step_limits *li
 static bool reserve(struct backend *backend, const struct step_limits *limits, int32_t n_kv_blocks, struct error *error)
 {
     struct cpu_backend *cpu = cpu_of(backend);
-    struct workspace *workspace = &cpu->workspace;
-    assert(!cpu->op);
+    struct compiled *compiled = &cpu->compiled;
+    assert(!cpu->sampler);
     cpu->limits = *limits;
-    cpu->max_ops = (workspace->shape.n_layers + 1) * MAX_OPS_A_LAYER;
-    cpu->op = calloc(cpu->max_ops, sizeof *cpu->op);
-    if (!cpu->op || !mapping_create(&cpu->workspace_memory, workspace_place(workspace, limits, NULL)))
+    if (!mapping_create(&cpu->workspace_memory, compiled_place(compiled, limits, NULL)))
         return fail_no_memory(error);
-    workspace_place(workspace, limits, cpu->workspace_memory.data);
+    compiled_place(compiled, limits, cpu->workspace_memory.data);
 
-    int64_t kv_bytes = n_kv_blocks * workspace->kv.block_bytes;
+    int64_t kv_bytes = n_kv_blocks * compiled->block_bytes;
     if (!mapping_create(&cpu->kv_memory, kv_bytes))
-        return fail_as(error, ERROR_SYSTEM, "out of memory for a KV cache of %lld MiB", (long long)(kv_bytes >> 20));
-    workspace->kv.data = cpu->kv_memory.data;
+        return fail_as(error, ERROR_NO_MEMORY, "out of memory for a KV cache of %lld MiB", (long long)(kv_bytes >> 20));
+    compiled_place_caches(compiled, cpu->kv_memory.data);
 
-    cpu->sampler = cpu_sampler_create(workspace->shape.n_vocab, limits, instruction_set_name(cpu->instruction_set),
-                                      workspace->pool, error);
+    cpu->sampler = cpu_sampler_create(program_vocab_size(compiled->program), limits,
+                                      instruction_set_name(cpu->instruction_set), cpu->pool, error);
     return cpu->sampler != NULL;
 }
 
-static void record(struct backend *backend, struct op op)
+static void begin_step(struct cpu_backend *cpu, const struct bound_program *bound, const struct step *step)
 {
-    struct cpu_backend *cpu = cpu_of(backend);
-    assert(cpu->n_ops < cpu->max_ops);
-    cpu->op[cpu->n_ops++] = op;
+    assert(step->n_tokens <= cpu->limits.max_tokens && step->n_logits <= cpu->limits.max_logits);
+    compiled_begin_step(&cpu->compiled, bound, step);
 }
 
-static void record_embed(struct backend *backend, const struct embed_op *op)
+static void run_kernel(struct cpu_backend *cpu, const struct op *op)
 {
-    record(backend, (struct op){OP_EMBED, .embed = *op});
+    if (op->kind == OP_ATTEND)
+        compiled_list_bundles(&cpu->compiled, &op->attend);
+    cpu->kernels.run[op->kind](&cpu->compiled.workspace, op);
 }
 
-static void record_norm(struct backend *backend, const struct norm_op *op)
-{
-    record(backend, (struct op){OP_NORM, .norm = *op});
-}
-
-static void record_linear(struct backend *backend, const struct linear_op *op)
-{
-    record(backend, (struct op){OP_LINEAR, .linear = *op});
-}
-
-static void record_store_kv(struct backend *backend, const struct store_kv_op *op)
-{
-    record(backend, (struct op){OP_STORE_KV, .store_kv = *op});
-}
-
-static void record_attend(struct backend *backend, const struct attend_op *op)
-{
-    record(backend, (struct op){OP_ATTEND, .attend = *op});
-}
-
-/* The last attend, if what follows it only leads to logits; otherwise -1. */
-static int32_t find_narrowing_point(const struct cpu_backend *cpu)
-{
-    bool has_final = false;
-    for (int32_t i = cpu->n_ops - 1; i >= 0; i--) {
-        const struct op *op = &cpu->op[i];
-        if (op->kind != OP_NORM && op->kind != OP_LINEAR)
-            return op->kind == OP_ATTEND && has_final ? i : -1;
-        has_final |= op->kind == OP_NORM && op->norm.output == ACTIVATION_FINAL;
-    }
-    return -1;
-}
-
-static void play(const struct kernels *kernels, struct workspace *workspace, const struct op *op)
-{
-    switch (op->kind) {
-    case OP_EMBED:
-        embed_tokens(workspace, &op->embed);
-        break;
-    case OP_NORM:
-        kernels->norm(workspace, &op->norm);
-        break;
-    case OP_LINEAR:
-        kernels->linear(workspace, &op->linear);
-        break;
-    case OP_STORE_KV:
-        kernels->store_kv(workspace, &op->store_kv);
-        break;
-    case OP_ATTEND:
-        kernels->attend(workspace, &op->attend);
-        break;
-    }
-}
-
-static bool run(struct backend *backend, const struct step *step, forward_fn *forward, const void *model,
+static bool run(struct backend *backend, const struct bound_program *bound, const struct step *step,
                 struct error *error)
 {
     (void)error;
     struct cpu_backend *cpu = cpu_of(backend);
-    assert(step->n_tokens <= cpu->limits.max_tokens && step->n_logits <= cpu->limits.max_logits);
-    cpu->n_ops = 0;
-    forward(model, backend);
-
-    workspace_begin_step(&cpu->workspace, step);
-    int32_t narrowing_point = step->n_logits < step->n_tokens ? find_narrowing_point(cpu) : -1;
-    for (int32_t i = 0; i < cpu->n_ops; i++) {
-        if (i == narrowing_point)
-            workspace_narrow(&cpu->workspace);
-        play(&cpu->kernels, &cpu->workspace, &cpu->op[i]);
+    const struct program *program = bound->program;
+    begin_step(cpu, bound, step);
+    for (int32_t i = 0; i < program->n_ops; i++) {
+        if (i == cpu->compiled.narrowing_op && step->n_logits < step->n_tokens)
+            compiled_narrow(&cpu->compiled);
+        run_kernel(cpu, &program->op[i]);
     }
-    const struct rows *logits = &cpu->workspace.activation[ACTIVATION_LOGITS];
+    const struct rows *logits = &cpu->compiled.workspace.value[program->logits];
     if (step->n_rows > 0)
         cpu_sampler_run(cpu->sampler, step, logits->data, logits->row_stride);
     return true;
 }
 
-static bool check_row_count(const struct cpu_backend *cpu, enum activation which, int32_t n_rows, struct error *error)
+static bool run_op(struct backend *backend, const struct bound_program *bound, int32_t index, const struct step *step,
+                   struct error *error)
 {
-    bool for_logits = which == ACTIVATION_FINAL || which == ACTIVATION_LOGITS;
-    int32_t most = for_logits ? cpu->limits.max_logits : cpu->limits.max_tokens;
-    return n_rows <= most || fail_as(error, ERROR_INVALID, "the activation has %d rows, not %d", most, n_rows);
-}
-
-static bool write_activation(struct backend *backend, enum activation which, const float *rows, int32_t n_rows,
-                             struct error *error)
-{
-    if (!check_row_count(cpu_of(backend), which, n_rows, error))
-        return false;
-    workspace_write(&cpu_of(backend)->workspace, which, rows, n_rows);
+    (void)error;
+    begin_step(cpu_of(backend), bound, step);
+    run_kernel(cpu_of(backend), &bound->program->op[index]);
     return true;
 }
 
-static bool read_activation(struct backend *backend, enum activation which, float *rows, int32_t n_rows,
-                            struct error *error)
+static const struct rows *find_rows(const struct cpu_backend *cpu, int32_t value, int32_t n_rows, struct error *error)
 {
-    if (!check_row_count(cpu_of(backend), which, n_rows, error))
-        return false;
-    workspace_read(&cpu_of(backend)->workspace, which, rows, n_rows);
-    return true;
+    int32_t most = most_rows(&cpu->limits, cpu->compiled.program->value[value].rows);
+    if (n_rows <= most)
+        return &cpu->compiled.workspace.value[value];
+    fail_as(error, ERROR_INVALID, "the value has %d rows, not %d", most, n_rows);
+    return NULL;
+}
+
+static float *element(const struct rows *rows, int32_t row, int32_t column)
+{
+    return row_start(rows, row) + column / CHUNK * rows->chunk_stride + column % CHUNK;
+}
+
+static bool write_value(struct backend *backend, int32_t value, const float *from, int32_t n_rows, struct error *error)
+{
+    const struct rows *rows = find_rows(cpu_of(backend), value, n_rows, error);
+    for (int32_t row = 0; rows && row < n_rows; row++)
+        for (int32_t column = 0; column < round_up(rows->width, CHUNK); column++)
+            *element(rows, row, column) = column < rows->width ? *from++ : 0.0f;
+    return rows != NULL;
+}
+
+static bool read_value(struct backend *backend, int32_t value, float *to, int32_t n_rows, struct error *error)
+{
+    const struct rows *rows = find_rows(cpu_of(backend), value, n_rows, error);
+    for (int32_t row = 0; rows && row < n_rows; row++)
+        for (int32_t column = 0; column < rows->width; column++)
+            *to++ = *element(rows, row, column);
+    return rows != NULL;
 }
 
 static void close_backend(struct backend *backend)
 {
     struct cpu_backend *cpu = cpu_of(backend);
     cpu_sampler_free(cpu->sampler);
-    pool_free(cpu->workspace.pool);
+    pool_free(cpu->pool);
     mapping_free(&cpu->workspace_memory);
     mapping_free(&cpu->kv_memory);
-    free(cpu->op);
+    compiled_free(&cpu->compiled);
     free(cpu);
 }
 
@@ -293,62 +240,61 @@ static const struct backend_ops cpu_ops = {
     .free_vector = free_vector,
     .kv_capacity = kv_capacity,
     .reserve = reserve,
-    .embed = record_embed,
-    .norm = record_norm,
-    .linear = record_linear,
-    .store_kv = record_store_kv,
-    .attend = record_attend,
     .run = run,
-    .write_activation = write_activation,
-    .read_activation = read_activation,
+    .run_op = run_op,
+    .write_value = write_value,
+    .read_value = read_value,
     .close = close_backend,
 };
-
-static bool check_config(const struct backend_config *config, struct error *error)
-{
-    const struct model_shape *shape = &config->shape;
-    if (config->n_threads < 0 || config->n_threads > MAX_THREADS)
-        return fail_as(error, ERROR_INVALID, "the thread count must be from 1 to %d, or 0 for automatic", MAX_THREADS);
-    if (shape->head_dim <= 0 || shape->head_dim % CHUNK != 0 || shape->head_dim > MAX_HEAD_DIM)
-        return fail_as(error, ERROR_INVALID, "the head size must be a multiple of 16, at most 256, not %d",
-                       shape->head_dim);
-    if (shape->n_kv_heads <= 0 || shape->n_heads % shape->n_kv_heads != 0)
-        return fail_as(error, ERROR_INVALID, "%d KV heads do not divide %d heads", shape->n_kv_heads, shape->n_heads);
-    return true;
-}
 
 /* Dot products round their inputs, so only bfloat16 may use them. */
 static void choose_kernels(struct cpu_backend *cpu, const struct dot_kernels *dot)
 {
     cpu->kernels = kernels_for[cpu->instruction_set];
+    cpu->compiled.workspace.product = cpu->kernels.fma;
     cpu->striped = true;
     const char *arithmetic = cpu->precision == PRECISION_FLOAT32 ? "float32" : "bfloat16", *maker = "";
     if (cpu->quantization == QUANTIZATION_INT8) {
-        cpu->kernels.linear = cpu->kernels.linear_int8;
+        cpu->compiled.workspace.product = cpu->kernels.int8;
         snprintf(cpu->public.identity, sizeof cpu->public.identity, "cpu %s int8", arithmetic);
         return;
     }
 #ifdef __x86_64__
     if (cpu->instruction_set == INSTRUCTION_SET_AVX512_BF16 && cpu->precision == PRECISION_BFLOAT16) {
-        static const struct dot_kernels real = {linear_avx512bf16, attend_avx512bf16};
+        static const struct dot_kernels real = {&product_dot_avx512bf16, attend_avx512bf16};
         dot = &real;
         maker = __builtin_cpu_is("amd") ? " amd" : " intel"; /* IEEE 754 does not define that instruction's rounding */
     }
 #endif
     if (dot && cpu->precision == PRECISION_BFLOAT16) {
-        cpu->kernels.linear = dot->linear;
-        cpu->kernels.attend = dot->attend;
+        cpu->compiled.workspace.product = dot->product;
+        cpu->kernels.run[OP_ATTEND] = dot->attend;
         cpu->striped = false;
         arithmetic = "bfloat16 dot products";
     }
     snprintf(cpu->public.identity, sizeof cpu->public.identity, "cpu %s%s", arithmetic, maker);
 }
 
+static bool check_ops(const struct kernels *kernels, const struct program *program, struct error *error)
+{
+    for (int32_t i = 0; i < program->n_ops; i++)
+        if (program->op[i].kind >= OP_KIND_COUNT || !kernels->run[program->op[i].kind]) {
+            fail_as(error, ERROR_INVALID, "the CPU back end has no such op");
+            return program_fail_at(program, i, error);
+        }
+    return true;
+}
+
 struct backend *cpu_backend_open_with(const struct backend_config *config, const struct dot_kernels *dot,
                                       struct error *error)
 {
     enum instruction_set set;
-    if (!check_config(config, error) || !instruction_set_choose(config->instruction_set, &set, error))
+    if (config->n_threads < 0 || config->n_threads > MAX_THREADS) {
+        fail_as(error, ERROR_INVALID, "the thread count must be from 1 to %d, or 0 for automatic", MAX_THREADS);
+        return NULL;
+    }
+    if (!instruction_set_choose(config->instruction_set, &set, error) ||
+        !check_ops(&kernels_for[set], config->program, error))
         return NULL;
     struct cpu_backend *cpu = calloc(1, sizeof *cpu);
     if (!cpu) {
@@ -360,13 +306,12 @@ struct backend *cpu_backend_open_with(const struct backend_config *config, const
     cpu->precision = config->precision;
     cpu->quantization = config->quantization;
     cpu->instruction_set = set;
-    cpu->workspace.shape = config->shape;
-    cpu->workspace.kv = kv_cache_layout(&config->shape, config->precision);
-    cpu->workspace.pool = pool_create(n_threads, error);
-    if (!cpu->workspace.pool) {
-        free(cpu);
+    if (!compiled_open(&cpu->compiled, config->program, config->precision, error) ||
+        !(cpu->pool = pool_create(n_threads, error))) {
+        close_backend(&cpu->public);
         return NULL;
     }
+    cpu->compiled.workspace.pool = cpu->pool;
     choose_kernels(cpu, dot);
     snprintf(cpu->public.description, sizeof cpu->public.description, "CPU (%s, %d thread%s%s)",
              instruction_set_name(set), n_threads, n_threads == 1 ? "" : "s",

@@ -1,4 +1,4 @@
-/* How weights, activations and the KV cache lie in memory. It is the same for every instruction set.
+/* How weights, values and the KV cache lie in memory. It is the same for every instruction set.
  *
  * A *chunk* is 16 consecutive values of a row. A *unit* is what 16 columns hold for two consecutive inputs: in float32
  * the 16 values of the first input, then those of the second; in bfloat16 16 words, the first input in the low half.
@@ -19,7 +19,6 @@ enum {
     TILE_ROWS = 12,
     TILE_CHUNK = TILE_ROWS * CHUNK, /* floats in one chunk of each row of a tile */
     PANEL_COLUMNS = 2 * CHUNK,
-    MAX_HEAD_DIM = 256,
 };
 
 enum format { FORMAT_FLOAT32, FORMAT_BFLOAT16, FORMAT_INT8 };
@@ -92,16 +91,27 @@ struct vector {
     float values[]; /* followed by a chunk of zeros */
 };
 
-/* An activation. Those that a matmul reads are tiled, [tile][chunk][TILE_ROWS][CHUNK], so that its inner loop follows
- * one pointer and nothing needs repacking; their last chunk is padded with zeros. The others are plain rows. */
+/* A value. Those that a matmul reads are tiled, [tile][chunk][TILE_ROWS][CHUNK], so that its inner loop follows one
+ * pointer and nothing needs repacking. The others are plain rows. Whoever writes a row pads its last chunk with zeros.
+ *
+ *     tiled   row 0 chunk 0 | row 1 chunk 0 | ... | row 11 chunk 0 | row 0 chunk 1 | ...
+ *     plain   row 0 chunk 0 | row 0 chunk 1 | ... | row 1 chunk 0 | ... */
 struct rows {
     float *data;
     int64_t tile_stride, row_stride, chunk_stride; /* in floats */
+    int32_t width;
 };
 
 static inline float *row_start(const struct rows *rows, int32_t row)
 {
     return rows->data + row / TILE_ROWS * rows->tile_stride + row % TILE_ROWS * rows->row_stride;
+}
+
+static inline void copy_row(const struct rows *to, int32_t to_row, const struct rows *from, int32_t from_row)
+{
+    for (int32_t chunk = 0; chunk < chunks_in(from->width); chunk++)
+        memcpy(row_start(to, to_row) + chunk * to->chunk_stride, row_start(from, from_row) + chunk * from->chunk_stride,
+               CHUNK * sizeof(float));
 }
 
 /* One group of each row of a tile, as an int8 matmul reads it. */
@@ -111,15 +121,18 @@ struct int8_group {
     int32_t unbias[TILE_ROWS]; /* -128 times the row's sum: what undoes adding 128 to every weight */
 };
 
-/* [block][layer][KV head] pages, each the keys and then the values of 16 positions. Keys are [pair of dimensions] units
- * whose columns are the positions. Values are [position][32 dimensions] units that pair dimension i with i + 16. */
+/* One of the program's caches. A KV block is [cache][KV head] pages, each the keys and then the values of 16 positions.
+ * Keys are [pair of dimensions] units whose columns are the positions. Values are [position][32 dimensions] units that
+ * pair dimension i with i + 16. */
 struct kv_cache {
-    char *data;
+    char *data; /* its first page in block 0 */
     enum format format;
-    int64_t key_bytes, value_row_bytes, page_bytes, layer_bytes, block_bytes;
+    int32_t n_kv_heads, head_dim;
+    int64_t key_bytes, value_row_bytes, page_bytes;
+    int64_t block_bytes; /* of all caches together */
 };
 
-static inline char *kv_page(const struct kv_cache *cache, int32_t block, int32_t layer, int32_t head)
+static inline char *kv_page(const struct kv_cache *cache, int32_t block, int32_t head)
 {
-    return cache->data + block * cache->block_bytes + layer * cache->layer_bytes + head * cache->page_bytes;
+    return cache->data + block * cache->block_bytes + head * cache->page_bytes;
 }

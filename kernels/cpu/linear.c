@@ -1,12 +1,19 @@
-/* Matmul with its epilogue. Threads divide rows and columns, never a sum.
+/* Matmul with its epilogue. Threads divide rows and columns, never a sum, and a `product_kernel` does the arithmetic.
  *
  * An item is a block of rows times a group of panels. The block's inputs stay in the second-level cache while the
- * weights stream past; where they would not fit, the item goes through them in slices, and the sums wait in scratch. */
+ * weights stream past; where they would not fit, the item goes through them in slices, and the sums wait in scratch.
+ *
+ *                  inputs                    outputs
+ *              slice 0  slice 1         panel 0  1 | 2  3 | ...
+ *     tile 0  |        |        |             |  |  |  |  |
+ *     tile 1  |     block 0     |    ->       |item0|item1|
+ *     tile 2  |     block 1     |             | ... |     |
+ *
+ * A sum resumes from slice to slice in the order of the inputs, so how the work is cut changes no bit. */
 #include <assert.h>
 
 #include "kernels/cpu/ops.h"
-#include "kernels/cpu/tile_dot.h"
-#include "kernels/cpu/tile_int8.h"
+#include "kernels/cpu/tile.h"
 
 enum {
     BLOCK_TILES = 10,
@@ -19,89 +26,31 @@ enum {
 typedef float tile_sums[2 * TILE_CHUNK];
 static_assert(sizeof(tile_sums[GROUP_PANELS][BLOCK_TILES]) <= SCRATCH_BYTES, "an item's sums fit the scratch");
 
-struct job {
+struct matmul {
     const struct workspace *workspace;
+    const struct product_kernel *kernel;
     const struct linear_op *op;
-    const char *input;
-    int64_t input_chunk_bytes; /* of one tile */
+    const struct matrix *matrix;
+    const float *bias; /* or NULL */
+    const struct rows *input, *output;
+    const char *factors; /* the input, as the kernel reads it */
     int32_t n_rows, n_tiles, n_chunks;
     int32_t n_blocks, n_groups, group_panels, slice_chunks;
 };
 
-#ifdef BFLOAT16_DOT
-
-static void multiply(enum format format, int32_t n_rows, const struct product *product)
+static int32_t rows_in_tile(const struct matmul *matmul, int32_t tile)
 {
-    assert(format == FORMAT_BFLOAT16);
-    dot_tile(n_rows, 2, product);
+    return MIN(matmul->n_rows - tile * TILE_ROWS, TILE_ROWS);
 }
 
 static void round_tile(void *context, int32_t tile, int32_t thread)
 {
     (void)thread;
-    const struct job *job = context;
-    const float *input = job->workspace->activation[job->op->input].data;
-    int32_t n_rows = MIN(job->n_rows - tile * TILE_ROWS, TILE_ROWS);
-    for (int32_t chunk = 0; chunk < job->n_chunks; chunk++) {
-        int64_t first = ((int64_t)tile * job->n_chunks + chunk) * TILE_CHUNK;
-        for (int64_t at = first; at < first + n_rows * CHUNK; at += CHUNK)
-            store_rounded(job->workspace->rounded_input + at / 2, vec_load(input + at));
-    }
+    const struct matmul *matmul = context;
+    char *rounded = matmul->workspace->rounded_input + (int64_t)tile * matmul->n_chunks * matmul->kernel->chunk_bytes;
+    matmul->kernel->round_tile(row_start(matmul->input, tile * TILE_ROWS), rows_in_tile(matmul, tile),
+                               matmul->input->width, rounded);
 }
-
-static void prepare_input(struct job *job)
-{
-    pool_for(job->workspace->pool, job->n_tiles, round_tile, job);
-    job->input = (const char *)job->workspace->rounded_input;
-    job->input_chunk_bytes = TILE_CHUNK * sizeof(uint16_t);
-}
-
-#elif defined(INT8_DOT)
-
-__attribute__((noinline)) static void multiply(enum format format, int32_t n_rows, const struct product *product)
-{
-    assert(format == FORMAT_INT8);
-    int8_tile(n_rows, product);
-}
-
-static void quantize_tile(void *context, int32_t tile, int32_t thread)
-{
-    (void)thread;
-    const struct job *job = context;
-    const float *input = row_start(&job->workspace->activation[job->op->input], tile * TILE_ROWS);
-    struct int8_group *group = (struct int8_group *)job->workspace->rounded_input + (int64_t)tile * job->n_chunks;
-    int32_t n_rows = MIN(job->n_rows - tile * TILE_ROWS, TILE_ROWS);
-    for (int32_t left = job->op->matrix->n_inputs; left > 0; left -= GROUP, input += 2 * TILE_CHUNK, group++)
-        for (int32_t row = 0; row < n_rows; row++) {
-            const float *low = input + row * CHUNK;
-            quantize_group(vec_load(low), left > CHUNK ? vec_load(low + TILE_CHUNK) : vec_set(0.0f), group, row);
-        }
-}
-
-static void prepare_input(struct job *job)
-{
-    pool_for(job->workspace->pool, job->n_tiles, quantize_tile, job);
-    job->input = (const char *)job->workspace->rounded_input;
-    job->input_chunk_bytes = sizeof(struct int8_group);
-}
-
-#else
-
-__attribute__((noinline)) static void multiply(enum format format, int32_t n_rows, const struct product *product)
-{
-    if (format == FORMAT_FLOAT32)
-        multiply_tile(n_rows, (struct product_form){FORMAT_FLOAT32, .n_streams = 2}, product);
-    else
-        multiply_tile(n_rows, (struct product_form){FORMAT_BFLOAT16, .n_streams = 2}, product);
-}
-
-static void prepare_input(struct job *job)
-{
-    job->input = (const char *)job->workspace->activation[job->op->input].data;
-    job->input_chunk_bytes = TILE_CHUNK * sizeof(float);
-}
-
-#endif
 
 /* portable_times_sigmoid of each lane. */
 ALWAYS_INLINE vec times_sigmoid(vec x, vec gate)
@@ -114,41 +63,43 @@ ALWAYS_INLINE vec gelu(vec x)
     return times_sigmoid(x, vec_mul(x, vec_fma(vec_mul(x, x), vec_set(GELU_CUBIC), vec_set(GELU_LINEAR))));
 }
 
-static vec load_bias(const struct linear_op *op, int32_t part, int32_t chunk)
+static vec load_bias(const struct matmul *matmul, int32_t part, int32_t chunk)
 {
-    if (!op->bias)
+    if (!matmul->bias)
         return vec_set(0.0f);
-    int32_t n_outputs = op->matrix->n_outputs;
-    return vec_load_masked(op->bias->values + part * n_outputs + chunk * CHUNK, vmask_first(n_outputs - chunk * CHUNK));
+    int32_t n_outputs = matmul->matrix->n_outputs;
+    return vec_load_masked(matmul->bias + part * n_outputs + chunk * CHUNK, vmask_first(n_outputs - chunk * CHUNK));
 }
 
 /* Applies the epilogue to one chunk of a tile's outputs. */
-static void finish_chunk(const struct job *job, const float *sums, int32_t tile, int32_t n_rows, int32_t chunk)
+static void finish_chunk(const struct matmul *matmul, const float *sums, int32_t tile, int32_t n_rows, int32_t chunk)
 {
-    const struct linear_op *op = job->op;
-    const struct rows *output = &job->workspace->activation[op->output];
+    const struct rows *output = matmul->output;
     float *to = output->data + tile * output->tile_stride + chunk * output->chunk_stride;
     int64_t stride = output->row_stride;
-    enum epilogue epilogue = op->epilogue;
-    vec bias = load_bias(op, 0, chunk), up_bias = epilogue == EPILOGUE_SWIGLU ? load_bias(op, 1, chunk) : bias;
+    enum epilogue epilogue = matmul->op->epilogue;
+    vec scale = vec_set(matmul->op->scale);
+    vec bias = load_bias(matmul, 0, chunk), up_bias = epilogue == EPILOGUE_SWIGLU ? load_bias(matmul, 1, chunk) : bias;
     for (int32_t row = 0; row < n_rows; row++, sums += CHUNK, to += stride) {
         vec y = vec_add(vec_load(sums), bias);
-        if (epilogue == EPILOGUE_ADD)
-            y = vec_add(vec_load(to), y);
+        if (epilogue == EPILOGUE_STORE)
+            y = vec_mul(y, scale);
+        else if (epilogue == EPILOGUE_ADD)
+            y = vec_fma(y, scale, vec_load(to));
         else if (epilogue == EPILOGUE_GELU)
             y = gelu(y);
-        else if (epilogue == EPILOGUE_SWIGLU)
+        else
             y = vec_mul(times_sigmoid(y, y), vec_add(vec_load(sums + TILE_CHUNK), up_bias));
         vec_store(to, y);
     }
 }
 
 /* The last slice of a tile's product, and its epilogue. */
-static void finish_tile(const struct job *job, const struct product *product, int32_t tile, int32_t n_rows,
+static void finish_tile(const struct matmul *matmul, const struct product *product, int32_t tile, int32_t n_rows,
                         int32_t panel)
 {
-    const struct matrix *matrix = job->op->matrix;
-    const struct rows *output = &job->workspace->activation[job->op->output];
+    const struct matrix *matrix = matmul->matrix;
+    const struct rows *output = matmul->output;
     int32_t first = matrix->gated ? panel : 2 * panel;
     int32_t end = MIN(first + (matrix->gated ? 1 : 2), chunks_in(matrix->n_outputs));
     for (int32_t chunk = first; chunk < end; chunk++) {
@@ -156,24 +107,24 @@ static void finish_tile(const struct job *job, const struct product *product, in
         for (int32_t row = 0; row < n_rows; row++)
             __builtin_prefetch(to + row * output->row_stride, 0, 2);
     }
-    multiply(matrix->format, n_rows, product);
+    matmul->kernel->multiply(matrix->format, n_rows, product);
     for (int32_t chunk = first; chunk < end; chunk++)
-        finish_chunk(job, product->sums + (chunk - first) * TILE_CHUNK, tile, n_rows, chunk);
+        finish_chunk(matmul, product->sums + (chunk - first) * TILE_CHUNK, tile, n_rows, chunk);
 }
 
 /* One slice of one panel, against every tile of a block. `next` is the weights that follow these. */
-static void multiply_slice(const struct job *job, int32_t block, int32_t panel, int32_t first_chunk, const char *next,
-                           tile_sums *sums)
+static void multiply_slice(const struct matmul *matmul, int32_t block, int32_t panel, int32_t first_chunk,
+                           const char *next, tile_sums *sums)
 {
-    const struct matrix *matrix = job->op->matrix;
-    int32_t first_tile = job->n_tiles * block / job->n_blocks;
-    int32_t n_tiles = job->n_tiles * (block + 1) / job->n_blocks - first_tile;
+    const struct matrix *matrix = matmul->matrix;
+    int32_t first_tile = matmul->n_tiles * block / matmul->n_blocks;
+    int32_t n_tiles = matmul->n_tiles * (block + 1) / matmul->n_blocks - first_tile;
     int64_t unit = unit_bytes(matrix->format);
     const char *weights = matrix_unit(matrix, panel, first_chunk);
-    bool unaided = matrix->pair_stride < matrix->chunk_stride && job->n_rows <= UNAIDED_ROWS;
+    bool unaided = matrix->pair_stride < matrix->chunk_stride && matmul->n_rows <= UNAIDED_ROWS;
     const char *ahead = weights + (unaided ? 0 : CHUNKS_AHEAD * matrix->chunk_stride);
     struct product product = {
-        .n_chunks = MIN(job->slice_chunks, job->n_chunks - first_chunk),
+        .n_chunks = MIN(matmul->slice_chunks, matmul->n_chunks - first_chunk),
         .columns = {weights, weights + unit},
         .pair_stride = matrix->pair_stride,
         .chunk_stride = matrix->chunk_stride,
@@ -182,10 +133,10 @@ static void multiply_slice(const struct job *job, int32_t block, int32_t panel, 
         .ahead = {ahead, ahead + unit},
         .ahead_chunk_stride = matrix->chunk_stride,
     };
-    bool last = first_chunk + product.n_chunks == job->n_chunks;
+    bool last = first_chunk + product.n_chunks == matmul->n_chunks;
     for (int32_t i = 0; i < n_tiles; i++) {
-        int32_t tile = first_tile + i, n_rows = MIN(job->n_rows - tile * TILE_ROWS, TILE_ROWS);
-        product.rows = job->input + ((int64_t)tile * job->n_chunks + first_chunk) * job->input_chunk_bytes;
+        int32_t tile = first_tile + i, n_rows = rows_in_tile(matmul, tile);
+        product.rows = matmul->factors + ((int64_t)tile * matmul->n_chunks + first_chunk) * matmul->kernel->chunk_bytes;
         product.sums = sums[last && !product.resume ? 0 : i];
         if (n_tiles > 1) {
             /* Each tile fetches its share of the next weights, so that memory is busy all the while. */
@@ -194,59 +145,69 @@ static void multiply_slice(const struct job *job, int32_t block, int32_t panel, 
             product.ahead[1] = product.ahead[0] + MIN(product.ahead_chunk_stride / 2, unit);
         }
         if (last)
-            finish_tile(job, &product, tile, n_rows, panel);
+            finish_tile(matmul, &product, tile, n_rows, panel);
         else
-            multiply(matrix->format, n_rows, &product);
+            matmul->kernel->multiply(matrix->format, n_rows, &product);
     }
 }
 
 static void multiply_item(void *context, int32_t item, int32_t thread)
 {
-    const struct job *job = context;
-    const struct matrix *matrix = job->op->matrix;
-    tile_sums(*sums)[BLOCK_TILES] = thread_scratch(job->workspace, thread);
-    int32_t first_panel = item % job->n_groups * job->group_panels;
-    int32_t end_panel = MIN(first_panel + job->group_panels, matrix->n_panels);
-    for (int32_t chunk = 0; chunk < job->n_chunks; chunk += job->slice_chunks)
+    const struct matmul *matmul = context;
+    const struct matrix *matrix = matmul->matrix;
+    tile_sums(*sums)[BLOCK_TILES] = thread_scratch(matmul->workspace, thread);
+    int32_t first_panel = item % matmul->n_groups * matmul->group_panels;
+    int32_t end_panel = MIN(first_panel + matmul->group_panels, matrix->n_panels);
+    for (int32_t chunk = 0; chunk < matmul->n_chunks; chunk += matmul->slice_chunks)
         for (int32_t panel = first_panel; panel < end_panel; panel++) {
             int32_t next_panel = panel + 1, next_chunk = chunk;
             if (next_panel == end_panel) {
-                bool more = chunk + job->slice_chunks < job->n_chunks;
+                bool more = chunk + matmul->slice_chunks < matmul->n_chunks;
                 next_panel = more ? first_panel : end_panel % matrix->n_panels;
-                next_chunk = more ? chunk + job->slice_chunks : 0;
+                next_chunk = more ? chunk + matmul->slice_chunks : 0;
             }
             const char *next = matrix_unit(matrix, next_panel, next_chunk);
-            multiply_slice(job, item / job->n_groups, panel, chunk, next, sums[panel - first_panel]);
+            multiply_slice(matmul, item / matmul->n_groups, panel, chunk, next, sums[panel - first_panel]);
         }
 }
 
-static void divide_work(struct job *job)
+static void divide_work(struct matmul *matmul)
 {
-    int32_t n_panels = job->op->matrix->n_panels;
-    job->n_blocks = divide_up(job->n_tiles, BLOCK_TILES);
-    int64_t block_bytes = divide_up(job->n_rows, job->n_blocks) * job->n_chunks * job->input_chunk_bytes / TILE_ROWS;
+    int32_t n_panels = matmul->matrix->n_panels;
+    matmul->n_blocks = divide_up(matmul->n_tiles, BLOCK_TILES);
+    int64_t block_bytes =
+        divide_up(matmul->n_rows, matmul->n_blocks) * matmul->n_chunks * matmul->kernel->chunk_bytes / TILE_ROWS;
     int32_t n_slices = divide_up(block_bytes, SLICE_BYTES);
-    job->slice_chunks = divide_up(job->n_chunks, n_slices);
+    matmul->slice_chunks = divide_up(matmul->n_chunks, n_slices);
     /* Only slices need groups, to be used more than once while they are in the cache. */
-    int32_t fair_share = job->n_blocks * n_panels / (8 * pool_size(job->workspace->pool));
-    job->group_panels = n_slices > 1 ? MIN(MAX(fair_share, 1), GROUP_PANELS) : 1;
-    job->n_groups = divide_up(n_panels, job->group_panels);
+    int32_t fair_share = matmul->n_blocks * n_panels / (8 * pool_size(matmul->workspace->pool));
+    matmul->group_panels = n_slices > 1 ? MIN(MAX(fair_share, 1), GROUP_PANELS) : 1;
+    matmul->n_groups = divide_up(n_panels, matmul->group_panels);
 }
 
-linear_fn VARIANT(linear); /* tests build further variants */
-
-void VARIANT(linear)(struct workspace *workspace, const struct linear_op *op)
+void VARIANT(linear)(struct workspace *workspace, const struct op *op)
 {
-    assert(workspace->activation[op->input].chunk_stride == TILE_CHUNK);
-    assert(op->matrix->n_inputs == activation_width(&workspace->shape, op->input));
-    assert(op->matrix->n_outputs == activation_width(&workspace->shape, op->output));
-    assert(op->matrix->gated == (op->epilogue == EPILOGUE_SWIGLU));
-    struct job job = {.workspace = workspace, .op = op, .n_chunks = matrix_chunks(op->matrix)};
-    job.n_rows = op->input == ACTIVATION_FINAL ? workspace->step->n_logits : workspace->n_rows;
-    if (job.n_rows == 0)
+    struct matmul matmul = {
+        .workspace = workspace,
+        .kernel = workspace->product,
+        .op = &op->linear,
+        .matrix = matrix_of(workspace, op->linear.matrix),
+        .bias = vector_of(workspace, op->linear.bias),
+        .input = &workspace->value[op->input],
+        .output = &workspace->value[op->output],
+        .n_rows = rows_in(workspace, op->output),
+    };
+    assert(matmul.matrix->n_inputs == matmul.input->width && matmul.matrix->n_outputs == matmul.output->width);
+    assert(matmul.matrix->gated == (op->linear.epilogue == EPILOGUE_SWIGLU));
+    if (matmul.n_rows == 0)
         return;
-    job.n_tiles = divide_up(job.n_rows, TILE_ROWS);
-    prepare_input(&job);
-    divide_work(&job);
-    pool_for(workspace->pool, job.n_blocks * job.n_groups, multiply_item, &job);
+    matmul.n_tiles = divide_up(matmul.n_rows, TILE_ROWS);
+    matmul.n_chunks = matrix_chunks(matmul.matrix);
+    matmul.factors = (const char *)matmul.input->data;
+    if (matmul.kernel->round_tile) {
+        pool_for(workspace->pool, matmul.n_tiles, round_tile, &matmul);
+        matmul.factors = workspace->rounded_input;
+    }
+    divide_work(&matmul);
+    pool_for(workspace->pool, matmul.n_blocks * matmul.n_groups, multiply_item, &matmul);
 }

@@ -26,15 +26,15 @@ cpu_runtime = declare_dependency(
 
 subdir('sampler')
 
-cpu_dot_sources = files('attend.c', 'linear.c')
+cpu_dot_sources = files('attend.c', 'product_dot.c')
 cpu_kernels = []
 foreach name, args : cpu_variants
-  cpu_kernels += static_library('cpu_' + name, 'attend.c', 'linear.c', 'norm.c', 'pack.c', 'store_kv.c',
+  cpu_kernels += static_library('cpu_' + name, 'attend.c', 'linear.c', 'norm.c', 'pack.c', 'product_fma.c', 'store_kv.c',
     c_args: args, dependencies: cpu_runtime)
 endforeach
 foreach name, args : cpu_variants + int8_only_variants
-  cpu_kernels += static_library('cpu_int8_' + name, 'linear.c',
-    c_args: args + ['-DINT8_DOT', '-UVARIANT_NAME', '-DVARIANT_NAME=int8_' + name], dependencies: cpu_runtime)
+  cpu_kernels += static_library('cpu_int8_' + name, 'product_int8.c',
+    c_args: args + ['-UVARIANT_NAME', '-DVARIANT_NAME=' + name], dependencies: cpu_runtime)
 endforeach
 if 'avx512' in cpu_variants
   cpu_kernels += static_library('cpu_avx512bf16', cpu_dot_sources,
@@ -42,7 +42,7 @@ if 'avx512' in cpu_variants
 endif
 
 cpu_backend = declare_dependency(
-  link_with: static_library('cpu_backend', 'backend.c', 'embed.c', 'workspace.c',
-    link_with: cpu_kernels, dependencies: [cpu_runtime, cpu_sampler]),
-  dependencies: [cpu_runtime, cpu_sampler],
+  link_with: static_library('cpu_backend', 'backend.c', 'compile.c', 'gather.c',
+    link_with: cpu_kernels, dependencies: [cpu_runtime, cpu_sampler, program]),
+  dependencies: [cpu_runtime, cpu_sampler, program],
 )

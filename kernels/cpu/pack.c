@@ -1,10 +1,15 @@
-/* Copies a checkpoint's tensors into panels, a square of 16 outputs and 16 inputs at a time. */
+/* Copies a checkpoint's tensors into the panels of layout.h, a panel for each item of the pool.
+ *
+ * A checkpoint holds each output's inputs side by side, and a panel wants each input's outputs. So the unit of work is
+ * a square of 16 outputs and 16 inputs: widened to float32, transposed in registers, and rounded to the matrix's
+ * format. Squares that cross the end of a tensor are gathered an element at a time. */
 #include "kernels/cpu/ops.h"
-#include "kernels/cpu/tile_int8.h"
+#include "kernels/cpu/quantize.h"
+#include "kernels/cpu/tile.h"
 
 enum { SCALES_TRIED = 4 };
 
-struct job {
+struct packing {
     const struct matrix_source *source;
     const struct matrix *matrix;
 };
@@ -113,7 +118,7 @@ static vec choose_scales(const vec weights[GROUP])
 {
     vec largest = vec_set(LEAST_GROUP_SIZE);
     for (int i = 0; i < GROUP; i++)
-        largest = vec_max(vec_size(weights[i]), largest);
+        largest = vec_max(vec_abs(weights[i]), largest);
     ivec bits = vec_to_bits(vec_div(largest, vec_set(INT8_MAX)));
     bits = ivec_and(ivec_add(bits, ivec_set(0xffff)), ivec_set(0xffff0000));
     vec least = vec_from_bits(bits), best = vec_set(NAN), best_error = vec_set(INFINITY);
@@ -146,12 +151,12 @@ static void quantize_half(const struct matrix *matrix, const struct column colum
     }
 }
 
-static void pack_half(const struct job *job, int32_t panel, int half)
+static void pack_half(const struct packing *packing, int32_t panel, int half)
 {
-    const struct matrix *matrix = job->matrix;
+    const struct matrix *matrix = packing->matrix;
     struct column column[CHUNK];
     for (int lane = 0; lane < CHUNK; lane++)
-        column[lane] = find_column(job->source, panel, half, lane);
+        column[lane] = find_column(packing->source, panel, half, lane);
 
     enum format format = matrix->format;
     if (format == FORMAT_INT8) {
@@ -176,6 +181,6 @@ static void pack_panel(void *context, int32_t panel, int32_t thread)
 
 void VARIANT(pack)(struct pool *pool, const struct matrix_source *source, const struct matrix *matrix)
 {
-    struct job job = {source, matrix};
-    pool_for(pool, matrix->n_panels, pack_panel, &job);
+    struct packing packing = {source, matrix};
+    pool_for(pool, matrix->n_panels, pack_panel, &packing);
 }

@@ -1,7 +1,11 @@
 /* The inner loop of matmuls and of attention's scores: up to 12 rows times 32 columns, summed in registers.
  *
  * Every sum is one chain of FMAs in the order of the inputs, whatever the row count or the shape of the registers.
- * That is the whole reason why a row's bits do not depend on its neighbours. */
+ * That is the whole reason why a row's bits do not depend on its neighbours.
+ *
+ * The sums are a grid of vectors, [row][half of the columns]. For each input the loop loads the two halves' weights,
+ * broadcasts each row's factor, and adds their products, so 2 loads feed up to 24 FMAs. Where the registers cannot hold
+ * that grid, it is covered in several passes: fewer rows at a time, and then one half at a time. */
 #pragma once
 
 #include "kernels/cpu/layout.h"
@@ -16,7 +20,7 @@ enum { REGISTER_ROWS = 6, WIDE_ROWS = 2 };
 enum { REGISTER_ROWS = 1, WIDE_ROWS = 1 };
 #endif
 
-/* AVX2 does so little for each turn of the loop that a core shared with another thread runs out of issue slots. */
+/* AVX2 does so little for each iteration of the loop that a core shared with another thread runs out of issue slots. */
 #ifdef SIMD_AVX2
 enum { UNROLLED_ROWS = REGISTER_ROWS };
 #else

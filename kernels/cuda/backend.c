@@ -1,4 +1,6 @@
-/* The CUDA back end's life cycle. */
+/* The CUDA back end's life cycle. Opening refuses what cannot work. Reserving checks the kernels, allocates the
+ * buffers, pins the matmuls and gives the cache what is left. A step is then one copy, one graph, the head, the sampler
+ * and one wait, all on one stream. */
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -40,15 +42,29 @@ static void free_vector(struct backend *backend, struct vector *vector)
     graphs_drop(&cuda_backend_of(backend)->graphs);
 }
 
-static struct rows cache_layout(const struct backend_config *config)
+static struct rows cache_layout(const struct backend_config *config, int32_t cache)
 {
-    return (struct rows){NULL, config->shape.head_dim, config->precision == PRECISION_BFLOAT16};
+    return (struct rows){NULL, config->program->cache[cache].head_dim, config->precision == PRECISION_BFLOAT16};
+}
+
+/* That one block takes of the caches before `end`. */
+static size_t block_bytes_before(const struct backend_config *config, int32_t end)
+{
+    size_t bytes = 0;
+    for (int32_t i = 1; i < end; i++)
+        bytes += rows_bytes(cache_layout(config, i), config->program->cache[i].n_kv_heads * CACHE_ROWS_PER_HEAD);
+    return bytes;
+}
+
+static size_t block_bytes_of(const struct backend_config *config)
+{
+    return MAX(block_bytes_before(config, 1 + config->program->n_caches), 1);
 }
 
 static int64_t kv_capacity(struct backend *backend, const struct step_limits *limits)
 {
-    const struct cuda_backend *cuda = cuda_backend_of(backend);
-    const struct model_shape *shape = &cuda->config.shape;
+    struct cuda_backend *cuda = cuda_backend_of(backend);
+    const struct program *program = cuda->config.program;
     const struct gpu *gpu = &cuda->gpu;
     struct error error;
     size_t free_bytes;
@@ -60,11 +76,11 @@ static int64_t kv_capacity(struct backend *backend, const struct step_limits *li
     size_t allowed = (size_t)(utilization * (double)gpu->total_bytes);
     size_t taken = gpu->free_bytes_at_open - MIN(free_bytes, gpu->free_bytes_at_open);
     /* The headroom is for what CUDA takes unasked: the context, graphs, and kernels as they are first used. */
-    size_t needed = buffers_device_bytes(&cuda->config, limits) + batch_device_bytes(shape, limits) +
-                    cuda_sampler_device_bytes(shape->n_vocab, limits) + MIN(gpu->total_bytes / 16, MOST_HEADROOM);
+    size_t needed = buffers_device_bytes(&cuda->buffers, limits) + batch_device_bytes(program, limits) +
+                    cuda_sampler_device_bytes(program_vocab_size(program), limits) +
+                    MIN(gpu->total_bytes / 16, MOST_HEADROOM);
     size_t room = MIN(free_bytes, allowed - MIN(taken, allowed));
-    size_t block_bytes =
-        rows_bytes(cache_layout(&cuda->config), (int64_t)shape->n_layers * shape->n_kv_heads * CACHE_ROWS_PER_HEAD);
+    size_t block_bytes = block_bytes_of(&cuda->config);
     if (room >= needed + block_bytes)
         return (int64_t)((room - needed) / block_bytes);
     log_warning(
@@ -74,31 +90,36 @@ static int64_t kv_capacity(struct backend *backend, const struct step_limits *li
     return 0;
 }
 
-/* All that the forward pass needs, but for the cache. */
+/* All that steps need, but for the cache. */
 static bool reserve_steps(struct cuda_backend *cuda, const struct step_limits *limits, struct error *error)
 {
     cuda->limits = *limits;
-    return graphs_open(&cuda->graphs, limits, error) &&
-           buffers_open(&cuda->buffers, &cuda->gpu, &cuda->config, limits, error) &&
+    return graphs_open(&cuda->graphs, cuda->config.program, limits, error) &&
+           buffers_allocate(&cuda->buffers, &cuda->gpu, limits, error) &&
            batch_open(&cuda->batch, &cuda->gpu, &cuda->config, limits, error) && ops_plan_matmuls(cuda, error);
 }
 
 /* It is never cleared: attention reads no slot that was not written. */
 static bool reserve_cache(struct cuda_backend *cuda, int32_t n_kv_blocks, struct error *error)
 {
-    const struct model_shape *shape = &cuda->config.shape;
-    cuda->layer_rows = (int64_t)n_kv_blocks * shape->n_kv_heads * CACHE_ROWS_PER_HEAD;
-    cuda->cache = cache_layout(&cuda->config);
-    cuda->cache.data = gpu_allocate(&cuda->gpu, rows_bytes(cuda->cache, shape->n_layers * cuda->layer_rows),
-                                    "the KV cache (see --kv-cache-tokens)", error);
-    return cuda->cache.data != NULL;
+    const struct backend_config *config = &cuda->config;
+    cuda->cache = calloc(1 + config->program->n_caches, sizeof *cuda->cache);
+    if (!cuda->cache)
+        return fail_no_memory(error);
+    cuda->cache_memory =
+        gpu_allocate(&cuda->gpu, n_kv_blocks * block_bytes_of(config), "the KV cache (see --kv-cache-tokens)", error);
+    for (int32_t i = 1; cuda->cache_memory && i <= config->program->n_caches; i++) {
+        cuda->cache[i] = cache_layout(config, i);
+        cuda->cache[i].data = (char *)cuda->cache_memory + n_kv_blocks * block_bytes_before(config, i);
+    }
+    return cuda->cache_memory != NULL;
 }
 
 static bool reserve_sampler(struct cuda_backend *cuda, struct error *error)
 {
-    struct rows logits = cuda->buffers.activation[ACTIVATION_LOGITS];
+    struct rows logits = cuda->buffers.value[cuda->config.program->logits];
     struct cuda_sampler_config config = {
-        .n_vocab = cuda->config.shape.n_vocab,
+        .n_vocab = program_vocab_size(cuda->config.program),
         .limits = cuda->limits,
         .logits = logits.data,
         .stride = logits.stride,
@@ -109,17 +130,15 @@ static bool reserve_sampler(struct cuda_backend *cuda, struct error *error)
     return cuda->sampler && cuda_sampler_self_check(cuda->sampler, error);
 }
 
-static bool check_kernels(const struct backend_config *config, struct error *error)
+static struct backend *open_scratch(const struct backend_config *config, const struct step_limits *limits,
+                                    int32_t n_kv_blocks, struct error *error)
 {
-    struct self_check_setup setup = self_check_setup_for(config);
-    struct backend *scratch = cuda_backend_open(&setup.config, error);
-    if (!scratch)
-        return false;
-    bool ok = reserve_steps(cuda_backend_of(scratch), &setup.limits, error) &&
-              reserve_cache(cuda_backend_of(scratch), setup.n_kv_blocks, error) &&
-              self_check_run(scratch, &setup, error);
+    struct backend *scratch = cuda_backend_open(config, error);
+    if (!scratch || (reserve_steps(cuda_backend_of(scratch), limits, error) &&
+                     reserve_cache(cuda_backend_of(scratch), n_kv_blocks, error)))
+        return scratch;
     scratch->ops->close(scratch);
-    return ok;
+    return NULL;
 }
 
 /* The cache comes last, since the checks borrow memory that it will take. */
@@ -127,11 +146,12 @@ static bool reserve(struct backend *backend, const struct step_limits *limits, i
 {
     struct cuda_backend *cuda = cuda_backend_of(backend);
     const struct gpu *gpu = &cuda->gpu;
-    if (!gpu_enter(gpu, error) || !check_kernels(&cuda->config, error) || !reserve_steps(cuda, limits, error) ||
-        !reserve_sampler(cuda, error) || !reserve_cache(cuda, n_kv_blocks, error))
+    if (!gpu_enter(gpu, error) || !self_check_run(&cuda->config, open_scratch, error) ||
+        !reserve_steps(cuda, limits, error) || !reserve_sampler(cuda, error) ||
+        !reserve_cache(cuda, n_kv_blocks, error))
         return false;
     uint64_t digest = 0;
-    for (int i = 0; i < N_MATMUL_SHAPES; i++) {
+    for (int32_t i = 0; i < cuda->n_plans; i++) {
         matmul_plan_log(&cuda->plan[i]);
         digest = XXH3_64bits_withSeed(&cuda->plan[i].digest, sizeof digest, digest);
     }
@@ -141,34 +161,39 @@ static bool reserve(struct backend *backend, const struct step_limits *limits, i
     return true;
 }
 
-static bool run(struct backend *backend, const struct step *step, forward_fn *forward, const void *model,
+static bool run(struct backend *backend, const struct bound_program *bound, const struct step *step,
                 struct error *error)
 {
     struct cuda_backend *cuda = cuda_backend_of(backend);
     return gpu_enter(&cuda->gpu, error) &&
-           (step->n_tokens == 0 ||
-            (batch_send(&cuda->batch, step, error) && graphs_forward(cuda, forward, model, error))) &&
+           (step->n_tokens == 0 || (batch_send(&cuda->batch, step, error) && graphs_launch(cuda, bound, error))) &&
            (step->n_rows == 0 || cuda_sampler_enqueue(cuda->sampler, step, error)) &&
            gpu_wait(&cuda->gpu, "running a step", error) &&
            (step->n_rows == 0 || cuda_sampler_collect(cuda->sampler, step, error));
 }
 
-static bool write_activation(struct backend *backend, enum activation which, const float *rows, int32_t n_rows,
-                             struct error *error)
+static bool run_op(struct backend *backend, const struct bound_program *bound, int32_t index, const struct step *step,
+                   struct error *error)
 {
     struct cuda_backend *cuda = cuda_backend_of(backend);
-    graphs_drop(&cuda->graphs); /* whoever tests ops one by one may well keep them at one address */
-    return gpu_enter(&cuda->gpu, error) &&
-           upload_floats(&cuda->uploader, rows, n_rows, activation_width(&cuda->config.shape, which),
-                         cuda->buffers.activation[which], error);
+    return gpu_enter(&cuda->gpu, error) && batch_send(&cuda->batch, step, error) &&
+           ops_launch(cuda, bound, index, index + 1, error) && gpu_wait(&cuda->gpu, "running an op", error);
 }
 
-static bool read_activation(struct backend *backend, enum activation which, float *rows, int32_t n_rows,
-                            struct error *error)
+static bool write_value(struct backend *backend, int32_t value, const float *rows, int32_t n_rows, struct error *error)
 {
     struct cuda_backend *cuda = cuda_backend_of(backend);
-    return gpu_enter(&cuda->gpu, error) && download_rows(&cuda->gpu, cuda->buffers.activation[which], n_rows,
-                                                         activation_width(&cuda->config.shape, which), rows, error);
+    int32_t width = cuda->config.program->value[value].width;
+    return gpu_enter(&cuda->gpu, error) &&
+           upload_floats(&cuda->uploader, rows, n_rows, width, cuda->buffers.value[value], error);
+}
+
+static bool read_value(struct backend *backend, int32_t value, float *rows, int32_t n_rows, struct error *error)
+{
+    struct cuda_backend *cuda = cuda_backend_of(backend);
+    int32_t width = cuda->config.program->value[value].width;
+    return gpu_enter(&cuda->gpu, error) &&
+           download_rows(&cuda->gpu, cuda->buffers.value[value], n_rows, width, rows, error);
 }
 
 static void close_backend(struct backend *backend)
@@ -180,9 +205,11 @@ static void close_backend(struct backend *backend)
     }
     graphs_close(&cuda->graphs);
     cuda_sampler_free(cuda->sampler);
-    gpu_release(cuda->cache.data);
-    for (int i = 0; i < N_MATMUL_SHAPES; i++)
+    gpu_release(cuda->cache_memory);
+    free(cuda->cache);
+    for (int32_t i = 0; i < cuda->n_plans; i++)
         matmul_plan_free(&cuda->plan[i]);
+    free(cuda->plan);
     batch_close(&cuda->batch);
     buffers_close(&cuda->buffers);
     matmul_library_close(&cuda->library);
@@ -198,33 +225,31 @@ static const struct backend_ops cuda_ops = {
     .free_vector = free_vector,
     .kv_capacity = kv_capacity,
     .reserve = reserve,
-    .embed = ops_embed,
-    .norm = ops_norm,
-    .linear = ops_linear,
-    .store_kv = ops_store_kv,
-    .attend = ops_attend,
     .run = run,
-    .write_activation = write_activation,
-    .read_activation = read_activation,
+    .run_op = run_op,
+    .write_value = write_value,
+    .read_value = read_value,
     .close = close_backend,
 };
 
 /* Refuses here what is sure to fail later, while --device auto can still take the CPU. */
 static bool can_hold(const struct gpu *gpu, const struct backend_config *config, struct error *error)
 {
-    const struct model_shape *shape = &config->shape;
-    if (shape->d_model > NORM_MAX_WIDTH)
-        return fail_as(error, ERROR_INVALID, "a hidden size of %d is more than the %d that CUDA kernels take",
-                       shape->d_model, NORM_MAX_WIDTH);
-    int64_t layer_rows = activation_width(shape, ACTIVATION_QKV) + activation_width(shape, ACTIVATION_ATTENDED) +
-                         2 * (int64_t)shape->d_ffn;
-    struct rows weights = {NULL, shape->d_model, config->precision == PRECISION_BFLOAT16};
-    size_t least_bytes = rows_bytes(weights, shape->n_layers * layer_rows + shape->n_vocab);
+    const struct program *program = config->program;
+    bool is_bfloat16 = config->precision == PRECISION_BFLOAT16;
+    size_t least_bytes = 0; /* an embedding may be the head's matrix, so it does not count */
+    for (const struct op *op = program->op; op < program->op + program->n_ops; op++) {
+        struct weight_shape matrix =
+            op->kind == OP_LINEAR ? program->weight[op->linear.matrix] : (struct weight_shape){0};
+        least_bytes += rows_bytes((struct rows){NULL, matrix.n_inputs, is_bfloat16}, matrix.n_outputs);
+    }
     if (least_bytes > gpu->free_bytes_at_open)
         return fail_as(error, ERROR_SYSTEM,
                        "%s has too little memory: the weights take %.0f MiB or more, and %.0f are free", gpu->name,
                        in_mebibytes(least_bytes), in_mebibytes(gpu->free_bytes_at_open));
-    cudaError_t status = attention_prepare(weights.is_bfloat16, shape->head_dim);
+    cudaError_t status = cudaSuccess;
+    for (int32_t i = 1; status == cudaSuccess && i <= program->n_caches; i++)
+        status = attention_prepare(is_bfloat16, program->cache[i].head_dim);
     if (status == cudaErrorNoKernelImageForDevice || status == cudaErrorInvalidDeviceFunction)
         return fail_as(error, ERROR_SYSTEM, "this build has no kernels for %s: add %d to Meson's gpu_targets",
                        gpu->name, gpu->architecture);
@@ -241,8 +266,9 @@ static struct backend *open_backend(const struct backend_config *config, bool un
     cuda->base = (struct backend){.ops = &cuda_ops, .is_gpu = true};
     cuda->config = *config;
     struct gpu *gpu = &cuda->gpu;
-    if (!gpu_open(gpu, config->device_index, error) || !can_hold(gpu, config, error) ||
-        !uploader_open(&cuda->uploader, gpu, &config->shape, error) ||
+    if (!ops_check(config->program, error) || !gpu_open(gpu, config->device_index, error) ||
+        !can_hold(gpu, config, error) || !buffers_open(&cuda->buffers, &cuda->config, error) ||
+        !uploader_open(&cuda->uploader, gpu, config->program, error) ||
         !matmul_library_open(&cuda->library, gpu, unpinned, error)) {
         close_backend(&cuda->base);
         return NULL;

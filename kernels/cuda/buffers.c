@@ -6,13 +6,7 @@
 #include "kernels/cuda/matmul.h"
 #include "kernels/portable_math.h"
 
-enum { N_BUFFERS = ACTIVATION_COUNT + 4, ROW_ALIGNMENT = 256 };
-
-static struct rows *buffer_at(struct buffers *buffers, int index)
-{
-    struct rows *scratch[] = {&buffers->product, &buffers->turns, &buffers->partial_values, &buffers->partial_stats};
-    return index < ACTIVATION_COUNT ? &buffers->activation[index] : scratch[index - ACTIVATION_COUNT];
-}
+enum { ROW_ALIGNMENT = 256 };
 
 static struct rows aligned_rows(int32_t width, bool is_bfloat16)
 {
@@ -21,58 +15,127 @@ static struct rows aligned_rows(int32_t width, bool is_bfloat16)
     return rows;
 }
 
-/* Sets all but the data pointers, and gives each buffer's size in the order of `buffer_at`. */
-static void lay_out(struct buffers *buffers, const struct backend_config *config, const struct step_limits *limits,
-                    size_t bytes[N_BUFFERS])
+bool buffers_open(struct buffers *buffers, const struct backend_config *config, struct error *error)
 {
-    const struct model_shape *shape = &config->shape;
-    int32_t token_rows = matmul_padded_rows(limits->max_tokens), logit_rows = matmul_padded_rows(limits->max_logits);
+    const struct program *program = config->program;
     *buffers = (struct buffers){
-        .product = aligned_rows(2 * shape->d_ffn, false),
-        .turns = {.stride = shape->head_dim},
-        .partial_values = {.stride = shape->n_heads * shape->head_dim},
-        .partial_stats = {.stride = shape->n_heads * 2},
+        .config = config,
+        .value = calloc(1 + program->n_values, sizeof *buffers->value),
+        .placement = calloc(1 + program->n_values, sizeof *buffers->placement),
+        .rotations = calloc(1 + program->n_ropes, sizeof *buffers->rotations),
     };
-    for (int which = 0; which < ACTIVATION_COUNT; which++) {
-        bool is_matmul_output = which == ACTIVATION_RESIDUAL || which == ACTIVATION_QKV || which == ACTIVATION_LOGITS;
-        buffers->activation[which] =
-            aligned_rows(activation_width(shape, which), config->precision == PRECISION_BFLOAT16 && !is_matmul_output);
-        *bytes++ = rows_bytes(buffers->activation[which], has_logit_rows(which) ? logit_rows : token_rows);
-    }
-    *bytes++ = rows_bytes(buffers->product, token_rows);
-    *bytes++ = rows_bytes(buffers->turns, token_rows);
-    *bytes++ = rows_bytes(buffers->partial_values, batch_max_partials(limits));
-    *bytes = rows_bytes(buffers->partial_stats, batch_max_partials(limits));
-}
-
-size_t buffers_device_bytes(const struct backend_config *config, const struct step_limits *limits)
-{
-    struct buffers buffers;
-    size_t bytes[N_BUFFERS], sum = 0;
-    lay_out(&buffers, config, limits, bytes);
-    for (int i = 0; i < N_BUFFERS; i++)
-        sum += bytes[i];
-    return sum;
-}
-
-bool buffers_open(struct buffers *buffers, const struct gpu *gpu, const struct backend_config *config,
-                  const struct step_limits *limits, struct error *error)
-{
-    size_t bytes[N_BUFFERS];
-    lay_out(buffers, config, limits, bytes);
-    for (int i = 0; i < N_BUFFERS; i++) {
-        void *data = gpu_allocate(gpu, bytes[i], "the activations (see --max-num-batched-tokens)", error);
-        buffer_at(buffers, i)->data = data;
-        if (!data || !cuda_ok(cudaMemsetAsync(data, 0, bytes[i], gpu->stream), "clearing the activations", error))
-            return false;
+    if (!buffers->value || !buffers->placement || !buffers->rotations)
+        return fail_no_memory(error);
+    for (int32_t i = 1; i <= program->n_values; i++) {
+        struct value value = program->value[i];
+        buffers->value[i] = aligned_rows(value.width, value.is_multiplied && config->precision == PRECISION_BFLOAT16);
     }
     return true;
 }
 
 void buffers_close(struct buffers *buffers)
 {
-    for (int i = 0; i < N_BUFFERS; i++)
-        gpu_release(buffer_at(buffers, i)->data);
+    for (int32_t i = 1; buffers->value && buffers->placement && i <= buffers->config->program->n_values; i++)
+        if (buffers->placement[i].buffer == i)
+            gpu_release(buffers->value[i].data);
+    for (int32_t i = 1; buffers->rotations && i <= buffers->config->program->n_ropes; i++)
+        gpu_release(buffers->rotations[i]);
+    gpu_release(buffers->product);
+    gpu_release(buffers->partial_values);
+    gpu_release(buffers->partial_stats);
+    free(buffers->value);
+    free(buffers->placement);
+    free(buffers->rotations);
+}
+
+/* cuBLAS writes only float32, and scales nothing: with a factor, algorithms might round a sum differently. */
+static bool needs_scratch(const struct buffers *buffers, const struct op *op)
+{
+    bool is_direct = op->linear.epilogue == EPILOGUE_STORE || is_accumulated(&op->linear);
+    return !is_direct || buffers->value[op->output].is_bfloat16;
+}
+
+struct rows product_rows(const struct buffers *buffers, const struct op *op)
+{
+    if (!needs_scratch(buffers, op))
+        return buffers->value[op->output];
+    struct rows rows = aligned_rows(buffers->config->program->weight[op->linear.matrix].n_outputs, false);
+    rows.data = buffers->product;
+    return rows;
+}
+
+/* Without a GPU it only adds up. */
+struct allocator {
+    const struct gpu *gpu;
+    size_t total;
+    bool ok;
+    struct error *error;
+};
+
+static void *take(struct allocator *allocator, size_t bytes)
+{
+    allocator->total += bytes;
+    if (!allocator->gpu || !allocator->ok || bytes == 0)
+        return NULL;
+    struct error *error = allocator->error;
+    void *data = gpu_allocate(allocator->gpu, bytes, "the activations (see --max-num-batched-tokens)", error);
+    allocator->ok =
+        data && cuda_ok(cudaMemsetAsync(data, 0, bytes, allocator->gpu->stream), "clearing the activations", error);
+    return data;
+}
+
+static void lay_out_values(struct buffers *buffers, const struct step_limits *limits, struct allocator *allocator)
+{
+    const struct program *program = buffers->config->program;
+    struct placement *placement = buffers->placement;
+    for (int32_t i = 1; i <= program->n_values; i++)
+        placement[i].bytes =
+            rows_bytes(buffers->value[i], matmul_padded_rows(most_rows(limits, program->value[i].rows)));
+    program_place_values(program, placement);
+    for (int32_t i = 1; i <= program->n_values; i++) {
+        int32_t owner = placement[i].buffer;
+        buffers->value[i].data = owner == i ? take(allocator, placement[i].bytes) : buffers->value[owner].data;
+    }
+}
+
+/* Each is as large as the op that needs most of it wants. */
+static void lay_out_scratch(struct buffers *buffers, const struct step_limits *limits, struct allocator *allocator)
+{
+    const struct program *program = buffers->config->program;
+    size_t product_bytes = 0, attended_width = 0, n_heads = 0;
+    for (const struct op *op = program->op; op < program->op + program->n_ops; op++) {
+        struct value output = program->value[op->output];
+        if (op->kind == OP_LINEAR && needs_scratch(buffers, op)) {
+            int32_t n_rows = matmul_padded_rows(most_rows(limits, output.rows));
+            product_bytes = MAX(product_bytes, rows_bytes(product_rows(buffers, op), n_rows));
+        } else if (op->kind == OP_ATTEND) {
+            attended_width = MAX(attended_width, (size_t)output.width);
+            n_heads = MAX(n_heads, (size_t)op->attend.n_heads);
+        }
+    }
+    buffers->product = take(allocator, product_bytes);
+    buffers->partial_values = take(allocator, batch_max_partials(limits) * attended_width * sizeof(float));
+    buffers->partial_stats = take(allocator, batch_max_partials(limits) * n_heads * 2 * sizeof(float));
+    size_t n_rows = bucket_for(limits->max_tokens).n_rows;
+    for (int32_t i = 1; i <= program->n_ropes; i++)
+        buffers->rotations[i] = take(allocator, n_rows * program->rope[i].head_dim * sizeof(float));
+}
+
+size_t buffers_device_bytes(struct buffers *buffers, const struct step_limits *limits)
+{
+    struct allocator adder = {0};
+    lay_out_values(buffers, limits, &adder);
+    lay_out_scratch(buffers, limits, &adder);
+    return adder.total;
+}
+
+bool buffers_allocate(struct buffers *buffers, const struct gpu *gpu, const struct step_limits *limits,
+                      struct error *error)
+{
+    struct allocator allocator = {.gpu = gpu, .ok = true, .error = error};
+    lay_out_values(buffers, limits, &allocator);
+    lay_out_scratch(buffers, limits, &allocator);
+    return allocator.ok;
 }
 
 bool download_rows(const struct gpu *gpu, struct rows from, int32_t n_rows, int32_t width, float *to,

@@ -1,28 +1,39 @@
-/* The activations and scratch memory of a step. What only matmuls read is kept in the matmuls' type. */
+/* Where a program's values, and the scratch memory of its ops, lie on the device. What only matmuls read is kept in the
+ * matmuls' type. */
 #pragma once
 
 #include "kernels/cuda/gpu.h"
 #include "kernels/cuda/kernels.h"
 
+/* The three arrays are numbered as in the program. */
 struct buffers {
-    struct rows activation[ACTIVATION_COUNT];
-    struct rows product;        /* [tokens][2 * d_ffn]: a matmul's result, before its nonlinearity */
-    struct rows turns;          /* as in rope_args */
-    struct rows partial_values; /* these two as in attention_args */
-    struct rows partial_stats;
+    const struct backend_config *config;
+    struct rows *value;
+    struct placement *placement;
+    float **rotations;     /* as in rope_args */
+    void *product;         /* see `product_rows` */
+    float *partial_values; /* these two as in attention_args */
+    float *partial_stats;
 };
 
-static inline bool has_logit_rows(enum activation which)
+/* Takes no device memory yet. */
+bool buffers_open(struct buffers *buffers, const struct backend_config *config, struct error *error);
+void buffers_close(struct buffers *buffers); /* also when zeroed, or after a failure */
+
+/* Only before they are allocated. */
+size_t buffers_device_bytes(struct buffers *buffers, const struct step_limits *limits);
+/* Each is an allocation of its own, so that a memory checker sees an overrun. They start as zeros. */
+bool buffers_allocate(struct buffers *buffers, const struct gpu *gpu, const struct step_limits *limits,
+                      struct error *error);
+
+/* Whether cuBLAS itself adds a linear op's product to its output. */
+static inline bool is_accumulated(const struct linear_op *op)
 {
-    return which == ACTIVATION_FINAL || which == ACTIVATION_LOGITS;
+    return op->epilogue == EPILOGUE_ADD && op->scale == 1;
 }
 
-size_t buffers_device_bytes(const struct backend_config *config, const struct step_limits *limits);
-
-/* Each is an allocation of its own, so that a memory checker sees an overrun. They start as zeros. */
-bool buffers_open(struct buffers *buffers, const struct gpu *gpu, const struct backend_config *config,
-                  const struct step_limits *limits, struct error *error);
-void buffers_close(struct buffers *buffers); /* also when zeroed, or after a failed open */
+/* Where a linear op's matmul writes: the op's output, or scratch rows from which an epilogue then makes it. */
+struct rows product_rows(const struct buffers *buffers, const struct op *op);
 
 /* The first rows, as [n_rows][width] floats. */
 bool download_rows(const struct gpu *gpu, struct rows from, int32_t n_rows, int32_t width, float *to,

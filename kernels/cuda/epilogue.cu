@@ -14,6 +14,10 @@ template <epilogue Epilogue> static __global__ void epilogue_kernel(epilogue_arg
     if (column >= args.width)
         return;
     float4 y = load_biased(args, row, column);
+    if constexpr (Epilogue == EPILOGUE_STORE)
+        y = map4([=](float x) { return x * args.scale; }, y);
+    if constexpr (Epilogue == EPILOGUE_ADD)
+        y = map4([=](float x, float sum) { return fmaf(x, args.scale, sum); }, y, load4(args.output, row, column));
     if constexpr (Epilogue == EPILOGUE_GELU)
         y = map4([](float x) { return portable_gelu(x); }, y);
     if constexpr (Epilogue == EPILOGUE_SWIGLU)
@@ -26,6 +30,7 @@ cudaError_t launch_epilogue(const epilogue_args *args, epilogue which, cudaStrea
 {
     auto kernel = which == EPILOGUE_SWIGLU ? epilogue_kernel<EPILOGUE_SWIGLU>
                   : which == EPILOGUE_GELU ? epilogue_kernel<EPILOGUE_GELU>
+                  : which == EPILOGUE_ADD  ? epilogue_kernel<EPILOGUE_ADD>
                                            : epilogue_kernel<EPILOGUE_STORE>;
     return launch_on_rows(kernel, args->n_rows, args->width / 4, stream, *args);
 }

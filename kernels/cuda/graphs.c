@@ -1,10 +1,14 @@
-/* Captures the forward pass once for each padded shape of step, and replays it. */
+/* Captures a program's body once for each padded shape of step, and replays it. */
 #include <stdlib.h>
 
 #include "kernels/cuda/state.h"
 
-bool graphs_open(struct graphs *graphs, const struct step_limits *limits, struct error *error)
+bool graphs_open(struct graphs *graphs, const struct program *program, const struct step_limits *limits,
+                 struct error *error)
 {
+    while (graphs->n_body_ops < program->n_ops &&
+           program->value[program->op[graphs->n_body_ops].output].rows == ROWS_OF_TOKENS)
+        graphs->n_body_ops++;
     int32_t count = (bucket_for(limits->max_tokens).index + 1) * GRAPHS_PER_BUCKET;
     graphs->body = calloc(count, sizeof *graphs->body);
     graphs->count = graphs->body ? count : 0;
@@ -26,19 +30,12 @@ void graphs_close(struct graphs *graphs)
     free(graphs->body);
 }
 
-static bool run_pass(struct cuda_backend *cuda, bool wants_head, struct error *error)
-{
-    cuda->pass = (struct pass){.wants_head = wants_head, .ok = true, .error = error};
-    cuda->graphs.forward(cuda->graphs.model, &cuda->base);
-    return cuda->pass.ok;
-}
-
 static bool capture_body(struct cuda_backend *cuda, cudaGraphExec_t *body, struct error *error)
 {
     const char *action = "capturing a graph";
     if (!cuda_ok(cudaStreamBeginCapture(cuda->gpu.stream, cudaStreamCaptureModeThreadLocal), action, error))
         return false;
-    bool ok = run_pass(cuda, false, error);
+    bool ok = ops_launch(cuda, cuda->graphs.bound, 0, cuda->graphs.n_body_ops, error);
     /* A capture that went wrong must be ended too, or the stream stays unusable. */
     cudaGraph_t graph = NULL;
     cudaGraphExec_t instance = NULL;
@@ -50,18 +47,17 @@ static bool capture_body(struct cuda_backend *cuda, cudaGraphExec_t *body, struc
     return ok;
 }
 
-bool graphs_forward(struct cuda_backend *cuda, forward_fn *forward, const void *model, struct error *error)
+bool graphs_launch(struct cuda_backend *cuda, const struct bound_program *bound, struct error *error)
 {
     struct graphs *graphs = &cuda->graphs;
     const struct batch *batch = &cuda->batch;
-    if (graphs->forward != forward || graphs->model != model) {
+    if (graphs->bound != bound) {
         graphs_drop(graphs);
-        graphs->forward = forward;
-        graphs->model = model;
+        graphs->bound = bound;
     }
     cudaGraphExec_t *body =
         &graphs->body[batch->bucket.index * GRAPHS_PER_BUCKET + 2 * batch->has_wide + batch->has_narrow];
     return (*body || capture_body(cuda, body, error)) &&
            cuda_ok(cudaGraphLaunch(*body, cuda->gpu.stream), "launching a graph", error) &&
-           (batch->n_logits == 0 || run_pass(cuda, true, error));
+           (batch->n_logits == 0 || ops_launch(cuda, bound, graphs->n_body_ops, bound->program->n_ops, error));
 }

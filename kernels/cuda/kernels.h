@@ -1,4 +1,4 @@
-/* What the host code can ask of the forward pass's kernels. Each call only enqueues on `stream`, every pointer is to
+/* What the host code can ask of a program's kernels. Each call only enqueues on `stream`, every pointer is to
  * device memory, and no result depends on `n_rows` or on which row it is in. Attention has a header of its own. */
 #pragma once
 
@@ -43,9 +43,10 @@ cudaError_t launch_convert(const struct convert_args *args, cudaStream_t stream)
 
 struct embed_args {
     struct rows tokens, positions; /* the second's data may be NULL */
-    struct rows residual;
+    struct rows output;
     const int32_t *token, *position; /* [n_rows] */
     int32_t n_rows, width;
+    float scale;
 };
 cudaError_t launch_embed(const struct embed_args *args, cudaStream_t stream);
 
@@ -53,7 +54,6 @@ enum { NORM_MAX_WIDTH = 16384 }; /* one block holds a row in its registers */
 
 struct norm_args {
     struct rows input, output;
-    const int32_t *input_row;   /* [n_rows], or NULL for the same row */
     const float *weight, *bias; /* [width]; the second may be NULL */
     int32_t n_rows, width;
     int32_t subtract_mean;
@@ -61,11 +61,12 @@ struct norm_args {
 };
 cudaError_t launch_norm(const struct norm_args *args, cudaStream_t stream);
 
-/* output = f(product + bias), with f as the epilogue says. The two may be the same rows. */
+/* Makes the output from product + bias, as the epilogue says. The two may be the same rows. */
 struct epilogue_args {
     struct rows product, output; /* for SwiGLU the product is `width` gates and then `width` values */
     const float *bias;           /* or NULL */
     int32_t n_rows, width;
+    float scale;
 };
 cudaError_t launch_epilogue(const struct epilogue_args *args, enum epilogue epilogue, cudaStream_t stream);
 
@@ -77,23 +78,23 @@ struct plain_matmul_args {
 };
 cudaError_t launch_plain_matmul(const struct plain_matmul_args *args, cudaStream_t stream);
 
-/* The turns of a step's positions, which all layers and heads share. */
+/* The rotations of a step's positions, which the layers and heads of one RoPE table share. */
 struct rope_args {
-    float *turns;             /* [n_rows][2][n_pairs]: the cosines, then the sines */
+    float *rotations;         /* [n_rows][2][n_pairs]: the cosines, then the sines */
     const float *frequencies; /* [n_pairs] */
     const int32_t *position;  /* [n_rows] */
     int32_t n_rows, n_pairs;
 };
 cudaError_t launch_rope(const struct rope_args *args, cudaStream_t stream);
 
-/* One layer's KV cache has rows of head_dim elements: [block][KV head][keys, values][KV_BLOCK_TOKENS]. */
+/* Each KV cache has rows of head_dim elements: [block][KV head][keys, values][KV_BLOCK_TOKENS]. */
 enum { CACHE_ROWS_PER_HEAD = 2 * KV_BLOCK_TOKENS };
 
-/* Leaves the normed and turned queries and keys in `qkv`. */
+/* Leaves the normed and rotated queries and keys in `qkv`. */
 struct store_kv_args {
     struct rows qkv, cache;
     const int32_t *kv_slot;             /* [n_rows] */
-    const float *turns;                 /* as in rope_args, or NULL */
+    const float *rotations;             /* as in rope_args, or NULL */
     const float *query_norm, *key_norm; /* [head_dim], or both NULL */
     int32_t n_heads, n_kv_heads, head_dim;
     float epsilon;

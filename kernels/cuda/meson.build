@@ -91,7 +91,7 @@ if have_cuda_module
 
   cuda_libraries = declare_dependency(link_args: '-lstdc++',
     dependencies: [cuda_headers, cudart, cublas, threads, libdl, cc.find_library('rt')])
-  cuda_needs = [cuda_libraries, base, xxhash]
+  cuda_needs = [cuda_libraries, base, program, xxhash]
   cuda_library = static_library('cuda_backend', cuda_host, cuda_objects, dependencies: cuda_needs, pic: true,
     gnu_symbol_visibility: 'hidden')
   cuda_backend = declare_dependency(link_with: cuda_library, dependencies: cuda_needs)

@@ -26,8 +26,7 @@ static __global__ void __launch_bounds__(MAX_THREADS) norm_kernel(norm_args args
 {
     __shared__ float warp_sums[2][MAX_THREADS / WARP_LANES];
     int row = blockIdx.x;
-    const float *input = static_cast<const float *>(args.input.data) +
-                         (int64_t)(args.input_row ? args.input_row[row] : row) * args.input.stride;
+    const float *input = static_cast<const float *>(args.input.data) + (int64_t)row * args.input.stride;
 
     float4 x[LOADS], weight[LOADS];
     float sum = 0.0f, squares = 0.0f;

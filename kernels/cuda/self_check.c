@@ -7,36 +7,25 @@
 enum {
     N_ROWS = 3,
     N_VOCAB = 13,
-    D_FFN = 24,
+    N_OUTPUTS = 24,
     MAX_ROWS = 72,                     /* enough to take the wide schedule with one head in a group */
     LENGTH = ATTENTION_SPLIT_KEYS + 7, /* of the sequence that is attended to */
     N_BLOCKS = LENGTH / KV_BLOCK_TOKENS + 1,
     N_DECODED = 3,
-    MAX_HEAD_DIM = 256,
-    MAX_WEIGHTS = 16,
+    MAX_WEIGHTS = 32,
 };
 
-static const float epsilon = 1e-3f;
+static const float epsilon = 1e-3f, multiplier = 0.75f;
 
-struct self_check_setup self_check_setup_for(const struct backend_config *model)
-{
-    struct self_check_setup setup = {*model, {MAX_ROWS, N_DECODED, N_ROWS, 0, LENGTH}, N_BLOCKS};
-    struct model_shape *shape = &setup.config.shape;
-    int32_t group = shape->n_heads / shape->n_kv_heads, n_kv_heads = MIN(shape->n_kv_heads, 2);
-    *shape = (struct model_shape){1, shape->d_model, D_FFN, group * n_kv_heads, n_kv_heads, shape->head_dim, N_VOCAB};
-    return setup;
-}
-
-/* After the first failure, every helper below does nothing and returns NULL. */
+/* One small program on a scratch back end. After the first failure, every helper below does nothing or returns NULL. */
 struct check {
+    struct program program;
+    union weight weight[1 + MAX_WEIGHTS];
+    const float *host[1 + MAX_WEIGHTS]; /* each weight's values: [n_outputs][n_inputs] */
     struct backend *backend;
-    const struct model_shape *shape;
     bool is_bfloat16;
     struct arena arena;
     uint32_t seed;
-    struct matrix *matrix[MAX_WEIGHTS];
-    struct vector *vector[MAX_WEIGHTS];
-    int32_t n_matrices, n_vectors;
 
     struct step step; /* being built, in these arrays */
     int32_t token[MAX_ROWS], position[MAX_ROWS], kv_slot[MAX_ROWS], block_table[N_BLOCKS];
@@ -65,39 +54,77 @@ static float *random_values(struct check *check, int32_t count, float scale)
     return values;
 }
 
-static const struct matrix *load_matrix(struct check *check, const struct matrix_source *source)
-{
-    struct matrix *matrix = check->ok ? check->backend->ops->load_matrix(check->backend, source, check->error) : NULL;
-    check->ok = matrix != NULL;
-    return check->matrix[check->n_matrices++] = matrix;
-}
-
-static const struct vector *load_vector(struct check *check, const float *values, int32_t count)
+/* Matrices are scaled so that their products are near 1 in size. Every other one is stored input-major. */
+static void load_weight(struct check *check, int32_t weight)
 {
     struct backend *backend = check->backend;
-    struct vector *vector = check->ok ? backend->ops->load_vector(backend, values, count, check->error) : NULL;
-    check->ok = vector != NULL;
-    return check->vector[check->n_vectors++] = vector;
+    int32_t n_outputs = check->program.weight[weight].n_outputs, n_inputs = check->program.weight[weight].n_inputs;
+    int32_t count = n_outputs * MAX(n_inputs, 1);
+    const float *values =
+        random_values(check, count, n_outputs == N_VOCAB || !n_inputs ? 1 : 3 / sqrtf((float)n_inputs));
+    float *transposed = allocate(check, count, sizeof *transposed);
+    check->host[weight] = values;
+    if (!transposed)
+        return;
+    if (n_inputs == 0) {
+        check->weight[weight].vector = backend->ops->load_vector(backend, values, count, check->error);
+        check->ok = check->weight[weight].vector != NULL;
+        return;
+    }
+    for (int32_t i = 0; i < count; i++)
+        transposed[i % n_inputs * n_outputs + i / n_inputs] = values[i];
+    struct host_tensor by_output = {values, DTYPE_FLOAT32, n_outputs, n_inputs, n_inputs, 1};
+    struct host_tensor by_input = {transposed, DTYPE_FLOAT32, n_outputs, n_inputs, 1, n_outputs};
+    struct matrix_source source = {.part = {weight % 2 ? by_output : by_input}, .n_parts = 1};
+    check->weight[weight].matrix = backend->ops->load_matrix(backend, &source, check->error);
+    check->ok = check->weight[weight].matrix != NULL;
 }
 
-static void free_weights(struct check *check)
+/* Once the program is written. */
+static void check_open(struct check *check, const struct backend_config *model, scratch_open_fn *open)
 {
-    while (check->n_matrices > 0)
-        check->backend->ops->free_matrix(check->backend, check->matrix[--check->n_matrices]);
-    while (check->n_vectors > 0)
-        check->backend->ops->free_vector(check->backend, check->vector[--check->n_vectors]);
+    struct program *program = &check->program;
+    program->logits = program_add_value(program, (struct value){N_VOCAB, ROWS_OF_LOGITS, .is_given = true});
+    struct backend_config config = *model;
+    config.program = program;
+    struct step_limits limits = {
+        .max_tokens = MAX_ROWS, .max_spans = N_DECODED, .max_logits = N_ROWS, .max_context = LENGTH};
+    check->is_bfloat16 = model->precision == PRECISION_BFLOAT16;
+    check->step = (struct step){
+        .token = check->token,
+        .position = check->position,
+        .kv_slot = check->kv_slot,
+        .span = check->span,
+        .n_table_blocks = N_BLOCKS,
+        .block_table = check->block_table,
+    };
+    for (int32_t i = 0; i < N_BLOCKS; i++)
+        check->block_table[i] = N_BLOCKS - 1 - i;
+    check->ok =
+        program_check(program, check->error) && (check->backend = open(&config, &limits, N_BLOCKS, check->error));
+    for (int32_t i = 1; check->ok && i <= program->n_weights; i++)
+        load_weight(check, i);
 }
 
-static void write_rows(struct check *check, enum activation which, const float *rows, int32_t n_rows)
+static bool check_close(struct check *check)
 {
-    check->ok = check->ok && check->backend->ops->write_activation(check->backend, which, rows, n_rows, check->error);
+    if (check->backend) {
+        backend_free_weights(check->backend, &check->program, check->weight);
+        check->backend->ops->close(check->backend);
+    }
+    program_free(&check->program);
+    arena_free(&check->arena);
+    return check->ok;
 }
 
-static float *read_rows(struct check *check, enum activation which, int32_t n_rows)
+static int32_t width_of(const struct check *check, int32_t value)
 {
-    float *rows = allocate(check, (size_t)n_rows * activation_width(check->shape, which), sizeof *rows);
-    check->ok = check->ok && check->backend->ops->read_activation(check->backend, which, rows, n_rows, check->error);
-    return check->ok ? rows : NULL;
+    return check->program.value[value].width;
+}
+
+static void write_rows(struct check *check, int32_t value, const float *rows, int32_t n_rows)
+{
+    check->ok = check->ok && check->backend->ops->write_value(check->backend, value, rows, n_rows, check->error);
 }
 
 static int32_t token_at(int32_t position)
@@ -117,34 +144,18 @@ static void add_span(struct check *check, int32_t first, int32_t count)
     }
 }
 
-/* The model that a check runs: whichever ops are set. */
-struct some_ops {
-    const struct embed_op *embed;
-    const struct norm_op *norm;
-    const struct linear_op *linear;
-    const struct store_kv_op *store_kv;
-    const struct attend_op *attend;
-};
-
-static void enqueue_ops(const void *model, struct backend *backend)
+/* Runs an op on the step, and returns its output. */
+static const float *run(struct check *check, const struct op *op)
 {
-    const struct some_ops *ops = model;
-    if (ops->embed)
-        backend->ops->embed(backend, ops->embed);
-    if (ops->norm)
-        backend->ops->norm(backend, ops->norm);
-    if (ops->linear)
-        backend->ops->linear(backend, ops->linear);
-    if (ops->store_kv)
-        backend->ops->store_kv(backend, ops->store_kv);
-    if (ops->attend)
-        backend->ops->attend(backend, ops->attend);
-}
-
-static void run(struct check *check, struct some_ops ops)
-{
-    check->ok = check->ok && check->backend->ops->run(check->backend, &check->step, enqueue_ops, &ops, check->error);
+    struct backend *backend = check->backend;
+    struct bound_program bound = {&check->program, check->weight};
+    int32_t n_rows = check->step.n_tokens;
+    float *rows = allocate(check, (size_t)n_rows * width_of(check, op->output), sizeof *rows);
+    check->ok = check->ok &&
+                backend->ops->run_op(backend, &bound, op - check->program.op, &check->step, check->error) &&
+                backend->ops->read_value(backend, op->output, rows, n_rows, check->error);
     check->step.n_tokens = check->step.n_spans = 0;
+    return check->ok ? rows : NULL;
 }
 
 /* The values are all near 1 in size. */
@@ -155,21 +166,16 @@ static void expect(struct check *check, const char *kernel, float actual, double
                             kernel, actual, expected);
 }
 
-static void check_embedding(struct check *check)
+static void check_embedding(struct check *check, const struct op *op)
 {
-    int32_t width = check->shape->d_model;
-    const float *tokens = random_values(check, N_VOCAB * width, 1),
-                *positions = random_values(check, N_ROWS * width, 1);
-    struct embed_op op = {
-        load_matrix(check, &(struct matrix_source){{{tokens, DTYPE_FLOAT32, N_VOCAB, width, width, 1}}, 1, false}),
-        load_matrix(check, &(struct matrix_source){{{positions, DTYPE_FLOAT32, N_ROWS, width, 1, N_ROWS}}, 1, false}),
-    };
+    int32_t width = width_of(check, op->output);
+    const float *tokens = check->host[op->embed.tokens], *positions = check->host[op->embed.positions];
     add_span(check, 0, N_ROWS);
-    run(check, (struct some_ops){.embed = &op});
-    const float *actual = read_rows(check, ACTIVATION_RESIDUAL, N_ROWS);
+    const float *actual = run(check, op);
     for (int32_t row = 0; actual && row < N_ROWS; row++)
         for (int32_t i = 0; i < width; i++)
-            expect(check, "the embedding", *actual++, tokens[token_at(row) * width + i] + positions[i * N_ROWS + row]);
+            expect(check, "the embedding", *actual++,
+                   op->embed.scale * tokens[token_at(row) * width + i] + positions[row * width + i]);
 }
 
 /* The factor that brings the deviations from `mean` to a root mean square of 1. */
@@ -181,28 +187,23 @@ static double inverse_spread(const float *values, int32_t count, double mean)
     return 1 / sqrt(squares / count + epsilon);
 }
 
-static void check_norm(struct check *check, bool layer_norm)
+static void check_norm(struct check *check, const struct op *op)
 {
-    int32_t width = check->shape->d_model;
+    int32_t width = width_of(check, op->input);
     float *input = random_values(check, N_ROWS * width, 1);
-    const float *weight = random_values(check, width, 1), *bias = random_values(check, width, 1);
-    if (!input)
-        return;
-    for (int32_t i = 0; i < N_ROWS * width; i++)
+    const float *weight = check->host[op->norm.weight], *bias = check->host[op->norm.bias];
+    for (int32_t i = 0; input && i < N_ROWS * width; i++)
         input[i] += 0.5f;
-    struct norm_op op = {ACTIVATION_NORMED, layer_norm, epsilon, load_vector(check, weight, width),
-                         layer_norm ? load_vector(check, bias, width) : NULL};
-    write_rows(check, ACTIVATION_RESIDUAL, input, N_ROWS);
+    write_rows(check, op->input, input, N_ROWS);
     add_span(check, 0, N_ROWS);
-    run(check, (struct some_ops){.norm = &op});
-    const float *actual = read_rows(check, ACTIVATION_NORMED, N_ROWS);
-    for (int32_t row = 0; actual && row < N_ROWS; row++, input += width) {
+    const float *actual = run(check, op);
+    for (int32_t row = 0; input && actual && row < N_ROWS; row++, input += width) {
         double mean = 0;
-        for (int32_t i = 0; layer_norm && i < width; i++)
+        for (int32_t i = 0; op->norm.subtract_mean && i < width; i++)
             mean += input[i] / (double)width;
         double scale = inverse_spread(input, width, mean);
         for (int32_t i = 0; i < width; i++)
-            expect(check, "a norm", *actual++, (input[i] - mean) * scale * weight[i] + (layer_norm ? bias[i] : 0));
+            expect(check, "a norm", *actual++, (input[i] - mean) * scale * weight[i] + (bias ? bias[i] : 0));
     }
 }
 
@@ -214,37 +215,80 @@ static double dot(const float *a, const float *b, int32_t count)
     return sum;
 }
 
-static void check_epilogue(struct check *check, enum activation output, enum epilogue epilogue)
+static void check_linear(struct check *check, const struct op *op)
 {
-    int32_t n_inputs = check->shape->d_model, width = activation_width(check->shape, output);
-    int32_t n_parts = epilogue == EPILOGUE_SWIGLU ? 2 : 1;
-    const float *input = random_values(check, N_ROWS * n_inputs, 1), *bias = random_values(check, n_parts * width, 1);
-    const float *weights = random_values(check, n_parts * width * n_inputs, 3 / sqrtf((float)n_inputs));
-    struct matrix_source source = {.n_parts = n_parts, .gated = n_parts == 2};
-    for (int32_t i = 0; weights && i < n_parts; i++)
-        source.part[i] =
-            (struct host_tensor){weights + i * width * n_inputs, DTYPE_FLOAT32, width, n_inputs, n_inputs, 1};
-    struct linear_op op = {ACTIVATION_NORMED, output, epilogue, load_matrix(check, &source),
-                           load_vector(check, bias, n_parts * width)};
-    write_rows(check, ACTIVATION_NORMED, input, N_ROWS);
+    const struct linear_op *linear = &op->linear;
+    int32_t n_inputs = width_of(check, op->input), width = width_of(check, op->output);
+    const float *weights = check->host[linear->matrix], *bias = check->host[linear->bias];
+    const float *input = random_values(check, N_ROWS * n_inputs, 1), *before = random_values(check, N_ROWS * width, 1);
+    write_rows(check, op->input, input, N_ROWS);
+    write_rows(check, op->output, before, N_ROWS);
     add_span(check, 0, N_ROWS);
-    run(check, (struct some_ops){.linear = &op});
-    const float *actual = read_rows(check, output, N_ROWS);
-    for (int32_t row = 0; actual && row < N_ROWS; row++, input += n_inputs)
+    const float *actual = run(check, op);
+    for (int32_t row = 0; input && before && actual && row < N_ROWS; row++, input += n_inputs, before += width)
         for (int32_t i = 0; i < width; i++) {
-            double y = bias[i] + dot(input, weights + i * n_inputs, n_inputs);
-            if (epilogue == EPILOGUE_GELU)
+            double y = linear->scale * (bias[i] + dot(input, weights + i * n_inputs, n_inputs));
+            if (linear->epilogue == EPILOGUE_ADD)
+                y += before[i];
+            if (linear->epilogue == EPILOGUE_GELU)
                 y *= (1 + tanh(sqrt(2 / M_PI) * (y + 0.044715 * y * y * y))) / 2;
-            if (epilogue == EPILOGUE_SWIGLU)
+            if (linear->epilogue == EPILOGUE_SWIGLU)
                 y *= (bias[width + i] + dot(input, weights + (width + i) * n_inputs, n_inputs)) / (1 + exp(-y));
             expect(check, "a linear layer", *actual++, y);
         }
 }
 
-static void expect_turned(struct check *check, const float *head, const float *weight, const float *frequencies,
-                          int32_t position, const float *actual)
+static int32_t add_rows(struct program *program, int32_t width)
 {
-    int32_t half = check->shape->head_dim / 2;
+    return program_add_value(program, (struct value){.width = width, .is_given = true});
+}
+
+static int32_t add_weight(struct program *program, int32_t n_outputs, int32_t n_inputs)
+{
+    return program_add_weight(program, (struct weight_shape){n_outputs, n_inputs});
+}
+
+/* An embedding, both norms and every epilogue, at one width. */
+static void write_row_ops(struct program *program, int32_t width)
+{
+    int32_t residual = add_rows(program, width), normed = add_rows(program, width);
+    struct embed_op embed = {.tokens = add_weight(program, N_VOCAB, width), .scale = multiplier};
+    embed.positions = add_weight(program, N_VOCAB, width);
+    program_add_op(program, (struct op){OP_EMBED, .output = residual, .embed = embed});
+    for (int32_t layer_norm = 0; layer_norm < 2; layer_norm++) {
+        struct norm_op norm = {
+            .weight = add_weight(program, width, 0), .subtract_mean = layer_norm, .epsilon = epsilon};
+        norm.bias = layer_norm ? add_weight(program, width, 0) : 0;
+        program_add_op(program, (struct op){OP_NORM, residual, normed, .norm = norm});
+    }
+    for (enum epilogue epilogue = EPILOGUE_STORE; epilogue <= EPILOGUE_SWIGLU; epilogue++) {
+        int32_t n_outputs = epilogue == EPILOGUE_SWIGLU ? 2 * N_OUTPUTS : N_OUTPUTS;
+        struct linear_op linear = {.matrix = add_weight(program, n_outputs, width), .epilogue = epilogue};
+        linear.bias = add_weight(program, n_outputs, 0);
+        linear.scale = epilogue <= EPILOGUE_ADD ? multiplier : 1;
+        program_add_op(program, (struct op){OP_LINEAR, normed, add_rows(program, N_OUTPUTS), .linear = linear});
+    }
+}
+
+static bool check_rows(const struct backend_config *model, scratch_open_fn *open, int32_t width, struct error *error)
+{
+    struct check check = {.error = error};
+    write_row_ops(&check.program, width);
+    check_open(&check, model, open);
+    for (const struct op *op = check.program.op; check.ok && op < check.program.op + check.program.n_ops; op++)
+        (op->kind == OP_EMBED ? check_embedding : op->kind == OP_NORM ? check_norm : check_linear)(&check, op);
+    return check_close(&check);
+}
+
+struct heads {
+    int32_t n_heads, n_kv_heads, head_dim;
+    int32_t qkv_width;
+};
+
+static void expect_rotated(struct check *check, const float *head, int32_t half, const float *weight, int32_t position,
+                           const float *actual)
+{
+    const float *frequencies = check->host[check->program.rope[1].frequencies];
     double scale = inverse_spread(head, 2 * half, 0);
     for (int32_t i = 0; i < half; i++) {
         double angle = (float)position * frequencies[i];
@@ -255,44 +299,40 @@ static void expect_turned(struct check *check, const float *head, const float *w
 }
 
 /* Writes a whole sequence to the cache. Returns its [LENGTH] rows of QKV, as attention is to see them. */
-static const float *check_store_kv(struct check *check)
+static const float *check_store_kv(struct check *check, const struct op *op, struct heads heads)
 {
-    const struct model_shape *shape = check->shape;
-    int32_t dim = shape->head_dim, width = activation_width(shape, ACTIVATION_QKV);
+    int32_t dim = heads.head_dim, width = heads.qkv_width;
     float *qkv = random_values(check, LENGTH * width, 1);
-    const float *query_weight = random_values(check, dim, 1), *key_weight = random_values(check, dim, 1);
-    const float *frequencies = random_values(check, dim / 2, 1);
-    struct store_kv_op op = {0, load_vector(check, query_weight, dim), load_vector(check, key_weight, dim), epsilon,
-                             load_vector(check, frequencies, dim / 2)};
     for (int32_t first = 0; check->ok && first < LENGTH; first += MAX_ROWS) {
         int32_t count = MIN(MAX_ROWS, LENGTH - first), last = count - 1;
         float *rows = qkv + first * width;
-        write_rows(check, ACTIVATION_QKV, rows, count);
+        write_rows(check, op->input, rows, count);
         add_span(check, first, count);
-        run(check, (struct some_ops){.store_kv = &op});
-        const float *actual = read_rows(check, ACTIVATION_QKV, count);
+        const float *actual = run(check, op);
         if (!actual)
             break;
-        for (int32_t head = 0; head < shape->n_heads + shape->n_kv_heads; head++)
-            expect_turned(check, rows + last * width + head * dim, head < shape->n_heads ? query_weight : key_weight,
-                          frequencies, first + last, actual + last * width + head * dim);
+        for (int32_t head = 0; head < heads.n_heads + heads.n_kv_heads; head++) {
+            const float *weight = check->host[head < heads.n_heads ? op->store_kv.query_norm : op->store_kv.key_norm];
+            int32_t at = last * width + head * dim;
+            expect_rotated(check, rows + at, dim / 2, weight, first + last, actual + at);
+        }
         memcpy(rows, actual, (size_t)count * width * sizeof *rows);
     }
     return qkv;
 }
 
-static void expect_attended(struct check *check, const float *qkv, int32_t position, float scale, const float *actual)
+static void expect_attended(struct check *check, struct heads heads, const float *qkv, int32_t position, float scale,
+                            const float *actual)
 {
-    const struct model_shape *shape = check->shape;
-    int32_t dim = shape->head_dim, width = activation_width(shape, ACTIVATION_QKV);
-    for (int32_t head = 0; head < shape->n_heads; head++) {
-        const float *key = qkv + (shape->n_heads + head * shape->n_kv_heads / shape->n_heads) * dim;
+    int32_t dim = heads.head_dim, width = heads.qkv_width;
+    for (int32_t head = 0; head < heads.n_heads; head++) {
+        const float *key = qkv + (heads.n_heads + head * heads.n_kv_heads / heads.n_heads) * dim;
         double sums[MAX_HEAD_DIM] = {0}, total = 0;
         for (int32_t seen = 0; seen <= position; seen++, key += width) {
             double weight = exp(scale * dot(qkv + position * width + head * dim, key, dim));
             total += weight;
             for (int32_t i = 0; i < dim; i++)
-                sums[i] += weight * key[shape->n_kv_heads * dim + i];
+                sums[i] += weight * key[heads.n_kv_heads * dim + i];
         }
         for (int32_t i = 0; i < dim; i++)
             expect(check, "attention", *actual++, sums[i] / total);
@@ -300,63 +340,89 @@ static void expect_attended(struct check *check, const float *qkv, int32_t posit
 }
 
 /* A chunk that crosses a split takes the wide schedule. Some of its positions then take the narrow one, alone. */
-static void check_attention(struct check *check)
+static void check_attend(struct check *check, const struct op *op, struct heads heads, const float *qkv)
 {
     static const int32_t decoded[N_DECODED] = {LENGTH - 1, ATTENTION_SPLIT_KEYS - 2, ATTENTION_SPLIT_KEYS};
-    const struct model_shape *shape = check->shape;
-    int32_t qkv_width = activation_width(shape, ACTIVATION_QKV), width = activation_width(shape, ACTIVATION_ATTENDED);
-    int32_t count = MAX(MAX_ROWS * shape->n_kv_heads / shape->n_heads + 1, LENGTH - decoded[1]);
+    int32_t qkv_width = heads.qkv_width, width = width_of(check, op->output);
+    int32_t count = MAX(MAX_ROWS * heads.n_kv_heads / heads.n_heads + 1, LENGTH - decoded[1]);
     count = MIN(count, MAX_ROWS);
-    const float *qkv = check_store_kv(check);
     float *queries = allocate(check, (size_t)N_DECODED * qkv_width, sizeof *queries);
     if (!queries)
         return;
-    struct attend_op op = {0, 5 / sqrtf((float)shape->head_dim)}; /* a few keys get most of the weight */
-    write_rows(check, ACTIVATION_QKV, qkv + (LENGTH - count) * qkv_width, count);
+    write_rows(check, op->input, qkv + (LENGTH - count) * qkv_width, count);
     add_span(check, LENGTH - count, count);
-    run(check, (struct some_ops){.attend = &op});
-    const float *chunk = read_rows(check, ACTIVATION_ATTENDED, count);
+    const float *chunk = run(check, op);
 
     for (int32_t i = 0; i < N_DECODED; i++) {
         memcpy(queries + i * qkv_width, qkv + decoded[i] * qkv_width, qkv_width * sizeof *queries);
         add_span(check, decoded[i], 1);
     }
-    write_rows(check, ACTIVATION_QKV, queries, N_DECODED);
-    run(check, (struct some_ops){.attend = &op});
-    const float *alone = read_rows(check, ACTIVATION_ATTENDED, N_DECODED);
-    for (int32_t i = 0; check->ok && i < N_DECODED; i++) {
+    write_rows(check, op->input, queries, N_DECODED);
+    const float *alone = run(check, op);
+    for (int32_t i = 0; chunk && alone && check->ok && i < N_DECODED; i++) {
         const void *in_chunk = chunk + (decoded[i] - (LENGTH - count)) * width, *by_itself = alone + i * width;
-        expect_attended(check, qkv, decoded[i], op.scale, in_chunk);
+        expect_attended(check, heads, qkv, decoded[i], op->attend.scale, in_chunk);
         if (check->ok && memcmp(in_chunk, by_itself, width * sizeof *alone) != 0)
             check->ok = fail_as(check->error, ERROR_SYSTEM,
                                 "the GPU failed its self-check: attention gave other bits in decode than in prefill");
     }
 }
 
-bool self_check_run(struct backend *scratch, const struct self_check_setup *setup, struct error *error)
+/* store_kv, and then attend. */
+static void write_head_ops(struct program *program, struct heads heads)
 {
-    struct check check = {.backend = scratch,
-                          .shape = &setup->config.shape,
-                          .is_bfloat16 = setup->config.precision == PRECISION_BFLOAT16,
-                          .ok = true,
-                          .error = error};
-    check.step = (struct step){.token = check.token,
-                               .position = check.position,
-                               .kv_slot = check.kv_slot,
-                               .span = check.span,
-                               .n_table_blocks = N_BLOCKS,
-                               .block_table = check.block_table};
-    for (int32_t i = 0; i < N_BLOCKS; i++)
-        check.block_table[i] = N_BLOCKS - 1 - i;
+    int32_t dim = heads.head_dim, qkv = add_rows(program, heads.qkv_width);
+    int32_t cache = program_add_cache(program, (struct cache_shape){heads.n_kv_heads, dim});
+    struct store_kv_op store = {.cache = cache, .n_heads = heads.n_heads, .epsilon = epsilon};
+    store.query_norm = add_weight(program, dim, 0);
+    store.key_norm = add_weight(program, dim, 0);
+    store.rope = program_add_rope(program, (struct rope_table){dim, add_weight(program, dim / 2, 0)});
+    program_add_op(program, (struct op){OP_STORE_KV, qkv, qkv, .store_kv = store});
 
-    check_embedding(&check);
-    check_norm(&check, false);
-    check_norm(&check, true);
-    check_epilogue(&check, ACTIVATION_QKV, EPILOGUE_STORE);
-    check_epilogue(&check, ACTIVATION_HIDDEN, EPILOGUE_GELU);
-    check_epilogue(&check, ACTIVATION_HIDDEN, EPILOGUE_SWIGLU);
-    check_attention(&check);
-    free_weights(&check);
-    arena_free(&check.arena);
-    return check.ok;
+    struct attend_op attend = {cache, heads.n_heads, 5 / sqrtf((float)dim)}; /* a few keys get most of the weight */
+    struct value attended = {.width = heads.n_heads * dim, .is_multiplied = true};
+    program_add_op(program, (struct op){OP_ATTEND, qkv, program_add_value(program, attended), .attend = attend});
+}
+
+static bool check_heads(const struct backend_config *model, scratch_open_fn *open, struct heads heads,
+                        struct error *error)
+{
+    struct check check = {.error = error};
+    write_head_ops(&check.program, heads);
+    check_open(&check, model, open);
+    if (check.ok)
+        check_attend(&check, &check.program.op[1], heads, check_store_kv(&check, &check.program.op[0], heads));
+    return check_close(&check);
+}
+
+/* An attend op's heads, with at most two KV heads: more would take no other path. */
+static struct heads fewer_heads(const struct program *program, const struct op *op)
+{
+    struct cache_shape cache = program->cache[op->attend.cache];
+    int32_t n_kv_heads = MIN(cache.n_kv_heads, 2), n_heads = program_group_size(program, &op->attend) * n_kv_heads;
+    return (struct heads){n_heads, n_kv_heads, cache.head_dim, (n_heads + 2 * n_kv_heads) * cache.head_dim};
+}
+
+static bool need_one_check(const struct program *program, const struct op *a, const struct op *b)
+{
+    if (a->kind != b->kind || a->kind != OP_ATTEND)
+        return a->kind == b->kind && program->value[a->output].width == program->value[b->output].width;
+    struct heads of_a = fewer_heads(program, a), of_b = fewer_heads(program, b);
+    return memcmp(&of_a, &of_b, sizeof of_a) == 0;
+}
+
+bool self_check_run(const struct backend_config *model, scratch_open_fn *open, struct error *error)
+{
+    const struct program *program = model->program;
+    bool ok = true;
+    for (const struct op *op = program->op; ok && op < program->op + program->n_ops; op++) {
+        const struct op *first = program->op;
+        while (!need_one_check(program, first, op))
+            first++;
+        if (first == op && op->kind == OP_NORM)
+            ok = check_rows(model, open, program->value[op->output].width, error);
+        else if (first == op && op->kind == OP_ATTEND)
+            ok = check_heads(model, open, fewer_heads(program, op), error);
+    }
+    return ok;
 }

@@ -7,8 +7,9 @@ static __global__ void rope_kernel(rope_args args)
     int row = blockIdx.x, pair = thread_in_row();
     if (pair >= args.n_pairs)
         return;
-    float *turns = args.turns + (int64_t)row * 2 * args.n_pairs;
-    portable_sincos((float)args.position[row] * args.frequencies[pair], &turns[args.n_pairs + pair], &turns[pair]);
+    float *rotations = args.rotations + (int64_t)row * 2 * args.n_pairs;
+    portable_sincos((float)args.position[row] * args.frequencies[pair], &rotations[args.n_pairs + pair],
+                    &rotations[pair]);
 }
 
 cudaError_t launch_rope(const rope_args *args, cudaStream_t stream)
@@ -56,9 +57,9 @@ static __global__ void store_kv_kernel(store_kv_args args)
         low = map4(normed, low, load4(weight));
         high = map4(normed, high, load4(weight + half));
     }
-    if (args.turns) {
-        const float *turns = args.turns + (int64_t)row * args.head_dim + column;
-        float4 cosine = load4(turns), sine = load4(turns + half), was_low = low;
+    if (args.rotations) {
+        const float *rotations = args.rotations + (int64_t)row * args.head_dim + column;
+        float4 cosine = load4(rotations), sine = load4(rotations + half), was_low = low;
         low = map4([](float a, float b, float c, float s) { return fmaf(a, c, -b * s); }, low, high, cosine, sine);
         high = map4([](float a, float b, float c, float s) { return fmaf(b, c, a * s); }, was_low, high, cosine, sine);
     }

@@ -4,13 +4,15 @@ enum { SMALLEST_PIECE = 64 << 10, LARGEST_PIECE = 8 << 20 };
 
 static const char action[] = "copying to the GPU";
 
-bool uploader_open(struct uploader *uploader, const struct gpu *gpu, const struct model_shape *shape,
-                   struct error *error)
+bool uploader_open(struct uploader *uploader, const struct gpu *gpu, const struct program *program, struct error *error)
 {
-    size_t widest = 0;
-    for (int which = 0; which < ACTIVATION_COUNT; which++)
-        widest = MAX(widest, activation_width(shape, which) * sizeof(float));
-    size_t piece = MAX(MIN(widest * shape->d_model, LARGEST_PIECE), MAX(2 * widest, SMALLEST_PIECE));
+    /* A piece holds whole lines, and is small enough beside the largest weight that filling and sending overlap. */
+    size_t widest = 0, largest = 0;
+    for (int32_t i = 1; i <= program->n_values; i++)
+        widest = MAX(widest, program->value[i].width * sizeof(float));
+    for (int32_t i = 1; i <= program->n_weights; i++)
+        largest = MAX(largest, program->weight[i].n_outputs * sizeof(float) * program->weight[i].n_inputs);
+    size_t piece = MAX(MIN(largest / 4, LARGEST_PIECE), MAX(2 * widest, SMALLEST_PIECE));
     *uploader = (struct uploader){.gpu = gpu, .piece_bytes = piece};
     for (int side = 0; side < 2; side++)
         if (!cuda_ok(cudaEventCreateWithFlags(&uploader->sent[side], cudaEventDisableTiming), "creating an event",

@@ -13,7 +13,7 @@ struct uploader {
     void *unconverted;   /* [piece_bytes] on the device */
 };
 
-bool uploader_open(struct uploader *uploader, const struct gpu *gpu, const struct model_shape *shape,
+bool uploader_open(struct uploader *uploader, const struct gpu *gpu, const struct program *program,
                    struct error *error);
 void uploader_close(struct uploader *uploader); /* also when zeroed, or after a failed open */
 

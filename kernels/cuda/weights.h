@@ -17,11 +17,6 @@ static inline int32_t padded_outputs(int32_t n_outputs)
     return (int32_t)round_up(n_outputs, 8);
 }
 
-static inline const float *vector_values(const struct vector *vector)
-{
-    return vector ? vector->values : NULL;
-}
-
 struct matrix *matrix_upload(struct uploader *uploader, const struct matrix_source *source, enum precision precision,
                              struct error *error);
 struct vector *vector_upload(struct uploader *uploader, const float *values, int32_t count, struct error *error);

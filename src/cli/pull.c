@@ -8,10 +8,12 @@
 static bool pull(struct options *options, struct error *error)
 {
     char folder[PATH_MAX];
-    struct model_config config;
-    if (!hub_locate(options->model, options->revision, true, folder, error) ||
-        !model_config_load(folder, &config, error))
+    if (!hub_locate(options->model, options->revision, true, folder, error))
         return false;
+    struct model_config *config = model_config_load(folder, error);
+    if (!config)
+        return false;
+    model_config_free(config);
     puts(folder);
     return true;
 }

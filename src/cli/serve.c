@@ -70,15 +70,12 @@ static enum precision choose_precision(const char *dtype, const struct model_con
     return strcmp(dtype, "float32") == 0 ? PRECISION_FLOAT32 : PRECISION_BFLOAT16;
 }
 
-static bool serve_model(struct options *options, const struct plugins *plugins, struct error *error)
+static bool serve_config(struct options *options, const struct model_config *config, const struct plugins *plugins,
+                         struct error *error)
 {
-    char *folder = options->folder;
-    struct model_config config;
-    if (!hub_locate(options->model, options->revision, false, folder, error) ||
-        !model_config_load(folder, &config, error))
-        return false;
-    options->backend.shape = config.shape;
-    options->backend.precision = choose_precision(options->dtype, &config);
+    const char *folder = options->folder;
+    options->backend.program = &config->built.program;
+    options->backend.precision = choose_precision(options->dtype, config);
 
     shutdown_block_signals();
     struct tokenizer *tokenizer = tokenizer_load(folder, error);
@@ -92,7 +89,7 @@ static bool serve_model(struct options *options, const struct plugins *plugins, 
                  backend->description);
         struct engine_setup setup = {
             .folder = folder,
-            .config = &config,
+            .config = config,
             .tokenizer = tokenizer,
             .plugins = plugins,
             .backend = backend,
@@ -104,6 +101,16 @@ static bool serve_model(struct options *options, const struct plugins *plugins, 
         backend->ops->close(backend);
     }
     tokenizer_free(tokenizer);
+    return served;
+}
+
+static bool serve_model(struct options *options, const struct plugins *plugins, struct error *error)
+{
+    if (!hub_locate(options->model, options->revision, false, options->folder, error))
+        return false;
+    struct model_config *config = model_config_load(options->folder, error);
+    bool served = config && serve_config(options, config, plugins, error);
+    model_config_free(config);
     return served;
 }
 

@@ -169,8 +169,7 @@ static void add_drafts(struct batch *batch, const struct plan *plan)
     }
 }
 
-bool batch_step(struct batch *batch, struct backend *backend, forward_fn *forward, const void *model,
-                struct error *error)
+bool batch_step(struct batch *batch, struct backend *backend, const struct bound_program *program, struct error *error)
 {
     const struct plan *plan = scheduler_plan(&batch->scheduler);
     if (plan->n_work == 0)
@@ -183,7 +182,7 @@ bool batch_step(struct batch *batch, struct backend *backend, forward_fn *forwar
         for (int32_t i = 0; row && i <= work->n_drafted; i++)
             row_state_fill(&choice_of(work->job)->row[i], row + i);
     }
-    if (!backend->ops->run(backend, step, forward, model, error))
+    if (!backend->ops->run(backend, program, step, error))
         return false;
     batch->totals.n_steps++;
     batch->totals.n_computed_tokens += step->n_tokens;

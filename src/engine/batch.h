@@ -34,5 +34,4 @@ void batch_start_choice(struct batch *batch, struct submission *submission);
 void batch_drop_failed(struct batch *batch);
 
 /* False only when the device is lost; a bad row fails just its own request. */
-bool batch_step(struct batch *batch, struct backend *backend, forward_fn *forward, const void *model,
-                struct error *error);
+bool batch_step(struct batch *batch, struct backend *backend, const struct bound_program *program, struct error *error);

@@ -231,7 +231,7 @@ static void *engine_main(void *argument)
     struct error error = shutting_down;
     bool device_lost = false;
     while (!device_lost && gather_work(engine))
-        device_lost = !batch_step(&engine->batch, engine->setup.backend, model_forward, engine->weights.model, &error);
+        device_lost = !batch_step(&engine->batch, engine->setup.backend, model_program(engine->weights.model), &error);
     if (device_lost)
         log_error("%s", error.message);
     wind_up(engine, &error, device_lost);
@@ -246,7 +246,7 @@ static int32_t choose_start_token(const struct model_config *config, const struc
                                   config->n_end_tokens > 0 ? config->end_tokens[0] : -1,
                                   tokenizer_info(tokenizer)->eos};
     for (size_t i = 0; i < COUNT_OF(candidates); i++)
-        if (candidates[i] >= 0 && candidates[i] < config->shape.n_vocab)
+        if (candidates[i] >= 0 && candidates[i] < config->spec.n_vocab)
             return candidates[i];
     return -1;
 }
@@ -258,8 +258,8 @@ static bool prepare(struct engine *engine, struct error *error)
     struct backend *backend = setup->backend;
     struct scheduler_limits limits;
     struct step_limits step_limits;
-    engine->weights = (struct weights){.backend = backend, .precision = setup->precision, .config = *config};
-    if (!vocabulary_init(&engine->vocabulary, setup->tokenizer, config->shape.n_vocab, config->end_tokens,
+    engine->weights = (struct weights){.backend = backend, .precision = setup->precision, .first_config = config};
+    if (!vocabulary_init(&engine->vocabulary, setup->tokenizer, config->spec.n_vocab, config->end_tokens,
                          config->n_end_tokens, error) ||
         !(engine->weights.model = model_load(setup->folder, config, backend, error)) ||
         !sizing_choose(&setup->limits, config, backend, &limits, &step_limits, error) ||
@@ -271,9 +271,9 @@ static bool prepare(struct engine *engine, struct error *error)
     engine->capacity = (struct capacity){.max_context = step_limits.max_context, .n_blocks = limits.n_blocks};
     engine->info = (struct engine_info){
         .tokenizer = setup->tokenizer,
-        .grammars = grammar_compiler_create(setup->tokenizer, config->shape.n_vocab),
+        .grammars = grammar_compiler_create(setup->tokenizer, config->spec.n_vocab),
         .plugins = setup->plugins,
-        .n_vocab = config->shape.n_vocab,
+        .n_vocab = config->spec.n_vocab,
         .max_model_len = step_limits.max_context,
         .max_logprobs = step_limits.max_top,
         .start_token = choose_start_token(config, setup->tokenizer),
@@ -319,8 +319,7 @@ void engine_halt(struct engine *engine)
 void engine_free(struct engine *engine)
 {
     batch_destroy(&engine->batch);
-    if (engine->weights.model)
-        model_free(engine->weights.model);
+    weights_free(&engine->weights);
     if (engine->info.grammars)
         grammar_compiler_free(engine->info.grammars);
     vocabulary_destroy(&engine->vocabulary);

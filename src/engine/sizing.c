@@ -41,7 +41,7 @@ bool sizing_choose(const struct engine_limits *asked, const struct model_config 
         .max_tokens = max_tokens,
         .max_spans = MIN(MAX(max_seqs, JOB_MAX_TRACKS), max_tokens),
         .max_logits = MIN(max_seqs + defaults->scoring_logits, max_tokens),
-        .max_top = MIN(asked->max_logprobs, config->shape.n_vocab),
+        .max_top = MIN(asked->max_logprobs, config->spec.n_vocab),
         .max_context = or_default(asked->max_model_len, config->max_context),
     };
 

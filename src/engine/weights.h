@@ -7,13 +7,16 @@
 struct weights {
     struct backend *backend;
     enum precision precision;
-    struct model_config config; /* of the first weights, which any others must match */
+    const struct model_config *first_config; /* borrowed: the back end is compiled for it, so others must match */
+    struct model_config *later_config;       /* owned: that of `model`, once the weights have been replaced */
     struct model *model;
 };
 
 /* All or nothing: the new weights are loaded beside the old ones, which are freed only then. `max_context` is the
  * context being served. No job may be running. */
 bool weights_replace(struct weights *weights, const char *folder, int32_t max_context, struct error *error);
+
+void weights_free(struct weights *weights);
 
 /* Covers whatever decides the bits of a reply. */
 void weights_fingerprint(const struct weights *weights, char fingerprint[FINGERPRINT_SIZE]);

@@ -138,8 +138,9 @@ static bool gather_shards(struct gathering *gathering)
 static bool check_config(const char *folder, struct error *error)
 {
     json_t *root = json_input_load(folder, "config.json", error);
-    struct model_config config;
-    bool ok = root && (model_config_parse(root, &config, error) || fail_within(error, "config.json"));
+    struct model_config *config = root ? model_config_parse(root, error) : NULL;
+    bool ok = root && (config || fail_within(error, "config.json"));
+    model_config_free(config);
     json_decref(root);
     return ok;
 }

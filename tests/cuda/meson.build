@@ -47,12 +47,12 @@ cuda_tests = []
 if is_variable('cuda_kernels')
   emulated_library = static_library('cuda_emulated', cuda_host,
     as_cpp.process(cuda_kernels, preserve_path_from: meson.project_source_root()),
-    cpp_args: kernel_flags, override_options: cpp_options, dependencies: [cuda_doubles, base, xxhash], pic: true)
-  cuda_emulated = declare_dependency(link_with: emulated_library, dependencies: [cuda_doubles, base, xxhash])
+    cpp_args: kernel_flags, override_options: cpp_options, dependencies: [cuda_doubles, base, program, xxhash], pic: true)
+  cuda_emulated = declare_dependency(link_with: emulated_library, dependencies: [cuda_doubles, base, program, xxhash])
 
   # The program looks for its module beside itself. The doubles' state lives as long as the process.
   emulated_module = shared_module('tombola-cuda', name_prefix: '', link_whole: emulated_library,
-    dependencies: [cuda_doubles, base, xxhash], link_args: '-Wl,-z,nodelete')
+    dependencies: [cuda_doubles, base, program, xxhash], link_args: '-Wl,-z,nodelete')
   emulated_program = custom_target('emulated-tombola', input: tombola, output: 'tombola',
     command: ['cp', '-f', '@INPUT@', '@OUTPUT@'], depends: emulated_module, build_by_default: true)
 

@@ -1,29 +1,32 @@
-/* The input is a config.json. What is accepted must be a shape that the kernels take. */
-#include <math.h>
-
-#include "fuzz/support.h"
+/* The input is a config.json. What is accepted must give a sound program, which the same config gives again. */
 #include "model/config.h"
+#include "fuzz/support.h"
 
-static void check(const struct model_config *config)
+static void check(const json_t *root, const struct model_config *config)
 {
-    const struct model_shape *shape = &config->shape;
-    require(shape->n_vocab > 0 && shape->n_layers > 0 && shape->d_model > 0 && shape->d_ffn > 0);
-    require(shape->d_model % 8 == 0 && shape->d_ffn % 8 == 0);
-    require(shape->head_dim > 0 && shape->head_dim % 16 == 0 && shape->head_dim <= MODEL_MAX_HEAD_DIM);
-    require(shape->n_kv_heads > 0 && shape->n_heads % shape->n_kv_heads == 0);
-    require(config->max_context > 0 && config->max_context <= config->n_positions);
-    require(isnormal(config->epsilon) && isnormal(config->attention_scale));
+    struct error error = {0};
+    const struct program *program = &config->built.program;
+    require(program_check(program, &error));
+    require(program_vocab_size(program) == config->spec.n_vocab && program->n_caches == config->spec.n_layers);
+    require(config->max_context > 0 && config->max_context <= config->spec.n_positions);
+
+    struct model_config *again = model_config_parse(root, &error);
+    uint64_t hash = 0, hash_again = 1;
+    require(again && model_config_check_same(config, again, config->max_context, &error));
+    require(program_hash(program, &hash) && program_hash(&again->built.program, &hash_again) && hash == hash_again);
+    model_config_free(again);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     struct error error = {0};
-    struct model_config config;
     json_t *root = json_input_parse(fuzz_input(data, size), SIZE_MAX, &error);
-    if (root && model_config_parse(root, &config, &error))
-        check(&config);
+    struct model_config *config = root ? model_config_parse(root, &error) : NULL;
+    if (config)
+        check(root, config);
     else
         require_refusal(&error);
+    model_config_free(config);
     json_decref(root);
     return 0;
 }

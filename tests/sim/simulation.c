@@ -99,10 +99,10 @@ static const struct sample_result *observe_work(struct simulation *sim, const st
     return result + (choice->max_new_tokens > 0) + work->n_drafted;
 }
 
-static bool run_toy_model(struct backend *backend, const struct step *step, forward_fn *forward, const void *model,
+static bool run_toy_model(struct backend *backend, const struct bound_program *program, const struct step *step,
                           struct error *error)
 {
-    (void)forward, (void)model, (void)error;
+    (void)program, (void)error;
     struct simulation *sim = (struct simulation *)backend;
     const struct plan *plan = &sim->batch.scheduler.plan;
     sim->n_evictions += sim->n_cached_before_step - count_cached(sim);
@@ -313,7 +313,7 @@ const struct plan *sim_step(struct simulation *sim)
     struct error error;
     between_steps(sim);
     sim->n_cached_before_step = count_cached(sim);
-    assert_true(batch_step(&sim->batch, &sim->backend, NULL, NULL, &error));
+    assert_true(batch_step(&sim->batch, &sim->backend, NULL, &error));
     assert_int_equal(plan->n_work > 0, sim->n_live > 0);
     for (int32_t i = sim->n_live - 1; i >= 0; i--)
         if (!read_events(sim, sim->live[i]))

@@ -3,11 +3,13 @@
 #include "cuda/doubles.h"
 #include "kernels/cuda/buckets.h"
 #include "kernels/cuda_module.h"
-#include "tests/kernels/forward/toy_model.h"
+#include "tests/kernels/forward/rig.h"
 
 enum { LENGTH = 40, N_BLOCKS = 3 };
 
-static const struct backend_config config = {.shape = {1, 40, 24, 2, 1, 16, 20}, .precision = PRECISION_BFLOAT16};
+static const struct toy_shape shape = {1, 40, 24, 2, 1, 16, 20};
+static struct program program; /* of that shape */
+static const struct backend_config config = {.program = &program, .precision = PRECISION_BFLOAT16};
 static const struct step_limits limits = {LENGTH, 1, LENGTH, 0, LENGTH};
 static const int32_t blocks[N_BLOCKS] = {2, 0, 1};
 
@@ -24,24 +26,28 @@ static int left_nothing_behind(void **state)
     return doubles_count().live_objects != 0 || doubles_count().complaints != 0;
 }
 
-struct session {
+struct sequence {
     struct rig rig;
-    const struct toy_model *model;
     int32_t tokens[LENGTH];
 };
 
-static void session_open(struct session *session, backend_open_fn *open)
+static void sequence_open(struct sequence *sequence, backend_open_fn *open)
 {
-    rig_open(&session->rig, &(struct target){.open = open}, config, limits, N_BLOCKS);
-    session->model = toy_model_load(&session->rig, TOY_LLAMA);
+    rig_open(&sequence->rig, (struct rig_setup){
+                                 .target = &(struct target){.open = open},
+                                 .config = config,
+                                 .program = toy_program(TOY_LLAMA, shape, LENGTH),
+                                 .limits = limits,
+                                 .n_blocks = N_BLOCKS,
+                             });
     for (int32_t i = 0; i < LENGTH; i++)
-        session->tokens[i] = random_below(&session->rig.random, config.shape.n_vocab);
+        sequence->tokens[i] = random_below(&sequence->rig.random, shape.n_vocab);
 }
 
-static void compute(struct session *session, int32_t first, int32_t count)
+static void compute(struct sequence *sequence, int32_t first, int32_t count)
 {
-    rig_add_span(&session->rig, session->tokens, blocks, first, count, 1);
-    rig_run(&session->rig, toy_forward, session->model);
+    rig_add_span(&sequence->rig, sequence->tokens, blocks, first, count, 1);
+    rig_run(&sequence->rig);
 }
 
 static void buckets_waste_little(void **state)
@@ -57,34 +63,36 @@ static void buckets_waste_little(void **state)
 static void a_step_is_one_replayed_graph_and_one_wait(void **state)
 {
     (void)state;
-    struct session session;
-    session_open(&session, cuda_backend_open);
-    compute(&session, 0, 5);
+    struct sequence sequence;
+    sequence_open(&sequence, cuda_backend_open);
+    compute(&sequence, 0, 5);
     struct doubles_counts before = doubles_count();
     for (int32_t position = 5; position < 15; position++)
-        compute(&session, position, 1);
+        compute(&sequence, position, 1);
     struct doubles_counts after = doubles_count();
     assert_int_equal(after.captures, before.captures);
     assert_int_equal(after.allocations, before.allocations);
     assert_int_equal(after.graph_launches, before.graph_launches + 10);
     assert_int_equal(after.syncs, before.syncs + 10);
 
-    compute(&session, 15, 9);
+    compute(&sequence, 15, 9);
     assert_int_equal(doubles_count().captures, before.captures + 1);
-    rig_close(&session.rig);
+    rig_close(&sequence.rig);
 }
 
 static void freeing_a_weight_drops_the_graphs(void **state)
 {
     (void)state;
-    struct session session;
-    session_open(&session, cuda_backend_open);
-    struct rig *rig = &session.rig;
-    rig_vector(rig, (const float[]){1}, 1);
-    compute(&session, 0, 1);
+    struct sequence sequence;
+    sequence_open(&sequence, cuda_backend_open);
+    struct rig *rig = &sequence.rig;
+    struct error error;
+    struct vector *spare = rig->backend->ops->load_vector(rig->backend, (const float[]){1}, 1, &error);
+    assert_non_null(spare);
+    compute(&sequence, 0, 1);
     int64_t captures = doubles_count().captures;
-    rig->backend->ops->free_vector(rig->backend, rig->vector[--rig->n_vectors]);
-    compute(&session, 1, 1);
+    rig->backend->ops->free_vector(rig->backend, spare);
+    compute(&sequence, 1, 1);
     assert_int_equal(doubles_count().captures, captures + 1);
     rig_close(rig);
 }
@@ -94,19 +102,19 @@ static void freeing_a_weight_drops_the_graphs(void **state)
 static bool keeps_its_bits(backend_open_fn *open, enum matmul_behaviour behaviour, float *first_row)
 {
     doubles_reset(&(struct doubles_setup){.matmul = behaviour});
-    struct session session;
-    session_open(&session, open);
-    size_t row_bytes = config.shape.n_vocab * sizeof(float);
-    compute(&session, 0, LENGTH);
-    const char *whole = (const char *)rig_read(&session.rig, ACTIVATION_LOGITS, LENGTH);
+    struct sequence sequence;
+    sequence_open(&sequence, open);
+    size_t row_bytes = shape.n_vocab * sizeof(float);
+    compute(&sequence, 0, LENGTH);
+    const char *whole = (const char *)rig_logits(&sequence.rig, LENGTH);
     memcpy(first_row, whole, row_bytes);
     bool same = true;
     for (int32_t first = 0, count = 1; first < LENGTH; first += count, count *= 3) {
-        compute(&session, first, count);
-        same &= memcmp(whole + first * row_bytes, (const char *)rig_read(&session.rig, ACTIVATION_LOGITS, count),
-                       count * row_bytes) == 0;
+        compute(&sequence, first, count);
+        same &=
+            memcmp(whole + first * row_bytes, (const char *)rig_logits(&sequence.rig, count), count * row_bytes) == 0;
     }
-    rig_close(&session.rig);
+    rig_close(&sequence.rig);
     assert_int_equal(doubles_count().complaints, 0);
     return same;
 }
@@ -165,12 +173,15 @@ static void the_self_check_notices_each_broken_kernel(void **state)
                    "matmul is wrong");
 }
 
-static void a_model_too_wide_is_refused_by_name(void **state)
+static void an_op_that_cannot_run_is_refused_by_name(void **state)
 {
     (void)state;
-    struct backend_config wide = config;
-    wide.shape.d_model = 16392;
-    assert_refused(&wide, (struct doubles_setup){0}, "hidden size of 16392");
+    struct program wide = toy_program(TOY_LLAMA, (struct toy_shape){1, 16392, 24, 2, 1, 16, 20}, LENGTH);
+    struct backend_config asked = {.program = &wide};
+    assert_refused(&asked, (struct doubles_setup){0}, "op 1 (norm): a hidden size of 16392");
+    wide.op[0].kind = OP_KIND_COUNT;
+    assert_refused(&asked, (struct doubles_setup){0}, "op 0 (unknown): the CUDA back end has no such op");
+    program_free(&wide);
 }
 
 static void the_capacity_fills_the_share_and_no_more(void **state)
@@ -196,14 +207,14 @@ static void the_capacity_fills_the_share_and_no_more(void **state)
 static void a_fault_fails_the_step(void **state)
 {
     (void)state;
-    struct session session;
+    struct sequence sequence;
     struct error error;
-    session_open(&session, cuda_backend_open);
-    compute(&session, 0, 1);
+    sequence_open(&sequence, cuda_backend_open);
+    compute(&sequence, 0, 1);
     doubles_reset(&(struct doubles_setup){.failing_graph_launch = 1});
-    struct rig *rig = &session.rig;
-    rig_add_span(rig, session.tokens, blocks, 1, 1, 1);
-    assert_false(rig->backend->ops->run(rig->backend, &rig->step, toy_forward, session.model, &error));
+    struct rig *rig = &sequence.rig;
+    rig_add_span(rig, sequence.tokens, blocks, 1, 1, 1);
+    assert_false(rig->backend->ops->run(rig->backend, &rig->bound, &rig->step, &error));
     assert_int_equal(error.kind, ERROR_SYSTEM);
     rig_close(rig);
 }
@@ -231,10 +242,13 @@ int main(int argc, char **argv)
         TEST(a_step_is_one_replayed_graph_and_one_wait),
         TEST(freeing_a_weight_drops_the_graphs),
         TEST(the_self_check_notices_each_broken_kernel),
-        TEST(a_model_too_wide_is_refused_by_name),
+        TEST(an_op_that_cannot_run_is_refused_by_name),
         TEST(the_capacity_fills_the_share_and_no_more),
         TEST(a_fault_fails_the_step),
         TEST(a_failed_allocation_is_an_error_and_no_leak),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    program = toy_program(TOY_LLAMA, shape, LENGTH);
+    int n_failed = cmocka_run_group_tests(tests, NULL, NULL);
+    program_free(&program);
+    return n_failed;
 }

@@ -1,59 +1,56 @@
-/* Sizes that matter to these kernels and that the seam's own tests do not reach, against double precision. The
+/* Sizes that matter to these kernels and that the seam's own tests do not reach, against the interpreter. The
  * argument "quick" leaves out the slow cases. */
 #include <math.h>
 
 #include "kernels/cuda/attention.h"
 #include "tests/kernels/forward/rig.h"
 
-static void open_rig(struct rig *rig, enum precision precision, struct model_shape shape, struct step_limits limits)
+static void open_rig(struct rig *rig, void **state, struct program program, struct step_limits limits)
 {
     struct target targets[MAX_TARGETS];
     assert_int_equal(list_targets(targets), 1);
-    rig_open(rig, targets, (struct backend_config){.shape = shape, .precision = precision}, limits,
-             divide_up(limits.max_context, KV_BLOCK_TOKENS));
+    rig_open(rig, (struct rig_setup){
+                      .target = targets,
+                      .config.precision = *(enum precision *)*state,
+                      .program = program,
+                      .limits = limits,
+                      .n_blocks = divide_up(limits.max_context, KV_BLOCK_TOKENS),
+                      .interprets = true,
+                  });
 }
 
-static void assert_near(const struct rig *rig, float actual, double expected)
+static const float *assert_near(struct rig *rig, int32_t value, int32_t n_rows)
 {
-    if (!(fabs(actual - expected) <= (rig->config.precision == PRECISION_FLOAT32 ? 1e-5 : 1e-2)))
-        fail_msg("got %.9g, expected %.9g", actual, expected);
-}
-
-static void embed_and_norm(const void *model, struct backend *backend)
-{
-    const void *const *ops = model;
-    backend->ops->embed(backend, ops[0]);
-    backend->ops->norm(backend, ops[1]);
+    return rig_compare(rig, value, n_rows, 0, rig->config.precision == PRECISION_FLOAT32 ? 1e-5 : 1e-2);
 }
 
 /* The table goes up in several pieces, and a row takes several warps, the last of them part full. */
 static void a_wide_model_is_embedded_and_normed(void **state)
 {
     enum { WIDTH = 1096, N_TOKENS = 333, N_ROWS = 9 };
+    struct program program = {0};
+    add_embed(&program, N_TOKENS, WIDTH, false, 1);
+    add_norm(&program, (struct value){.width = WIDTH}, false);
+    add_norm(&program, (struct value){.width = WIDTH}, true);
     struct rig rig;
-    open_rig(&rig, *(enum precision *)*state, (struct model_shape){1, WIDTH, 8, 1, 1, 16, 8},
-             (struct step_limits){N_ROWS, 1, 1, 0, KV_BLOCK_TOKENS});
-    const float *table = rig_random(&rig, N_TOKENS * WIDTH, 1), *weight = rig_random(&rig, WIDTH, 1);
+    open_rig(&rig, state, program, (struct step_limits){N_ROWS, 1, 1, 0, KV_BLOCK_TOKENS});
+    const float *table = rig_random(&rig, N_TOKENS * WIDTH, 1);
+    float *by_column = rig_alloc(&rig, N_TOKENS * WIDTH, sizeof *by_column);
+    for (int32_t i = 0; i < N_TOKENS * WIDTH; i++)
+        by_column[i % WIDTH * N_TOKENS + i / WIDTH] = table[i];
+    const struct host_tensor stored[] = {{table, DTYPE_FLOAT32, N_TOKENS, WIDTH, WIDTH, 1},
+                                         {by_column, DTYPE_FLOAT32, N_TOKENS, WIDTH, 1, N_TOKENS}};
     const int32_t *token = rig_shuffled(&rig, N_TOKENS), block = 0;
-    for (int transposed = 0; transposed < 2; transposed++) {
-        int32_t token_stride = transposed ? 1 : WIDTH, stride = transposed ? N_TOKENS : 1;
-        struct matrix_source source = {{{table, DTYPE_FLOAT32, N_TOKENS, WIDTH, token_stride, stride}}, 1, false};
-        struct embed_op embed = {rig_matrix(&rig, &source), NULL};
-        struct norm_op norm = {ACTIVATION_NORMED, transposed, 0.01f, rig_vector(&rig, weight, WIDTH), NULL};
+    for (int i = 0; i < 2; i++) {
+        const struct op *embed = rig.program.op, *norm = &rig.program.op[1 + i];
+        rig_load_from(&rig, embed->embed.tokens, table, &(struct matrix_source){{stored[i]}, .n_parts = 1});
         rig_add_span(&rig, token, &block, 0, N_ROWS, 0);
-        rig_run(&rig, embed_and_norm, (const void *[]){&embed, &norm});
-        const float *actual = rig_read(&rig, ACTIVATION_NORMED, N_ROWS);
-        for (int32_t row = 0; row < N_ROWS; row++) {
-            const float *x = table + token[row] * token_stride;
-            double sum = 0, squares = 0;
-            for (int32_t i = 0; i < WIDTH; i++) {
-                sum += x[i * stride];
-                squares += (double)x[i * stride] * x[i * stride];
-            }
-            double mean = norm.subtract_mean ? sum / WIDTH : 0, spread = sqrt(squares / WIDTH - mean * mean + 0.01);
-            for (int32_t i = 0; i < WIDTH; i++)
-                assert_near(&rig, *actual++, (x[i * stride] - mean) / spread * weight[i]);
-        }
+        rig_run_op(&rig, 0);
+        rig_write(&rig, norm->input, rig_compare(&rig, embed->output, N_ROWS, 0, 0), N_ROWS);
+        rig_load(&rig, norm->norm.weight, rig_random(&rig, WIDTH, 1));
+        rig_add_span(&rig, token, &block, 0, N_ROWS, 0);
+        rig_run_op(&rig, 1 + i);
+        assert_near(&rig, norm->output, N_ROWS);
     }
     rig_close(&rig);
 }
@@ -64,21 +61,21 @@ struct sequence {
     int32_t length, qkv_width, width;
     float *qkv; /* [length][qkv_width] */
     const int32_t *blocks;
-    struct attend_op op;
+    const struct op *op; /* attend */
 };
 
 static void sequence_open(struct sequence *sequence, void **state, int32_t n_heads, int32_t n_kv_heads,
                           int32_t head_dim, int32_t length, int32_t max_tokens)
 {
     struct rig *rig = &sequence->rig;
-    struct model_shape shape = {1, 8, 8, n_heads, n_kv_heads, head_dim, 8};
-    open_rig(rig, *(enum precision *)*state, shape, (struct step_limits){max_tokens, 4, 1, 0, length});
+    open_rig(rig, state, attention_program(n_heads, n_kv_heads, head_dim, 10 / sqrtf((float)head_dim), false),
+             (struct step_limits){max_tokens, 4, 1, 0, length});
+    sequence->op = &rig->program.op[ATTEND_OP];
     sequence->length = length;
-    sequence->qkv_width = activation_width(&shape, ACTIVATION_QKV);
-    sequence->width = activation_width(&shape, ACTIVATION_ATTENDED);
+    sequence->qkv_width = rig_width(rig, sequence->op->input);
+    sequence->width = rig_width(rig, sequence->op->output);
     sequence->qkv = rig_random(rig, (size_t)length * sequence->qkv_width, 1);
     sequence->blocks = rig_shuffled(rig, rig->n_blocks);
-    sequence->op = (struct attend_op){0, 10 / sqrtf((float)head_dim)};
 }
 
 static void sequence_store(struct sequence *sequence)
@@ -86,46 +83,19 @@ static void sequence_store(struct sequence *sequence)
     struct rig *rig = &sequence->rig;
     for (int32_t first = 0; first < sequence->length; first += rig->limits.max_tokens) {
         int32_t count = MIN(rig->limits.max_tokens, sequence->length - first);
-        rig_write(rig, ACTIVATION_QKV, sequence->qkv + first * sequence->qkv_width, count);
+        rig_write(rig, sequence->op->input, sequence->qkv + first * sequence->qkv_width, count);
         rig_add_span(rig, NULL, sequence->blocks, first, count, 0);
-        rig_run(rig, only_store_kv, &(struct store_kv_op){0});
+        rig_run_op(rig, STORE_KV_OP);
     }
-}
-
-static void attend(const void *op, struct backend *backend)
-{
-    backend->ops->attend(backend, op);
 }
 
 /* The rows of the `count` positions before `end`, computed as one span. */
 static const float *attend_to_end(struct sequence *sequence, int32_t end, int32_t count)
 {
-    rig_write(&sequence->rig, ACTIVATION_QKV, sequence->qkv + (end - count) * sequence->qkv_width, count);
+    rig_write(&sequence->rig, sequence->op->input, sequence->qkv + (end - count) * sequence->qkv_width, count);
     rig_add_span(&sequence->rig, NULL, sequence->blocks, end - count, count, 0);
-    rig_run(&sequence->rig, attend, &sequence->op);
-    return rig_read(&sequence->rig, ACTIVATION_ATTENDED, count);
-}
-
-static void assert_attended(const struct sequence *sequence, int32_t position, const float *actual)
-{
-    const struct model_shape *shape = &sequence->rig.config.shape;
-    int32_t dim = shape->head_dim, group = shape->n_heads / shape->n_kv_heads;
-    for (int32_t head = 0; head < shape->n_heads; head++) {
-        int32_t key_at = (shape->n_heads + head / group) * dim, value_at = key_at + shape->n_kv_heads * dim;
-        const float *query = sequence->qkv + position * sequence->qkv_width + head * dim;
-        double numerator[256] = {0}, denominator = 0;
-        for (const float *row = sequence->qkv; row <= query; row += sequence->qkv_width) {
-            double product = 0;
-            for (int32_t i = 0; i < dim; i++)
-                product += (double)query[i] * row[key_at + i];
-            double weight = exp(sequence->op.scale * product);
-            denominator += weight;
-            for (int32_t i = 0; i < dim; i++)
-                numerator[i] += weight * row[value_at + i];
-        }
-        for (int32_t i = 0; i < dim; i++)
-            assert_near(&sequence->rig, actual[head * dim + i], numerator[i] / denominator);
-    }
+    rig_run_op(&sequence->rig, ATTEND_OP);
+    return rig_read(&sequence->rig, sequence->op->output, count);
 }
 
 /* The first and last positions of a chunk at the sequence's end, in it and each alone. */
@@ -133,9 +103,9 @@ static void check_both_schedules(struct sequence *sequence, int32_t count)
 {
     sequence_store(sequence);
     const float *chunk = attend_to_end(sequence, sequence->length, count);
+    assert_near(&sequence->rig, sequence->op->output, count);
     for (int32_t row = 0; row < count; row += count - 1) {
         int32_t position = sequence->length - count + row;
-        assert_attended(sequence, position, chunk + row * sequence->width);
         assert_memory_equal(attend_to_end(sequence, position + 1, 1), chunk + row * sequence->width,
                             sequence->width * sizeof(float));
     }
@@ -183,11 +153,9 @@ static void a_value_that_is_not_finite_reaches_only_later_positions(void **state
     sequence.qkv[(BAD + 1) * sequence.qkv_width - 1] = INFINITY;
     sequence_store(&sequence);
     const float *actual = attend_to_end(&sequence, LENGTH, LENGTH);
-    for (int32_t position = 0; position < LENGTH; position++, actual += sequence.width)
-        if (position < BAD)
-            assert_attended(&sequence, position, actual);
-        else
-            assert_true(isnan(*actual));
+    assert_near(&sequence.rig, sequence.op->output, BAD);
+    for (int32_t position = BAD; position < LENGTH; position++)
+        assert_true(isnan(actual[position * sequence.width]));
     rig_close(&sequence.rig);
 }
 

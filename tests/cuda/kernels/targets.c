@@ -6,7 +6,7 @@
 /* The thread count means nothing to a GPU, but the tests vary it between the runs that they compare. */
 static struct backend *open_shuffled(const struct backend_config *config, struct error *error)
 {
-    doubles_shuffle((uint64_t)config->n_threads * 1000 + config->shape.head_dim);
+    doubles_shuffle((uint64_t)config->n_threads * 1000 + config->program->value[1].width);
     return cuda_backend_open(config, error);
 }
 

@@ -33,21 +33,19 @@ static bool reserve(struct backend *backend, const struct step_limits *limits, i
            (bare->sampler = cuda_sampler_create(config, error));
 }
 
-static bool run(struct backend *backend, const struct step *step, forward_fn *forward, const void *model,
+static bool run(struct backend *backend, const struct bound_program *bound, const struct step *step,
                 struct error *error)
 {
-    (void)forward;
-    (void)model;
+    (void)bound;
     struct bare_backend *bare = (struct bare_backend *)backend;
     doubles_shuffle(++bare->n_runs * 1000003 + bare->config.n_vocab);
     return cuda_sampler_enqueue(bare->sampler, step, error) && finish(bare, error) &&
            cuda_sampler_collect(bare->sampler, step, error);
 }
 
-static bool write_logits(struct backend *backend, enum activation which, const float *rows, int32_t n_rows,
-                         struct error *error)
+static bool write_logits(struct backend *backend, int32_t value, const float *rows, int32_t n_rows, struct error *error)
 {
-    (void)which;
+    (void)value;
     struct bare_backend *bare = (struct bare_backend *)backend;
     size_t width = bare->config.n_vocab * sizeof *rows;
     return cuda_ok(cudaMemcpy2DAsync(bare->config.logits, bare->config.stride * sizeof *rows, rows, width, width,
@@ -56,10 +54,9 @@ static bool write_logits(struct backend *backend, enum activation which, const f
            finish(bare, error);
 }
 
-static bool read_logits(struct backend *backend, enum activation which, float *rows, int32_t n_rows,
-                        struct error *error)
+static bool read_logits(struct backend *backend, int32_t value, float *rows, int32_t n_rows, struct error *error)
 {
-    (void)which;
+    (void)value;
     struct bare_backend *bare = (struct bare_backend *)backend;
     size_t width = bare->config.n_vocab * sizeof *rows;
     return cuda_ok(cudaMemcpy2DAsync(rows, width, bare->config.logits, bare->config.stride * sizeof *rows, width,
@@ -80,11 +77,8 @@ static void close_bare(struct backend *backend)
 
 struct backend *bare_backend_open(const struct backend_config *config, struct error *error)
 {
-    static const struct backend_ops ops = {.reserve = reserve,
-                                           .run = run,
-                                           .write_activation = write_logits,
-                                           .read_activation = read_logits,
-                                           .close = close_bare};
+    static const struct backend_ops ops = {
+        .reserve = reserve, .run = run, .write_value = write_logits, .read_value = read_logits, .close = close_bare};
     int n_multiprocessors;
     cudaStream_t stream;
     if (!cuda_ok(cudaDeviceGetAttribute(&n_multiprocessors, cudaDevAttrMultiProcessorCount, 0), "opening", error) ||
@@ -95,12 +89,18 @@ struct backend *bare_backend_open(const struct backend_config *config, struct er
         abort();
     bare->base.ops = &ops;
     bare->config = (struct cuda_sampler_config){
-        .n_vocab = config->shape.n_vocab,
-        .stride = round_up(config->shape.n_vocab, 256 / sizeof(float)),
+        .n_vocab = program_vocab_size(config->program),
+        .stride = round_up(program_vocab_size(config->program), 256 / sizeof(float)),
         .stream = stream,
         .n_multiprocessors = config->n_threads > 0 ? config->n_threads : n_multiprocessors,
     };
     return &bare->base;
+}
+
+struct backend *bare_backend_for(int32_t n_vocab, struct error *error)
+{
+    struct program program = {.value = (struct value[]){{0}, {.width = n_vocab}}, .n_values = 1, .logits = 1};
+    return bare_backend_open(&(struct backend_config){.program = &program}, error);
 }
 
 struct cuda_sampler *bare_backend_sampler(struct backend *backend)

@@ -171,7 +171,7 @@ static void test_biases_stay_on_the_device_by_id(void **state)
     enum { N_VOCAB = 300, N_ROWS = 3, N_BIASES = 5 };
     static const int32_t steps[][N_ROWS] = {{0, 1, 2}, {2, 3, 1}, {4, 4, 3}, {0, 1, 2}, {2, 0, 4}, {3, 3, 3}};
     struct error error = {0};
-    struct backend *backend = bare_backend_open(&(struct backend_config){.shape.n_vocab = N_VOCAB}, &error);
+    struct backend *backend = bare_backend_for(N_VOCAB, &error);
     if (!backend) {
         fail_msg("%s", error.message);
         return;
@@ -179,7 +179,7 @@ static void test_biases_stay_on_the_device_by_id(void **state)
     assert_true(backend->ops->reserve(backend, &(struct step_limits){.max_logits = N_ROWS}, 0, &error));
     assert_true(cuda_sampler_self_check(bare_backend_sampler(backend), &error));
     static const float zeros[N_VOCAB];
-    assert_true(backend->ops->write_activation(backend, ACTIVATION_LOGITS, zeros, 1, &error));
+    assert_true(backend->ops->write_value(backend, 1, zeros, 1, &error));
     float biases[N_BIASES][N_VOCAB] = {0};
     for (size_t i = 0; i < COUNT_OF(steps); i++) {
         for (int32_t b = 0; b < N_BIASES; b++)
@@ -193,7 +193,7 @@ static void test_biases_stay_on_the_device_by_id(void **state)
                                             .dense_bias = biases[steps[i][row]],
                                             .dense_bias_id = steps[i][row]};
         struct step step = {.n_rows = N_ROWS, .row = rows, .result = results};
-        assert_true(backend->ops->run(backend, &step, NULL, NULL, &error));
+        assert_true(backend->ops->run(backend, NULL, &step, &error));
         for (int32_t row = 0; row < N_ROWS; row++)
             assert_int_equal(results[row].token, steps[i][row] + 1);
     }

@@ -3,8 +3,8 @@
 #include "kernels/cpu/ops.h"
 #include "tests/kernels/forward/target.h"
 
-linear_fn linear_twin_c, linear_twin_avx512;
-attend_fn attend_twin_c, attend_twin_avx512;
+extern const struct product_kernel product_dot_twin_c, product_dot_twin_avx512;
+op_fn attend_twin_c, attend_twin_avx512;
 
 #ifdef UNTUNED_BUILD
 #define FIRST_QUICK_SET INSTRUCTION_SET_AVX512
@@ -17,9 +17,10 @@ static struct backend *open_twin(const struct backend_config *config, struct err
 {
 #ifdef __x86_64__
     if (instruction_set_supported(INSTRUCTION_SET_AVX512))
-        return cpu_backend_open_with(config, &(struct dot_kernels){linear_twin_avx512, attend_twin_avx512}, error);
+        return cpu_backend_open_with(config, &(struct dot_kernels){&product_dot_twin_avx512, attend_twin_avx512},
+                                     error);
 #endif
-    return cpu_backend_open_with(config, &(struct dot_kernels){linear_twin_c, attend_twin_c}, error);
+    return cpu_backend_open_with(config, &(struct dot_kernels){&product_dot_twin_c, attend_twin_c}, error);
 }
 
 int list_targets(struct target targets[MAX_TARGETS])

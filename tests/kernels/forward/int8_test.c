@@ -1,44 +1,43 @@
-/* The int8 matmul and embedding against double precision: exact where rounding loses nothing, and within half a step of
+/* The int8 matmul and embedding against the interpreter: exact where rounding loses nothing, and within half a step of
  * each group elsewhere. Then the promise of backend.h, in int8. A test's state is the name of an instruction set. */
 #include <math.h>
 #include <stdio.h>
 
 #include "kernels/cpu/instruction_set.h"
-#include "tests/kernels/forward/toy_model.h"
+#include "tests/kernels/forward/rig.h"
 
 enum { GROUP = 32, MAX_ROWS = 128 };
 
-/* The widths end a quarter, a half and three quarters of the way into a group. */
-static const struct model_shape awkward = {1, 72, 56, 5, 1, 16, 77};
+/* The widths in this file end a quarter, a half and three quarters of the way into a group. */
+enum { WIDTH = 72, N_VOCAB = 77 };
 
-static void open_rig(struct rig *rig, void **state, struct model_shape shape)
+static void open_rig(struct rig *rig, void **state, struct program program)
 {
-    rig_open(rig, &(struct target){.open = cpu_backend_open, .instruction_set = *state},
-             (struct backend_config){.shape = shape, .n_threads = 2, .quantization = QUANTIZATION_INT8},
-             (struct step_limits){MAX_ROWS, 1, MAX_ROWS, 0, MAX_ROWS}, MAX_ROWS / KV_BLOCK_TOKENS);
+    rig_open(rig, (struct rig_setup){
+                      .target = &(struct target){.open = cpu_backend_open, .instruction_set = *state},
+                      .config = {.n_threads = 2, .quantization = QUANTIZATION_INT8},
+                      .program = program,
+                      .limits = {MAX_ROWS, 1, MAX_ROWS, 0, MAX_ROWS},
+                      .n_blocks = MAX_ROWS / KV_BLOCK_TOKENS,
+                      .interprets = true,
+                  });
 }
 
-/* The embedding, if there is one, and otherwise the matmul. */
-struct one_op {
-    struct embed_op embed;
-    struct linear_op linear;
-};
-
-static void enqueue(const void *model, struct backend *backend)
+/* With one plain product, whose matrix is weight 1. */
+static void open_product(struct rig *rig, void **state, int32_t n_inputs, int32_t n_outputs)
 {
-    const struct one_op *op = model;
-    if (op->embed.tokens)
-        backend->ops->embed(backend, &op->embed);
-    else
-        backend->ops->linear(backend, &op->linear);
+    struct program program = {0};
+    add_linear(&program, n_inputs, (struct value){.width = n_outputs}, EPILOGUE_STORE, false, 1);
+    open_rig(rig, state, program);
 }
 
-static const float *multiply(struct rig *rig, struct linear_op op, const float *input, int32_t n_rows)
+static const float *multiply(struct rig *rig, int32_t index, const float *input, int32_t n_rows)
 {
-    rig_write(rig, op.input, input, n_rows);
+    const struct op *op = &rig->program.op[index];
+    rig_write(rig, op->input, input, n_rows);
     rig_add_span(rig, NULL, rig_shuffled(rig, rig->n_blocks), 0, n_rows, 1);
-    rig_run(rig, enqueue, &(struct one_op){.linear = op});
-    return rig_read(rig, op.output, n_rows);
+    rig_run_op(rig, index);
+    return rig_read(rig, op->output, n_rows);
 }
 
 /* Each group is integers times its own power of two, and reaches 127 or -127. One group in eight is all extremes. */
@@ -59,82 +58,43 @@ static float *lossless_rows(struct rig *rig, int32_t n_rows, int32_t width)
     return values;
 }
 
-/* `weights` is [n_parts * n_outputs][n_inputs]. Two parts are a gate and its up. */
-static struct matrix *load(struct rig *rig, const float *weights, int32_t n_parts, int32_t n_outputs, int32_t n_inputs)
+static void check_lossless(struct rig *rig, int32_t index, int32_t n_rows)
 {
-    struct matrix_source source = {.n_parts = n_parts, .gated = n_parts == 2};
-    for (int32_t i = 0; i < n_parts; i++)
-        source.part[i] =
-            (struct host_tensor){weights + i * n_outputs * n_inputs, DTYPE_FLOAT32, n_outputs, n_inputs, n_inputs, 1};
-    return rig_matrix(rig, &source);
-}
-
-static double dot(const float *a, const float *b, int32_t count, double *size)
-{
-    double sum = 0;
-    *size = 0;
-    for (int32_t i = 0; i < count; i++) {
-        sum += (double)a[i] * b[i];
-        *size += fabs((double)a[i] * b[i]);
-    }
-    return sum;
-}
-
-static void check_lossless(struct rig *rig, struct linear_op op, int32_t n_rows)
-{
-    int32_t n_inputs = activation_width(&rig->config.shape, op.input), n_parts = op.epilogue == EPILOGUE_SWIGLU ? 2 : 1;
-    int32_t n_outputs = activation_width(&rig->config.shape, op.output);
-    const float *weights = lossless_rows(rig, n_parts * n_outputs, n_inputs),
-                *input = lossless_rows(rig, n_rows, n_inputs);
-    const float *before = rig_random(rig, (size_t)n_rows * n_outputs, 1);
-    op.matrix = load(rig, weights, n_parts, n_outputs, n_inputs);
-    rig_write(rig, op.output, before, n_rows);
-    const float *actual = multiply(rig, op, input, n_rows);
-    for (int32_t row = 0; row < n_rows; row++, input += n_inputs)
-        for (int32_t column = 0; column < n_outputs; column++, actual++, before++) {
-            double size, up_size, y = dot(input, weights + column * n_inputs, n_inputs, &size);
-            if (op.epilogue == EPILOGUE_ADD)
-                y += *before;
-            if (op.epilogue == EPILOGUE_SWIGLU) {
-                y = y / (1 + exp(-y)) * dot(input, weights + (n_outputs + column) * n_inputs, n_inputs, &up_size);
-                size *= up_size;
-            }
-            if (!(fabs(*actual - y) <= 5e-7 * (1 + size)))
-                fail_msg("row %d of %d, column %d: got %.9g, expected %.9g", row, n_rows, column, *actual, y);
-        }
+    const struct op *op = &rig->program.op[index];
+    struct weight_shape shape = rig->program.weight[op->linear.matrix];
+    rig_load(rig, op->linear.matrix, lossless_rows(rig, shape.n_outputs, shape.n_inputs));
+    rig_write(rig, op->output, rig_random(rig, (size_t)n_rows * rig_width(rig, op->output), 1), n_rows);
+    multiply(rig, index, lossless_rows(rig, n_rows, shape.n_inputs), n_rows);
+    rig_compare(rig, op->output, n_rows, 5e-7, 0);
 }
 
 static void lossless_products_are_exact(void **state)
 {
-    static const struct linear_op ops[] = {
-        {.input = ACTIVATION_NORMED, .output = ACTIVATION_HIDDEN, .epilogue = EPILOGUE_SWIGLU},
-        {.input = ACTIVATION_ATTENDED, .output = ACTIVATION_RESIDUAL, .epilogue = EPILOGUE_ADD},
-        {.input = ACTIVATION_HIDDEN, .output = ACTIVATION_RESIDUAL, .epilogue = EPILOGUE_ADD},
-        {.input = ACTIVATION_FINAL, .output = ACTIVATION_LOGITS, .epilogue = EPILOGUE_STORE},
-    };
+    struct program program = {0};
+    int32_t narrow =
+        add_linear(&program, 8, (struct value){.width = 8}, EPILOGUE_ADD, false, 1); /* less than a group */
+    int32_t first = add_linear(&program, WIDTH, (struct value){56, .is_multiplied = true}, EPILOGUE_SWIGLU, false, 1);
+    add_linear(&program, 80, (struct value){.width = WIDTH}, EPILOGUE_ADD, false, 1);
+    add_linear(&program, 56, (struct value){.width = WIDTH}, EPILOGUE_ADD, false, 0.3f);
+    add_linear(&program, WIDTH, (struct value){.width = N_VOCAB, .rows = ROWS_OF_LOGITS}, EPILOGUE_STORE, false, 1);
     struct rig rig;
-    open_rig(&rig, state, awkward);
+    open_rig(&rig, state, program);
     for (int32_t n_rows = 1; n_rows <= 14; n_rows++)
-        check_lossless(&rig, ops[n_rows % COUNT_OF(ops)], n_rows);
-    check_lossless(&rig, ops[0], MAX_ROWS);
-    rig_close(&rig);
-
-    open_rig(&rig, state, (struct model_shape){1, 8, 8, 1, 1, 16, 8}); /* narrower than a group */
-    check_lossless(&rig, ops[2], MAX_ROWS);
+        check_lossless(&rig, first + n_rows % 4, n_rows);
+    check_lossless(&rig, first, MAX_ROWS);
+    check_lossless(&rig, narrow, MAX_ROWS);
     rig_close(&rig);
 }
 
 /* So many wide rows are taken in slices, and one row alone is not. */
 static void slices_change_no_bit(void **state)
 {
-    enum { WIDTH = 2808, N_ROWS = 119, N_OUTPUTS = 8 };
+    enum { WIDE = 2808, N_ROWS = 119, N_OUTPUTS = 8 };
     struct rig rig;
-    open_rig(&rig, state, (struct model_shape){1, WIDTH, 8, 1, 1, 16, N_OUTPUTS});
-    struct linear_op op = {.input = ACTIVATION_FINAL, .output = ACTIVATION_LOGITS};
-    op.matrix = load(&rig, rig_random(&rig, N_OUTPUTS * WIDTH, 1), 1, N_OUTPUTS, WIDTH);
-    const float *input = rig_random(&rig, N_ROWS * WIDTH, 1), *together = multiply(&rig, op, input, N_ROWS);
+    open_product(&rig, state, WIDE, N_OUTPUTS);
+    const float *input = rig_random(&rig, N_ROWS * WIDE, 1), *together = multiply(&rig, 0, input, N_ROWS);
     for (int32_t row = 0; row < N_ROWS; row += 13) {
-        const float *alone = multiply(&rig, op, input + row * WIDTH, 1);
+        const float *alone = multiply(&rig, 0, input + row * WIDE, 1);
         for (int32_t i = 0; i < N_OUTPUTS; i++)
             assert_true(alone[i] == together[row * N_OUTPUTS + i] && alone[i] != 0);
     }
@@ -162,8 +122,10 @@ static void assert_rounded(const float *actual, const float *exact, int32_t n_ro
 static void weights_are_rounded_better_than_by_the_plain_scale(void **state)
 {
     struct rig rig;
-    open_rig(&rig, state, awkward);
-    int32_t width = awkward.d_model, n_vocab = awkward.n_vocab, tokens[MAX_ROWS];
+    struct program program = {0};
+    add_embed(&program, N_VOCAB, WIDTH, false, 1);
+    open_rig(&rig, state, program);
+    int32_t width = WIDTH, n_vocab = N_VOCAB, tokens[MAX_ROWS];
     float *table = rig_random(&rig, (size_t)n_vocab * width, 1),
           *turned = rig_alloc(&rig, n_vocab * width, sizeof(float));
     for (int32_t row = 0; row < n_vocab; row++) {
@@ -173,30 +135,31 @@ static void weights_are_rounded_better_than_by_the_plain_scale(void **state)
     }
     struct matrix_source source = {{{turned, DTYPE_FLOAT32, n_vocab, width, 1, n_vocab}}, 1, false};
     rig_add_span(&rig, tokens, rig_shuffled(&rig, rig.n_blocks), 0, n_vocab, 0);
-    rig_run(&rig, enqueue, &(struct one_op){.embed = {rig_matrix(&rig, &source), NULL}});
-    assert_rounded(rig_read(&rig, ACTIVATION_RESIDUAL, n_vocab), table, n_vocab, width, 0.516, 0.076);
+    rig_load_from(&rig, rig.program.op->embed.tokens, table, &source);
+    rig_run_op(&rig, 0);
+    assert_rounded(rig_read(&rig, rig.program.op->output, n_vocab), table, n_vocab, width, 0.516, 0.076);
     rig_close(&rig);
 }
 
-/* Multiplies by 127 times the identity, which int8 holds exactly. */
-static struct linear_op scaled_identity(struct rig *rig, int32_t width)
+/* 127 times the identity, which int8 holds exactly. */
+static void load_scaled_identity(struct rig *rig, int32_t width)
 {
     float *weights = rig_alloc(rig, (size_t)width * width, sizeof *weights);
     for (int32_t i = 0; i < width * width; i++)
         weights[i] = i % (width + 1) ? 0 : 127;
-    return (struct linear_op){ACTIVATION_FINAL, ACTIVATION_LOGITS, EPILOGUE_STORE, load(rig, weights, 1, width, width),
-                              NULL};
+    rig_load(rig, 1, weights);
 }
 
 static void inputs_are_rounded_to_the_nearest_step(void **state)
 {
-    enum { WIDTH = 72, N_ROWS = 50 };
+    enum { N_ROWS = 50 };
     struct rig rig;
-    open_rig(&rig, state, (struct model_shape){1, WIDTH, 8, 1, 1, 16, WIDTH});
+    open_product(&rig, state, WIDTH, WIDTH);
+    load_scaled_identity(&rig, WIDTH);
     float *input = rig_random(&rig, N_ROWS * WIDTH, 1);
     for (int32_t i = 0; i < N_ROWS * WIDTH; i++)
         input[i] *= ldexpf(1, i / WIDTH - 25 + 5 * (i % WIDTH / GROUP));
-    const float *actual = multiply(&rig, scaled_identity(&rig, WIDTH), input, N_ROWS);
+    const float *actual = multiply(&rig, 0, input, N_ROWS);
     for (int32_t i = 0; i < N_ROWS * WIDTH; i++)
         input[i] *= 127;
     assert_rounded(actual, input, N_ROWS, WIDTH, 0.5001, 0.087);
@@ -207,8 +170,8 @@ static void what_is_not_finite_spoils_only_its_row_or_column(void **state)
 {
     enum { N_ROWS = 6, ZEROS = 2, TINY = 3 };
     struct rig rig;
-    open_rig(&rig, state, awkward);
-    int32_t width = awkward.d_model, n_vocab = awkward.n_vocab;
+    open_product(&rig, state, WIDTH, N_VOCAB);
+    int32_t width = WIDTH, n_vocab = N_VOCAB;
     float *weights = rig_random(&rig, (size_t)n_vocab * width, 1), *input = rig_random(&rig, N_ROWS * width, 1);
     for (int i = 0; i < 2; i++) {
         float *values = i ? weights : input;
@@ -219,9 +182,8 @@ static void what_is_not_finite_spoils_only_its_row_or_column(void **state)
             values[TINY * width + j] *= 1e-39f;
         }
     }
-    struct linear_op op = {ACTIVATION_FINAL, ACTIVATION_LOGITS, EPILOGUE_STORE, load(&rig, weights, 1, n_vocab, width),
-                           NULL};
-    const float *actual = multiply(&rig, op, input, N_ROWS);
+    rig_load(&rig, 1, weights);
+    const float *actual = multiply(&rig, 0, input, N_ROWS);
     for (int32_t row = 0; row < N_ROWS; row++)
         for (int32_t column = 0; column < n_vocab; column++, actual++) {
             int32_t kind = MIN(row, column);
@@ -236,12 +198,16 @@ enum { N_SEQUENCES = 3, LENGTH = MAX_ROWS / N_SEQUENCES, SEQUENCE_BLOCKS = LENGT
 
 /* Runs the sequences side by side in random chunks and order, and returns [sequence][position][n_vocab] logits. */
 static const float *run_in_chunks(struct rig *rig, const char *set, struct backend_config config, enum toy_style style,
-                                  int32_t least_chunk, int32_t largest_chunk)
+                                  struct toy_shape shape, int32_t least_chunk, int32_t largest_chunk)
 {
-    rig_open(rig, &(struct target){.open = cpu_backend_open, .instruction_set = set}, config,
-             (struct step_limits){MAX_ROWS, N_SEQUENCES, MAX_ROWS, 0, LENGTH}, N_SEQUENCES * SEQUENCE_BLOCKS);
-    const struct toy_model *model = toy_model_load(rig, style);
-    int32_t n_vocab = config.shape.n_vocab, tokens[N_SEQUENCES * LENGTH], n_done[N_SEQUENCES] = {0};
+    rig_open(rig, (struct rig_setup){
+                      .target = &(struct target){.open = cpu_backend_open, .instruction_set = set},
+                      .config = config,
+                      .program = toy_program(style, shape, LENGTH),
+                      .limits = {MAX_ROWS, N_SEQUENCES, MAX_ROWS, 0, LENGTH},
+                      .n_blocks = N_SEQUENCES * SEQUENCE_BLOCKS,
+                  });
+    int32_t n_vocab = shape.n_vocab, tokens[N_SEQUENCES * LENGTH], n_done[N_SEQUENCES] = {0};
     for (int32_t i = 0; i < N_SEQUENCES * LENGTH; i++)
         tokens[i] = random_below(&rig->random, n_vocab);
     rig->random = largest_chunk;
@@ -260,8 +226,8 @@ static const float *run_in_chunks(struct rig *rig, const char *set, struct backe
         }
         if (n_rows == 0)
             continue;
-        rig_run(rig, toy_forward, model);
-        const float *rows = rig_read(rig, ACTIVATION_LOGITS, n_rows);
+        rig_run(rig);
+        const float *rows = rig_logits(rig, n_rows);
         for (int32_t row = 0; row < n_rows; row++)
             memcpy(logits + place[row] * n_vocab, rows + row * n_vocab, n_vocab * sizeof *rows);
     }
@@ -269,18 +235,19 @@ static const float *run_in_chunks(struct rig *rig, const char *set, struct backe
 }
 
 /* Against plain C on one thread, in one step. */
-static void check_invariance(const char *set, struct backend_config config, enum toy_style style)
+static void check_invariance(const char *set, struct backend_config config, enum toy_style style,
+                             struct toy_shape shape)
 {
     static const int32_t largest_chunk[] = {1, 7, LENGTH};
     struct rig reference, rig;
     config.quantization = QUANTIZATION_INT8;
     config.n_threads = 1;
-    const float *expected = run_in_chunks(&reference, "c", config, style, LENGTH, LENGTH);
-    int32_t count = N_SEQUENCES * LENGTH * config.shape.n_vocab;
+    const float *expected = run_in_chunks(&reference, "c", config, style, shape, LENGTH, LENGTH);
+    int32_t count = N_SEQUENCES * LENGTH * shape.n_vocab;
     for (int32_t i = 0; i < count; i++)
         assert_true(isfinite(expected[i]) && expected[i] != 0);
     for (size_t i = 0; i < COUNT_OF(largest_chunk); i++, config.n_threads++) {
-        const float *actual = run_in_chunks(&rig, set, config, style, 0, largest_chunk[i]);
+        const float *actual = run_in_chunks(&rig, set, config, style, shape, 0, largest_chunk[i]);
         assert_string_equal(rig.backend->identity, reference.backend->identity);
         assert_true(memcmp((const void *)actual, (const void *)expected, count * sizeof *actual) == 0);
         rig_close(&rig);
@@ -290,10 +257,9 @@ static void check_invariance(const char *set, struct backend_config config, enum
 
 static void neighbours_chunks_and_threads_leave_the_bits_of_plain_c(void **state)
 {
-    check_invariance(*state,
-                     (struct backend_config){.shape = {2, 40, 56, 3, 1, 16, 37}, .precision = PRECISION_BFLOAT16},
-                     TOY_LLAMA);
-    check_invariance(*state, (struct backend_config){.shape = {1, 72, 40, 1, 1, 16, 20}}, TOY_GPT2);
+    struct backend_config narrow = {.precision = PRECISION_BFLOAT16}, wide = {.precision = PRECISION_FLOAT32};
+    check_invariance(*state, narrow, TOY_LLAMA, (struct toy_shape){2, 40, 56, 3, 1, 16, 37});
+    check_invariance(*state, wide, TOY_GPT2, (struct toy_shape){1, 72, 40, 1, 1, 16, 20});
 }
 
 int main(void)

@@ -1,13 +1,13 @@
 /* The promise of backend.h, bit for bit: a position's logits depend only on the tokens up to it. */
 #include <math.h>
 
-#include "tests/kernels/forward/toy_model.h"
+#include "tests/kernels/forward/rig.h"
 
 enum { N_SEQUENCES = 5 };
 
 struct trial {
     enum toy_style style;
-    struct model_shape shape;
+    struct toy_shape shape;
     int32_t length[N_SEQUENCES]; /* the first is the longest */
 };
 
@@ -15,6 +15,7 @@ static const struct trial trials[] = {
     {TOY_LLAMA, {2, 24, 40, 3, 1, 16, 37}, {530, 260, 17, 3, 1}},
     {TOY_QWEN, {2, 40, 24, 4, 2, 48, 70}, {70, 33, 16, 2, 1}},
     {TOY_GPT2, {3, 32, 72, 2, 2, 16, 50}, {140, 31, 15, 5, 2}},
+    {TOY_MIXED, {5, 24, 16, .n_vocab = 21}, {40, 18, 4, 2, 1}},
 };
 
 struct sequence {
@@ -23,24 +24,26 @@ struct sequence {
     float *logits; /* [length][n_vocab], as first computed */
 };
 
-struct session {
+struct run {
     struct rig rig;
-    const struct toy_model *model;
     struct sequence sequence[N_SEQUENCES];
 };
 
 /* The weights and tokens follow from the trial alone. `seed` picks the blocks, and the schedules that follow. */
-static void session_open(struct session *session, const struct target *target, const struct trial *trial,
-                         enum precision precision, int32_t n_threads, uint64_t seed)
+static void run_open(struct run *run, const struct target *target, const struct trial *trial, enum precision precision,
+                     int32_t n_threads, uint64_t seed)
 {
     int32_t longest = trial->length[0], n_blocks = 0;
     for (int i = 0; i < N_SEQUENCES; i++)
         n_blocks += divide_up(trial->length[i], KV_BLOCK_TOKENS);
-    struct rig *rig = &session->rig;
-    rig_open(rig, target,
-             (struct backend_config){.shape = trial->shape, .precision = precision, .n_threads = n_threads},
-             (struct step_limits){2 * longest, N_SEQUENCES, 2 * longest, 0, longest}, n_blocks);
-    session->model = toy_model_load(rig, trial->style);
+    struct rig *rig = &run->rig;
+    rig_open(rig, (struct rig_setup){
+                      .target = target,
+                      .config = {.precision = precision, .n_threads = n_threads},
+                      .program = toy_program(trial->style, trial->shape, longest),
+                      .limits = {2 * longest, N_SEQUENCES, 2 * longest, 0, longest},
+                      .n_blocks = n_blocks,
+                  });
 
     uint64_t for_tokens = 7;
     rig->random = seed;
@@ -49,30 +52,30 @@ static void session_open(struct session *session, const struct target *target, c
         int32_t length = trial->length[i], *tokens = rig_alloc(rig, length, sizeof *tokens);
         for (int32_t position = 0; position < length; position++)
             tokens[position] = random_below(&for_tokens, trial->shape.n_vocab);
-        session->sequence[i] = (struct sequence){.length = length, .tokens = tokens, .blocks = blocks};
+        run->sequence[i] = (struct sequence){.length = length, .tokens = tokens, .blocks = blocks};
         blocks += divide_up(length, KV_BLOCK_TOKENS);
     }
 }
 
-static void compute_each_alone(struct session *session)
+static void compute_each_alone(struct run *run)
 {
-    for (struct sequence *sequence = session->sequence; sequence < session->sequence + N_SEQUENCES; sequence++) {
-        rig_add_span(&session->rig, sequence->tokens, sequence->blocks, 0, sequence->length, 1);
-        rig_run(&session->rig, toy_forward, session->model);
-        sequence->logits = rig_read(&session->rig, ACTIVATION_LOGITS, sequence->length);
-        for (int32_t i = 0; i < sequence->length * session->rig.config.shape.n_vocab; i++)
+    for (struct sequence *sequence = run->sequence; sequence < run->sequence + N_SEQUENCES; sequence++) {
+        rig_add_span(&run->rig, sequence->tokens, sequence->blocks, 0, sequence->length, 1);
+        rig_run(&run->rig);
+        sequence->logits = rig_logits(&run->rig, sequence->length);
+        for (int32_t i = 0; i < sequence->length * program_vocab_size(&run->rig.program); i++)
             assert_true(isfinite(sequence->logits[i]) && sequence->logits[i] != 0.0f);
     }
 }
 
 /* Runs the step, whose span i is of sequence `owner[i]`, and compares its logits with the reference's. */
-static void run_and_compare(struct session *session, const struct session *reference, const int32_t *owner)
+static void run_and_compare(struct run *run, const struct run *reference, const int32_t *owner)
 {
-    struct rig *rig = &session->rig;
+    struct rig *rig = &run->rig;
     struct step step = rig->step;
-    int32_t n_vocab = rig->config.shape.n_vocab, span = 0;
-    rig_run(rig, toy_forward, session->model);
-    const float *logits = rig_read(rig, ACTIVATION_LOGITS, step.n_logits);
+    int32_t n_vocab = program_vocab_size(&rig->program), span = 0;
+    rig_run(rig);
+    const float *logits = rig_logits(rig, step.n_logits);
     for (int32_t row = 0; row < step.n_logits; row++) {
         int32_t token = step.logit_token[row], position = step.position[token];
         while (token >= step.span[span].first_token + step.span[span].n_tokens)
@@ -85,13 +88,13 @@ static void run_and_compare(struct session *session, const struct session *refer
 }
 
 /* Steps of random sequences in random order, in chunks of up to `largest_chunk`, wanting all, some or no logits. */
-static void replay_mixed(struct session *session, const struct session *reference, int32_t largest_chunk)
+static void replay_mixed(struct run *run, const struct run *reference, int32_t largest_chunk)
 {
-    struct rig *rig = &session->rig;
+    struct rig *rig = &run->rig;
     for (int n_finished = 0; n_finished < N_SEQUENCES;) {
         int32_t owner[N_SEQUENCES] = {0}, *order = rig_shuffled(rig, N_SEQUENCES);
         for (int i = 0; i < N_SEQUENCES; i++) {
-            struct sequence *sequence = &session->sequence[order[i]];
+            struct sequence *sequence = &run->sequence[order[i]];
             int32_t count = random_below(&rig->random, largest_chunk + 1);
             count = MIN(count, sequence->length - sequence->n_done);
             if (count == 0)
@@ -104,20 +107,20 @@ static void replay_mixed(struct session *session, const struct session *referenc
             n_finished += sequence->n_done == sequence->length;
         }
         if (rig->step.n_tokens > 0)
-            run_and_compare(session, reference, owner);
+            run_and_compare(run, reference, owner);
     }
 }
 
 /* Two spans on the same blocks, which write nothing, as when cached positions are scored. */
-static void replay_from_cache(struct session *session, const struct session *reference)
+static void replay_from_cache(struct run *run, const struct run *reference)
 {
-    struct rig *rig = &session->rig;
-    const struct sequence *sequence = &session->sequence[0];
+    struct rig *rig = &run->rig;
+    const struct sequence *sequence = &run->sequence[0];
     rig_add_span(rig, sequence->tokens, sequence->blocks, sequence->length - 1, 1, 1);
     rig_add_span(rig, sequence->tokens, sequence->blocks, 13, 20, 1);
     for (int32_t i = 0; i < rig->step.n_tokens; i++)
         rig->step.kv_slot[i] = -1;
-    run_and_compare(session, reference, (const int32_t[N_SEQUENCES]){0});
+    run_and_compare(run, reference, (const int32_t[N_SEQUENCES]){0});
 }
 
 /* Every target is held to the first one with the same identity. Returns how many identities there were. */
@@ -126,22 +129,21 @@ static int check_trial(const struct trial *trial, enum precision precision, cons
     static const struct {
         int32_t n_threads, largest_chunk;
     } schedules[] = {{2, 29}, {1, 1}, {3, 3}, {5, 300}};
-    struct session reference[MAX_TARGETS], session;
+    struct run reference[MAX_TARGETS], run;
     int n_references = 0;
     for (int i = n_targets - 1; i >= 0; i--)
         for (size_t j = 0; j < (targets[i].slow ? 1 : COUNT_OF(schedules)); j++) {
-            session_open(&session, &targets[i], trial, precision, schedules[j].n_threads, 1 + i * 10 + j);
+            run_open(&run, &targets[i], trial, precision, schedules[j].n_threads, 1 + i * 10 + j);
             int same = 0;
-            while (same < n_references &&
-                   strcmp(reference[same].rig.backend->identity, session.rig.backend->identity) != 0)
+            while (same < n_references && strcmp(reference[same].rig.backend->identity, run.rig.backend->identity) != 0)
                 same++;
             if (same == n_references) {
-                session_open(&reference[n_references++], &targets[i], trial, precision, 1, 0);
+                run_open(&reference[n_references++], &targets[i], trial, precision, 1, 0);
                 compute_each_alone(&reference[same]);
             }
-            replay_mixed(&session, &reference[same], schedules[j].largest_chunk);
-            replay_from_cache(&session, &reference[same]);
-            rig_close(&session.rig);
+            replay_mixed(&run, &reference[same], schedules[j].largest_chunk);
+            replay_from_cache(&run, &reference[same]);
+            rig_close(&run.rig);
         }
     for (int i = 0; i < n_references; i++)
         rig_close(&reference[i].rig);
@@ -178,9 +180,9 @@ static void cache_blocking_changes_no_bit(void **state)
     if (last < 0)
         skip();
     for (enum precision precision = PRECISION_FLOAT32; precision <= PRECISION_BFLOAT16; precision++) {
-        struct session whole, chunked;
-        session_open(&whole, &targets[last], &wide, precision, 1, 0);
-        session_open(&chunked, &targets[last], &wide, precision, 2, 1);
+        struct run whole, chunked;
+        run_open(&whole, &targets[last], &wide, precision, 1, 0);
+        run_open(&chunked, &targets[last], &wide, precision, 2, 1);
         compute_each_alone(&whole);
         replay_mixed(&chunked, &whole, 29);
         rig_close(&whole.rig);

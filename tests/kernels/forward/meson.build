@@ -1,7 +1,8 @@
 # The tests that know only the seam. Another back end runs them by linking its own list of targets.
 forward_support = declare_dependency(
-  link_with: static_library('forward_support', 'rig.c', 'toy_model.c', dependencies: test_support),
-  dependencies: test_support,
+  link_with: static_library('forward_support', 'interpreter.c', 'programs.c', 'rig.c',
+    dependencies: [test_support, model]),
+  dependencies: [test_support, model],
 )
 forward_tests = {'ops': files('ops_test.c'), 'invariance': files('invariance_test.c')}
 
@@ -20,6 +21,7 @@ foreach name, source : forward_tests
     suite: name == 'invariance' ? 'threaded' : [], timeout: 300)
 endforeach
 
+test('program', executable('program_test', 'program_test.c', dependencies: forward_support))
 test('cpu_int8', executable('cpu_int8_test', 'int8_test.c', dependencies: [forward_support, cpu_backend]), timeout: 300)
 
 vec_probes = []
@@ -29,7 +31,7 @@ endforeach
 test('cpu_vec', executable('cpu_vec_test', 'vec_test.c', link_with: vec_probes, dependencies: [test_support, cpu_runtime]))
 
 foreach name : ['math', 'open', 'pool']
-  test('cpu_' + name, executable('cpu_' + name + '_test', name + '_test.c', dependencies: [test_support, cpu_backend]),
+  test('cpu_' + name, executable('cpu_' + name + '_test', name + '_test.c', dependencies: [forward_support, cpu_backend]),
     suite: name == 'pool' ? 'threaded' : [], timeout: 120)
 endforeach
 

@@ -6,10 +6,13 @@
 #include "kernels/backend.h"
 #include "kernels/cpu/instruction_set.h"
 #include "support/unit.h"
+#include "tests/kernels/forward/programs.h"
 
 enum { MIB = 1 << 20 };
 
-static const struct backend_config usual = {{4, 64, 64, 4, 4, 64, 32}, PRECISION_BFLOAT16, .n_threads = 1};
+static const struct toy_shape shape = {4, 64, 64, 4, 4, 64, 32};
+static struct program program;
+static const struct backend_config usual = {&program, PRECISION_BFLOAT16, .n_threads = 1};
 static const struct step_limits limits = {16, 4, 4, 0, 64};
 
 static void assert_refused(struct backend_config config, const char *reason)
@@ -35,12 +38,19 @@ static void bad_configurations_are_refused_by_name(void **state)
     config = usual;
     config.n_threads = -1;
     assert_refused(config, "thread count");
-    config = usual;
-    config.shape.head_dim = 72;
-    assert_refused(config, "head size");
-    config = usual;
-    config.shape.n_kv_heads = 3;
-    assert_refused(config, "do not divide");
+}
+
+static void an_op_that_cannot_run_is_refused_by_name(void **state)
+{
+    (void)state;
+    struct program odd = {0};
+    struct backend_config config = {.program = &odd};
+    int32_t index = add_embed(&odd, 8, 8, false, 1);
+    odd.value[odd.op[index].output].is_multiplied = true;
+    assert_refused(config, "op 0 (embed): the CPU back end cannot");
+    odd.op[index].kind = OP_KIND_COUNT;
+    assert_refused(config, "op 0 (unknown): the CPU back end has no such op");
+    program_free(&odd);
 }
 
 static int64_t resident_bytes(void)
@@ -59,8 +69,7 @@ static void a_reserved_cache_fits_the_machine_and_is_not_yet_resident(void **sta
     struct error error;
     struct backend *backend = cpu_backend_open(&usual, &error);
     assert_non_null(backend);
-    int64_t block_bytes =
-        2 * 2 * KV_BLOCK_TOKENS * usual.shape.n_layers * usual.shape.n_kv_heads * usual.shape.head_dim;
+    int64_t block_bytes = 2 * 2 * KV_BLOCK_TOKENS * shape.n_layers * shape.n_kv_heads * shape.head_dim;
     int64_t n_blocks = backend->ops->kv_capacity(backend, &limits), before = resident_bytes();
     assert_in_range(n_blocks * block_bytes, 32 * MIB, sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE) / 2);
     assert_true(backend->ops->reserve(backend, &limits, 512 * MIB / block_bytes, &error));
@@ -92,8 +101,12 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(bad_configurations_are_refused_by_name),
+        cmocka_unit_test(an_op_that_cannot_run_is_refused_by_name),
         cmocka_unit_test(a_reserved_cache_fits_the_machine_and_is_not_yet_resident),
         cmocka_unit_test(freed_weights_go_back_to_the_system),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    program = toy_program(TOY_LLAMA, shape, limits.max_context);
+    int n_failed = cmocka_run_group_tests(tests, NULL, NULL);
+    program_free(&program);
+    return n_failed;
 }

@@ -1,4 +1,5 @@
-/* Each op alone against double precision, at sizes that fill no tile, on every target and in both precisions. */
+/* Each op alone, at sizes that fill no tile, and then whole programs, against the interpreter: on every target and in
+ * both precisions. */
 #include <math.h>
 #include <stdio.h>
 
@@ -9,49 +10,30 @@ struct subject {
     enum precision precision;
 };
 
-enum { MAX_ROWS = 136, MAX_CONTEXT = 600 };
+enum { MAX_ROWS = 136, MAX_CONTEXT = 600, WIDTH = 72, N_VOCAB = 77 };
 
-static const struct model_shape awkward = {2, 72, 56, 6, 2, 48, 77};
-
-static void open_rig(struct rig *rig, void **state, struct model_shape shape)
+static void open_rig(struct rig *rig, void **state, struct program program)
 {
     const struct subject *subject = *state;
-    rig_open(rig, subject->target,
-             (struct backend_config){.shape = shape, .precision = subject->precision, .n_threads = 2},
-             (struct step_limits){MAX_ROWS, 4, MAX_ROWS, 0, MAX_CONTEXT}, 48);
+    rig_open(rig, (struct rig_setup){
+                      .target = subject->target,
+                      .config = {.precision = subject->precision, .n_threads = 2},
+                      .program = program,
+                      .limits = {MAX_ROWS, 4, MAX_ROWS, 0, MAX_CONTEXT},
+                      .n_blocks = 48,
+                      .interprets = true,
+                  });
 }
 
-/* `size` is how large the terms were that made `expected`. */
-static void assert_close(void **state, float actual, double expected, double size)
+static double tolerance(void **state)
 {
     const struct subject *subject = *state;
-    if (!(fabs(actual - expected) <= subject->target->tolerance[subject->precision] * size))
-        fail_msg("got %.9g, expected %.9g from terms of size %.3g", actual, expected, size);
+    return subject->target->tolerance[subject->precision];
 }
 
 static void add_rows(struct rig *rig, const int32_t *tokens, int32_t first, int32_t count, int32_t logit_every)
 {
     rig_add_span(rig, tokens, rig_shuffled(rig, rig->n_blocks), first, count, logit_every);
-}
-
-static void only_embed(const void *op, struct backend *backend)
-{
-    backend->ops->embed(backend, op);
-}
-
-static void only_norm(const void *op, struct backend *backend)
-{
-    backend->ops->norm(backend, op);
-}
-
-static void only_linear(const void *op, struct backend *backend)
-{
-    backend->ops->linear(backend, op);
-}
-
-static void only_attend(const void *op, struct backend *backend)
-{
-    backend->ops->attend(backend, op);
 }
 
 /* Writes a random element, and returns its value. One float16 in four is subnormal. */
@@ -95,152 +77,130 @@ static struct host_tensor random_tensor(struct rig *rig, enum dtype dtype, bool 
     return (struct host_tensor){data, dtype, n_outputs, n_inputs, output_stride, input_stride};
 }
 
+static void load_table(struct rig *rig, int32_t weight, enum dtype dtype, bool transposed)
+{
+    float *values = rig_alloc(rig, N_VOCAB * WIDTH, sizeof(float));
+    struct matrix_source source = {{random_tensor(rig, dtype, transposed, N_VOCAB, WIDTH, values)}, .n_parts = 1};
+    rig_load_from(rig, weight, values, &source);
+}
+
 static void embed_gathers_every_kind_of_tensor_exactly(void **state)
 {
     struct rig rig;
-    open_rig(&rig, state, awkward);
-    int32_t width = awkward.d_model, n_vocab = awkward.n_vocab;
-    float *tokens = rig_alloc(&rig, n_vocab * width, sizeof(float));
-    float *positions = rig_alloc(&rig, n_vocab * width, sizeof(float));
+    struct program program = {0};
+    for (int kind = 0; kind < 6; kind++)
+        add_embed(&program, N_VOCAB, WIDTH, kind >= 3, kind % 4 ? 1 : 8);
+    open_rig(&rig, state, program);
     for (int kind = 0; kind < 6; kind++) {
-        struct matrix_source source = {{random_tensor(&rig, kind % 3, kind % 2, n_vocab, width, tokens)}, 1, false};
-        struct embed_op op = {rig_matrix(&rig, &source), NULL};
-        source.part[0] = random_tensor(&rig, kind % 3, false, n_vocab, width, positions);
-        op.positions = kind >= 3 ? rig_matrix(&rig, &source) : NULL;
-
-        const int32_t *token = rig_shuffled(&rig, n_vocab);
-        add_rows(&rig, token, 2, n_vocab - 2, 0);
-        rig_run(&rig, only_embed, &op);
-        const float *actual = rig_read(&rig, ACTIVATION_RESIDUAL, n_vocab - 2);
-        for (int32_t at = 2; at < n_vocab; at++)
-            for (int32_t i = 0; i < width; i++)
-                assert_true(*actual++ ==
-                            tokens[token[at] * width + i] + (op.positions ? positions[at * width + i] : 0));
+        const struct op *op = &rig.program.op[kind];
+        load_table(&rig, op->embed.tokens, kind % 3, kind % 2);
+        if (op->embed.positions)
+            load_table(&rig, op->embed.positions, kind % 3, false);
+        add_rows(&rig, rig_shuffled(&rig, N_VOCAB), 2, N_VOCAB - 2, 0);
+        rig_run_op(&rig, kind);
+        const float *actual = rig_read(&rig, op->output, N_VOCAB - 2);
+        for (int32_t i = 0; i < (N_VOCAB - 2) * WIDTH; i++)
+            assert_true(actual[i] == (float)rig.interpreter->value[op->output].number[i]);
     }
     rig_close(&rig);
 }
 
-static void reference_norm(const float *row, int32_t width, bool subtract_mean, double epsilon, const float *weight,
-                           double *normed)
+static void select_copies_the_wanted_rows(void **state)
 {
-    double mean = 0, variance = 0;
-    for (int32_t i = 0; subtract_mean && i < width; i++)
-        mean += row[i] / (double)width;
-    for (int32_t i = 0; i < width; i++)
-        variance += (row[i] - mean) * (row[i] - mean) / width;
-    for (int32_t i = 0; i < width; i++)
-        normed[i] = (row[i] - mean) / sqrt(variance + epsilon) * weight[i];
+    enum { N_ROWS = 41, EVERY = 3 };
+    struct rig rig;
+    struct program program = {0};
+    int32_t input = program_add_value(&program, (struct value){.width = WIDTH, .is_given = true});
+    int32_t output = program_add_value(&program, (struct value){.width = WIDTH, .rows = ROWS_OF_LOGITS});
+    program_add_op(&program, (struct op){.kind = OP_SELECT, .input = input, .output = output});
+    open_rig(&rig, state, program);
+    rig_write(&rig, input, rig_random(&rig, N_ROWS * WIDTH, 1), N_ROWS);
+    add_rows(&rig, NULL, 0, N_ROWS, EVERY);
+    rig_run_op(&rig, 0);
+    rig_compare(&rig, output, divide_up(N_ROWS, EVERY), 0, 0);
+    rig_close(&rig);
 }
 
 static void norm_matches(void **state)
 {
-    enum { N_ROWS = 41 };
+    enum { N_ROWS = 41, EVERY = 3 };
     struct rig rig;
-    open_rig(&rig, state, awkward);
-    int32_t width = awkward.d_model;
-    float *input = rig_random(&rig, N_ROWS * width, 1), *weight = rig_random(&rig, width, 1);
-    float *bias = rig_random(&rig, width, 1);
-    double *normed = rig_alloc(&rig, width, sizeof *normed);
-    for (int32_t i = 0; i < N_ROWS * width; i++)
+    struct program program = {0};
+    for (int kind = 0; kind < 4; kind++)
+        add_norm(&program, (struct value){.width = WIDTH, .rows = kind < 2 ? ROWS_OF_TOKENS : ROWS_OF_LOGITS},
+                 kind % 2);
+    open_rig(&rig, state, program);
+    float *input = rig_random(&rig, N_ROWS * WIDTH, 1);
+    for (int32_t i = 0; i < N_ROWS * WIDTH; i++)
         input[i] += 0.5f;
     for (int kind = 0; kind < 4; kind++) {
-        bool layer_norm = kind % 2;
-        int32_t every = kind < 2 ? 1 : 3, n_outputs = divide_up(N_ROWS, every);
-        struct norm_op op = {kind < 2 ? ACTIVATION_NORMED : ACTIVATION_FINAL, layer_norm, 0.01f,
-                             rig_vector(&rig, weight, width), layer_norm ? rig_vector(&rig, bias, width) : NULL};
-        rig_write(&rig, ACTIVATION_RESIDUAL, input, N_ROWS);
-        add_rows(&rig, NULL, 0, N_ROWS, 3);
-        rig_run(&rig, only_norm, &op);
-        const float *actual = rig_read(&rig, op.output, n_outputs);
-        for (int32_t row = 0; row < n_outputs; row++) {
-            reference_norm(input + row * every * width, width, layer_norm, op.epsilon, weight, normed);
-            for (int32_t i = 0; i < width; i++)
-                assert_close(state, *actual++, normed[i] + (layer_norm ? bias[i] : 0), 1);
-        }
+        const struct op *op = &rig.program.op[kind];
+        rig_load(&rig, op->norm.weight, rig_random(&rig, WIDTH, 1));
+        if (op->norm.bias)
+            rig_load(&rig, op->norm.bias, rig_random(&rig, WIDTH, 1));
+        rig_write(&rig, op->input, input, N_ROWS);
+        add_rows(&rig, NULL, 0, N_ROWS, EVERY);
+        rig_run_op(&rig, kind);
+        rig_compare(&rig, op->output, kind < 2 ? N_ROWS : divide_up(N_ROWS, EVERY), tolerance(state), 0);
     }
     rig_close(&rig);
 }
 
-/* A loaded linear op, and its weights as the reference sees them. */
-struct linear {
-    struct linear_op op;
-    int32_t n_inputs, n_outputs;
-    float *weights, *bias; /* [all parts' outputs][n_inputs] and [all parts' outputs] */
-};
-
-/* `kind` varies the parts' types and orientation, and whether there is a bias. */
-static struct linear random_linear(struct rig *rig, struct linear_op op, int kind)
+/* `kind` varies the parts' types and orientation. */
+static void load_parts(struct rig *rig, const struct op *op, int kind)
 {
-    int32_t n_inputs = activation_width(&rig->config.shape, op.input);
-    int32_t n_outputs = activation_width(&rig->config.shape, op.output);
-    bool gated = op.epilogue == EPILOGUE_SWIGLU;
-    int32_t n_columns = gated ? 2 * n_outputs : n_outputs;
-    float *weights = rig_alloc(rig, (size_t)n_columns * n_inputs, sizeof(float));
-    struct matrix_source source = {.n_parts = gated ? 2 : op.output == ACTIVATION_QKV ? 3 : 1, .gated = gated};
+    struct weight_shape shape = rig->program.weight[op->linear.matrix];
+    bool gated = op->linear.epilogue == EPILOGUE_SWIGLU;
+    float *values = rig_alloc(rig, (size_t)shape.n_outputs * shape.n_inputs, sizeof(float));
+    struct matrix_source source = {.n_parts = gated                                   ? 2
+                                              : op->linear.epilogue == EPILOGUE_STORE ? 3
+                                                                                      : 1,
+                                   .gated = gated};
     for (int32_t i = 0, first = 0; i < source.n_parts; first += source.part[i++].n_outputs) {
-        int32_t count = gated ? n_outputs : i + 1 < source.n_parts ? n_outputs / 5 : n_outputs - first;
-        source.part[i] = random_tensor(rig, (kind + i) % 3, kind % 2, count, n_inputs, weights + first * n_inputs);
+        int32_t count = i + 1 == source.n_parts ? shape.n_outputs - first : shape.n_outputs / (gated ? 2 : 5);
+        source.part[i] =
+            random_tensor(rig, (kind + i) % 3, kind % 2, count, shape.n_inputs, values + first * shape.n_inputs);
     }
-    float *bias = rig_random(rig, n_columns, kind % 2 ? 1 : 0);
-    op.matrix = rig_matrix(rig, &source);
-    op.bias = kind % 2 ? rig_vector(rig, bias, n_columns) : NULL;
-    return (struct linear){op, n_inputs, n_outputs, weights, bias};
+    rig_load_from(rig, op->linear.matrix, values, &source);
 }
 
-static double reference_column(const struct linear *linear, const float *row, int32_t column, double *size)
+static void check_linear(void **state, struct rig *rig, int32_t index, int32_t n_rows)
 {
-    double sum = linear->bias[column];
-    *size = 1;
-    for (int32_t i = 0; i < linear->n_inputs; i++) {
-        double term = (double)row[i] * linear->weights[column * linear->n_inputs + i];
-        sum += term;
-        *size += fabs(term) / 4; /* rounding errors mostly cancel */
-    }
-    return sum;
-}
-
-static void check_linear(void **state, struct rig *rig, const struct linear *linear, int32_t n_rows)
-{
-    const struct linear_op *op = &linear->op;
-    const float *input = rig_random(rig, (size_t)n_rows * linear->n_inputs, 1);
-    const float *before = rig_random(rig, (size_t)n_rows * linear->n_outputs, 1);
-    rig_write(rig, op->input, input, n_rows);
-    rig_write(rig, op->output, before, n_rows);
-    add_rows(rig, NULL, 0, n_rows, op->input == ACTIVATION_FINAL);
-    rig_run(rig, only_linear, op);
-    const float *actual = rig_read(rig, op->output, n_rows);
-    for (int32_t row = 0; row < n_rows; row++, input += linear->n_inputs)
-        for (int32_t column = 0; column < linear->n_outputs; column++, actual++, before++) {
-            double size, up_size, y = reference_column(linear, input, column, &size);
-            if (op->epilogue == EPILOGUE_ADD)
-                y += *before;
-            if (op->epilogue == EPILOGUE_GELU)
-                y = 0.5 * y * (1 + tanh(sqrt(2 / M_PI) * (y + 0.044715 * y * y * y)));
-            if (op->epilogue == EPILOGUE_SWIGLU) {
-                double up = reference_column(linear, input, linear->n_outputs + column, &up_size);
-                size = size * (1 + fabs(up)) + up_size * fabs(y);
-                y = y / (1 + exp(-y)) * up;
-            }
-            assert_close(state, *actual, y, size);
-        }
+    const struct op *op = &rig->program.op[index];
+    rig_write(rig, op->input, rig_random(rig, (size_t)n_rows * rig_width(rig, op->input), 1), n_rows);
+    rig_write(rig, op->output, rig_random(rig, (size_t)n_rows * rig_width(rig, op->output), 1), n_rows);
+    add_rows(rig, NULL, 0, n_rows, 1);
+    rig_run_op(rig, index);
+    rig_compare(rig, op->output, n_rows, tolerance(state), 0);
 }
 
 static void linear_matches_with_every_epilogue(void **state)
 {
-    static const struct linear_op ops[] = {
-        {.input = ACTIVATION_NORMED, .output = ACTIVATION_QKV, .epilogue = EPILOGUE_STORE},
-        {.input = ACTIVATION_ATTENDED, .output = ACTIVATION_RESIDUAL, .epilogue = EPILOGUE_ADD},
-        {.input = ACTIVATION_NORMED, .output = ACTIVATION_HIDDEN, .epilogue = EPILOGUE_GELU},
-        {.input = ACTIVATION_NORMED, .output = ACTIVATION_HIDDEN, .epilogue = EPILOGUE_SWIGLU},
-        {.input = ACTIVATION_FINAL, .output = ACTIVATION_LOGITS, .epilogue = EPILOGUE_STORE},
+    static const struct {
+        int32_t n_inputs;
+        struct value output;
+        enum epilogue epilogue;
+    } shapes[] = {
+        {WIDTH, {.width = 480}, EPILOGUE_STORE},
+        {288, {.width = WIDTH}, EPILOGUE_ADD},
+        {WIDTH, {.width = 56, .is_multiplied = true}, EPILOGUE_GELU},
+        {WIDTH, {.width = 56, .is_multiplied = true}, EPILOGUE_SWIGLU},
+        {WIDTH, {.width = 56, .is_multiplied = true}, EPILOGUE_STORE},
+        {WIDTH, {.width = N_VOCAB, .rows = ROWS_OF_LOGITS}, EPILOGUE_STORE},
     };
     struct rig rig;
-    open_rig(&rig, state, awkward);
-    for (int i = 0; i < 3 * (int)COUNT_OF(ops); i++) {
-        struct linear linear = random_linear(&rig, ops[i % COUNT_OF(ops)], i);
-        check_linear(state, &rig, &linear, 1 + i);
-        if (i == 3)
-            check_linear(state, &rig, &linear, MAX_ROWS - 1);
+    struct program program = {0};
+    for (size_t i = 0; i < COUNT_OF(shapes); i++)
+        for (int kind = 0; kind < 4; kind++) {
+            float scale = kind >= 2 && shapes[i].epilogue <= EPILOGUE_ADD ? 0.3f : 1;
+            add_linear(&program, shapes[i].n_inputs, shapes[i].output, shapes[i].epilogue, kind % 2, scale);
+        }
+    open_rig(&rig, state, program);
+    for (int32_t i = 0; i < rig.program.n_ops; i++) {
+        load_parts(&rig, &rig.program.op[i], i);
+        check_linear(state, &rig, i, 1 + i * 4 % 15);
+        if (i == 13)
+            check_linear(state, &rig, i, MAX_ROWS - 1);
     }
     rig_close(&rig);
 }
@@ -248,110 +208,112 @@ static void linear_matches_with_every_epilogue(void **state)
 static void linear_matches_on_long_sums(void **state)
 {
     struct rig rig;
-    open_rig(&rig, state, (struct model_shape){1, 40, 1688, 1, 1, 16, 8});
-    struct linear_op op = {.input = ACTIVATION_HIDDEN, .output = ACTIVATION_RESIDUAL, .epilogue = EPILOGUE_ADD};
-    struct linear linear = random_linear(&rig, op, 1);
-    check_linear(state, &rig, &linear, 119);
+    struct program program = {0};
+    add_linear(&program, 1688, (struct value){.width = 40}, EPILOGUE_ADD, true, 1);
+    open_rig(&rig, state, program);
+    load_parts(&rig, rig.program.op, 1);
+    check_linear(state, &rig, 0, 119);
     rig_close(&rig);
 }
 
 static void store_kv_normalises_and_rotates(void **state)
 {
-    enum { N_ROWS = 21, FIRST = MAX_CONTEXT - N_ROWS };
+    enum { N_ROWS = 21, HEAD_DIM = 48 };
     struct rig rig;
-    open_rig(&rig, state, awkward);
-    int32_t dim = awkward.head_dim, half = dim / 2, width = activation_width(&awkward, ACTIVATION_QKV);
-    const float *input = rig_random(&rig, N_ROWS * width, 1), *frequencies = rig_random(&rig, half, 1);
-    const float *query_weight = rig_random(&rig, dim, 1), *key_weight = rig_random(&rig, dim, 1);
-    double *head = rig_alloc(&rig, dim, sizeof *head);
-    struct store_kv_op op = {1, rig_vector(&rig, query_weight, dim), rig_vector(&rig, key_weight, dim), 0.01f,
-                             rig_vector(&rig, frequencies, half)};
-    rig_write(&rig, ACTIVATION_QKV, input, N_ROWS);
-    add_rows(&rig, NULL, FIRST, N_ROWS, 0);
-    rig_run(&rig, only_store_kv, &op);
-    const float *actual = rig_read(&rig, ACTIVATION_QKV, N_ROWS);
-    for (int32_t row = 0; row < N_ROWS; row++)
-        for (int32_t index = 0; index < awkward.n_heads + awkward.n_kv_heads; index++) {
-            int32_t at = row * width + index * dim;
-            reference_norm(input + at, dim, false, op.epsilon, index < awkward.n_heads ? query_weight : key_weight,
-                           head);
-            for (int32_t i = 0; i < half; i++) {
-                double angle = (float)(FIRST + row) * frequencies[i];
-                assert_close(state, actual[at + i], head[i] * cos(angle) - head[half + i] * sin(angle), 1);
-                assert_close(state, actual[at + half + i], head[half + i] * cos(angle) + head[i] * sin(angle), 1);
-            }
-        }
+    open_rig(&rig, state, attention_program(6, 2, HEAD_DIM, 1, true));
+    int32_t qkv = rig.program.op[STORE_KV_OP].input;
+    for (int32_t i = 1; i <= rig.program.n_weights; i++)
+        rig_load(&rig, i, rig_random(&rig, HEAD_DIM, 1));
+    rig_write(&rig, qkv, rig_random(&rig, N_ROWS * rig_width(&rig, qkv), 1), N_ROWS);
+    add_rows(&rig, NULL, MAX_CONTEXT - N_ROWS, N_ROWS, 0);
+    rig_run_op(&rig, STORE_KV_OP);
+    rig_compare(&rig, qkv, N_ROWS, tolerance(state), 0);
     rig_close(&rig);
 }
 
-/* `qkv` holds a whole sequence's rows, and `actual` is the result at one position. */
-static void check_attended(void **state, const struct model_shape *shape, const float *qkv, int32_t position,
-                           double scale, const float *actual)
-{
-    const struct subject *subject = *state;
-    /* Each weight moves by at most 2^-8 of itself, and the values lie within 1 of 0. */
-    bool rounded = subject->target->rounds_weights && subject->precision == PRECISION_BFLOAT16;
-    double size = 4 + (rounded ? 0x1p-8 / subject->target->tolerance[PRECISION_BFLOAT16] : 0);
-    int32_t dim = shape->head_dim, width = activation_width(shape, ACTIVATION_QKV);
-    for (int32_t head = 0; head < shape->n_heads; head++) {
-        const float *query = qkv + position * width + head * dim;
-        const float *key = qkv + (shape->n_heads + head / (shape->n_heads / shape->n_kv_heads)) * dim;
-        double mixed[256] = {0}, total = 0;
-        for (int32_t seen = 0; seen <= position; seen++, key += width) {
-            double score = 0;
-            for (int32_t i = 0; i < dim; i++)
-                score += (double)query[i] * key[i];
-            double weight = exp(score * scale);
-            total += weight;
-            for (int32_t i = 0; i < dim; i++)
-                mixed[i] += weight * key[shape->n_kv_heads * dim + i];
-        }
-        for (int32_t i = 0; i < dim; i++)
-            assert_close(state, *actual++, mixed[i] / total, size);
-    }
-}
-
 /* Attends from the last `n_queries` of `length` positions. One more position follows in the same span, and is NaN. */
-static void check_attention(void **state, struct model_shape shape, int32_t length, int32_t n_queries)
+static void check_attention(void **state, int32_t n_heads, int32_t n_kv_heads, int32_t head_dim, int32_t length,
+                            int32_t n_queries)
 {
     struct rig rig;
-    open_rig(&rig, state, shape);
-    int32_t width = activation_width(&shape, ACTIVATION_QKV), first = length - n_queries;
+    open_rig(&rig, state, attention_program(n_heads, n_kv_heads, head_dim, 8 / sqrtf((float)head_dim), false));
+    const struct op *op = &rig.program.op[ATTEND_OP];
+    int32_t width = rig_width(&rig, op->input), first = length - n_queries;
     const int32_t *blocks = rig_shuffled(&rig, rig.n_blocks);
     float *qkv = rig_random(&rig, (size_t)(length + 1) * width, 1);
     for (int32_t i = 0; i < width; i++)
         qkv[length * width + i] = NAN;
     for (int32_t done = 0; done <= length; done += MAX_ROWS) {
-        rig_write(&rig, ACTIVATION_QKV, qkv + done * width, MIN(MAX_ROWS, length + 1 - done));
+        rig_write(&rig, op->input, qkv + done * width, MIN(MAX_ROWS, length + 1 - done));
         rig_add_span(&rig, NULL, blocks, done, MIN(MAX_ROWS, length + 1 - done), 0);
-        rig_run(&rig, only_store_kv, &(struct store_kv_op){.layer = 1});
+        rig_run_op(&rig, STORE_KV_OP);
     }
     /* Rows with no slot must leave the cache alone. */
-    rig_write(&rig, ACTIVATION_QKV, qkv + length * width, 1);
+    rig_write(&rig, op->input, qkv + length * width, 1);
     rig_add_span(&rig, NULL, blocks, 0, 1, 0);
     rig.step.kv_slot[0] = -1;
-    rig_run(&rig, only_store_kv, &(struct store_kv_op){.layer = 1});
+    rig_run_op(&rig, STORE_KV_OP);
 
-    struct attend_op op = {1, 8 / sqrtf((float)shape.head_dim)}; /* peaked */
-    rig_write(&rig, ACTIVATION_QKV, qkv + first * width, n_queries + 1);
+    rig_write(&rig, op->input, qkv + first * width, n_queries + 1);
     rig_add_span(&rig, NULL, blocks, first, n_queries + 1, 0);
-    rig_run(&rig, only_attend, &op);
-    const float *actual = rig_read(&rig, ACTIVATION_ATTENDED, n_queries + 1);
-    for (int32_t position = first; position < length; position++, actual += shape.n_heads * shape.head_dim)
-        check_attended(state, &shape, qkv, position, op.scale, actual);
-    assert_true(isnan(*actual));
+    rig_run_op(&rig, ATTEND_OP);
+    /* A rounded weight moves by at most 2^-8 of itself, and the values lie within 1 of 0. */
+    const struct subject *subject = *state;
+    bool rounded = subject->target->rounds_weights && subject->precision == PRECISION_BFLOAT16;
+    rig_compare(&rig, op->output, n_queries, tolerance(state), rounded ? 0x1p-8 : 0);
+    assert_true(isnan(rig_read(&rig, op->output, n_queries + 1)[n_queries * n_heads * head_dim]));
     rig_close(&rig);
 }
 
 static void attention_matches_and_sees_nothing_later(void **state)
 {
-    check_attention(state, awkward, 1, 1);
-    check_attention(state, awkward, 37, 37);
-    check_attention(state, (struct model_shape){2, 8, 8, 3, 1, 64, 8}, 519, 10);
-    check_attention(state, (struct model_shape){2, 8, 8, 4, 2, 32, 8}, 514, 4);
-    check_attention(state, (struct model_shape){2, 8, 8, 2, 2, 16, 8}, 290, 61);
-    check_attention(state, (struct model_shape){2, 8, 8, 7, 1, 256, 8}, 31, 9);
-    check_attention(state, (struct model_shape){2, 8, 8, 50, 1, 16, 8}, 18, 3);
+    check_attention(state, 6, 2, 48, 1, 1);
+    check_attention(state, 6, 2, 48, 37, 37);
+    check_attention(state, 3, 1, 64, 519, 10);
+    check_attention(state, 4, 2, 32, 514, 4);
+    check_attention(state, 2, 2, 16, 290, 61);
+    check_attention(state, 7, 1, 256, 31, 9);
+    check_attention(state, 50, 1, 16, 18, 3);
+}
+
+/* Two sequences: their prompts in one step, with logits for some tokens, and then a step that decodes both. Returns
+ * the largest error of any logit. */
+static double run_two_sequences(struct rig *rig)
+{
+    static const int32_t length[] = {37, 5}, blocks[][3] = {{7, 2, 40}, {11}};
+    const int32_t *tokens = rig_shuffled(rig, N_VOCAB);
+    double largest = 0;
+    for (int decodes = 0; decodes < 2; decodes++) {
+        for (int i = 0; i < 2; i++)
+            rig_add_span(rig, tokens + i, blocks[i], decodes ? length[i] : 0, decodes ? 1 : length[i], decodes ? 1 : 4);
+        int32_t n_logits = rig->step.n_logits;
+        rig_run(rig);
+        const float *actual = rig_logits(rig, n_logits);
+        for (int32_t i = 0; i < n_logits * N_VOCAB; i++) {
+            assert_true(isfinite(actual[i]));
+            largest = MAX(largest, fabs(actual[i] - rig->interpreter->value[rig->program.logits].number[i]));
+        }
+    }
+    return largest;
+}
+
+/* The logits spread by about 1. */
+static void a_program_whose_layers_differ_matches(void **state)
+{
+    const struct subject *subject = *state;
+    double allowed = subject->precision == PRECISION_FLOAT32 ? 2e-5 : 0.08;
+    struct rig rig;
+    open_rig(&rig, state, toy_program(TOY_MIXED, (struct toy_shape){5, 40, 24, .n_vocab = N_VOCAB}, MAX_CONTEXT));
+    assert_int_equal(rig.program.n_ropes, 3);
+    double error = run_two_sequences(&rig);
+    if (!(error <= allowed))
+        fail_msg("a logit is off by %.3g", error);
+
+    /* The comparison would notice a layer that rotated by another's table. */
+    const struct rope_table *rope = rig.program.rope;
+    rig.interpreter->weight[rope[3].frequencies] = rig.interpreter->weight[rope[1].frequencies];
+    assert_true(run_two_sequences(&rig) > 0.25);
+    rig_close(&rig);
 }
 
 int main(void)
@@ -363,11 +325,13 @@ int main(void)
         printf("%s, %s\n", subject.target->name, subject.precision == PRECISION_FLOAT32 ? "float32" : "bfloat16");
         const struct CMUnitTest tests[] = {
             cmocka_unit_test_prestate(embed_gathers_every_kind_of_tensor_exactly, &subject),
+            cmocka_unit_test_prestate(select_copies_the_wanted_rows, &subject),
             cmocka_unit_test_prestate(norm_matches, &subject),
             cmocka_unit_test_prestate(linear_matches_with_every_epilogue, &subject),
             cmocka_unit_test_prestate(linear_matches_on_long_sums, &subject),
             cmocka_unit_test_prestate(store_kv_normalises_and_rotates, &subject),
             cmocka_unit_test_prestate(attention_matches_and_sees_nothing_later, &subject),
+            cmocka_unit_test_prestate(a_program_whose_layers_differ_matches, &subject),
         };
         n_failed += cmocka_run_group_tests(tests, NULL, NULL);
     }

@@ -2,30 +2,34 @@
 #include <math.h>
 #include <stdio.h>
 
-#include "tests/kernels/forward/toy_model.h"
+#include "tests/kernels/forward/rig.h"
 
-/* Chunks from 1 token up reach every size of tile, and the end reaches a second stretch of keys. */
+/* Chunks from 1 token up reach every size of tile, and the end reaches a second split of keys. */
 enum { LONGEST_CHUNK = 23, LENGTH = LONGEST_CHUNK * (LONGEST_CHUNK + 1) / 2 };
 
-static void print_logits(struct backend_config config, enum toy_style style, bool describe)
+static void print_logits(struct backend_config config, enum toy_style style, struct toy_shape shape, bool describe)
 {
     struct rig rig;
-    rig_open(&rig, &(struct target){.open = cpu_backend_open}, config,
-             (struct step_limits){LONGEST_CHUNK, 1, LONGEST_CHUNK, 0, LENGTH}, divide_up(LENGTH, KV_BLOCK_TOKENS));
+    rig_open(&rig, (struct rig_setup){
+                       .target = &(struct target){.open = cpu_backend_open},
+                       .config = config,
+                       .program = toy_program(style, shape, LENGTH),
+                       .limits = {LONGEST_CHUNK, 1, LONGEST_CHUNK, 0, LENGTH},
+                       .n_blocks = divide_up(LENGTH, KV_BLOCK_TOKENS),
+                   });
     if (describe)
         puts(rig.backend->description);
-    const struct toy_model *model = toy_model_load(&rig, style);
     const int32_t *blocks = rig_shuffled(&rig, rig.n_blocks);
     int32_t tokens[LENGTH];
     for (int32_t i = 0; i < LENGTH; i++)
-        tokens[i] = random_below(&rig.random, config.shape.n_vocab);
+        tokens[i] = random_below(&rig.random, shape.n_vocab);
     for (int32_t first = 0, count = 1; first < LENGTH; first += count++) {
         rig_add_span(&rig, tokens, blocks, first, count, 1);
-        rig_run(&rig, toy_forward, model);
-        const float *logit = rig_read(&rig, ACTIVATION_LOGITS, count);
+        rig_run(&rig);
+        const float *logit = rig_logits(&rig, count);
         for (int32_t row = 0; row < count; row++) {
             printf("%s, style %d, position %d:", rig.backend->identity, style, first + row);
-            for (int32_t i = 0; i < config.shape.n_vocab; i++, logit++) {
+            for (int32_t i = 0; i < shape.n_vocab; i++, logit++) {
                 assert_true(isfinite(*logit));
                 printf(" %a", *logit);
             }
@@ -37,10 +41,11 @@ static void print_logits(struct backend_config config, enum toy_style style, boo
 
 int main(void)
 {
-    static const struct model_shape shapes[] = {
+    static const struct toy_shape shapes[] = {
         [TOY_LLAMA] = {2, 24, 40, 3, 1, 16, 37},
         [TOY_QWEN] = {1, 40, 24, 2, 1, 48, 20},
         [TOY_GPT2] = {1, 32, 72, 2, 2, 16, 20},
+        [TOY_MIXED] = {2, 24, 16, .n_vocab = 12},
     };
     /* Arm and x86 agree in bfloat16 too, unless this machine chooses its dot product; with int8 it never does. */
     struct backend_config configs[] = {
@@ -48,10 +53,9 @@ int main(void)
         {.precision = PRECISION_BFLOAT16, .quantization = QUANTIZATION_INT8},
     };
     for (size_t i = 0; i < COUNT_OF(configs); i++)
-        for (enum toy_style style = TOY_LLAMA; style <= TOY_GPT2; style++) {
-            configs[i].shape = shapes[style];
+        for (enum toy_style style = TOY_LLAMA; style <= TOY_MIXED; style++) {
             configs[i].n_threads = 1;
-            print_logits(configs[i], style, i == 0 && style == TOY_LLAMA);
+            print_logits(configs[i], style, shapes[style], i == 0 && style == TOY_LLAMA);
         }
     return 0;
 }

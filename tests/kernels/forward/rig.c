@@ -12,40 +12,46 @@
         }                                                                                                              \
     } while (0)
 
-void only_store_kv(const void *op, struct backend *backend)
+static float random_exact(struct rig *rig, float scale)
 {
-    backend->ops->store_kv(backend, op);
+    float value = random_signed(&rig->random) * scale;
+    return rig->config.precision == PRECISION_BFLOAT16 ? round_to_bits(value, 8) : value;
 }
 
-static void store_in_every_layer(const void *shape, struct backend *backend)
+void rig_fill_cache(struct rig *rig, float scale)
 {
-    for (int32_t layer = 0; layer < ((const struct model_shape *)shape)->n_layers; layer++)
-        only_store_kv(&(struct store_kv_op){.layer = layer}, backend);
-}
-
-void rig_fill_cache(struct rig *rig, float value)
-{
-    int32_t n_rows = MIN(rig->limits.max_tokens, KV_BLOCK_TOKENS);
-    size_t count = (size_t)n_rows * activation_width(&rig->config.shape, ACTIVATION_QKV);
-    float *rows = rig_alloc(rig, count, sizeof *rows);
-    for (size_t i = 0; i < count; i++)
-        rows[i] = value;
-    rig_write(rig, ACTIVATION_QKV, rows, n_rows);
-    for (int32_t block = 0; block < rig->n_blocks; block++)
-        for (int32_t first = 0; first < KV_BLOCK_TOKENS; first += n_rows) {
-            rig_add_span(rig, NULL, &block, first, MIN(n_rows, KV_BLOCK_TOKENS - first), 0);
-            rig_run(rig, store_in_every_layer, &rig->config.shape);
+    const struct program *program = rig->config.program;
+    struct step *step = &rig->step;
+    int32_t n_slots = rig->n_blocks * KV_BLOCK_TOKENS, n_rows = MIN(rig->limits.max_tokens, n_slots), widest = 0;
+    for (const struct op *op = program->op; op < program->op + program->n_ops; op++)
+        widest = MAX(widest, op->kind == OP_STORE_KV ? rig_width(rig, op->input) : 0);
+    const float *rows = rig_random(rig, (size_t)n_rows * widest, scale);
+    for (int32_t i = 0; i < program->n_ops; i++) {
+        if (program->op[i].kind != OP_STORE_KV)
+            continue;
+        rig_write(rig, program->op[i].input, rows, n_rows);
+        for (int32_t slot = 0; slot < n_slots;) {
+            for (; step->n_tokens < n_rows && slot < n_slots; step->n_tokens++) {
+                step->token[step->n_tokens] = step->position[step->n_tokens] = 0;
+                step->kv_slot[step->n_tokens] = slot++;
+            }
+            rig_run_op(rig, i);
         }
+    }
 }
 
-void rig_open(struct rig *rig, const struct target *target, struct backend_config config, struct step_limits limits,
-              int32_t n_blocks)
+void rig_open_bare(struct rig *rig, struct rig_setup setup, const struct program *program)
 {
-    config.instruction_set = target->instruction_set;
-    config.memory_utilization = 0.5f;
-    *rig = (struct rig){.config = config, .limits = limits, .n_blocks = n_blocks, .random = 1};
-    CHECK(rig->backend = target->open(&config, &error));
-    CHECK(rig->backend->ops->reserve(rig->backend, &limits, n_blocks, &error));
+    struct step_limits limits = setup.limits;
+    *rig = (struct rig){.config = setup.config, .program = setup.program, .limits = limits, .n_blocks = setup.n_blocks};
+    rig->config.program = program;
+    rig->config.instruction_set = setup.target->instruction_set;
+    rig->config.memory_utilization = 0.5f;
+    CHECK(program_check(program, &error));
+    CHECK(rig->backend = setup.target->open(&rig->config, &error));
+    CHECK(rig->backend->ops->reserve(rig->backend, &limits, setup.n_blocks, &error));
+    if (setup.interprets)
+        rig->interpreter = interpreter_create(&rig->arena, program, &limits, setup.n_blocks);
 
     struct step *step = &rig->step;
     step->token = rig_alloc(rig, limits.max_tokens, sizeof(int32_t));
@@ -55,16 +61,38 @@ void rig_open(struct rig *rig, const struct target *target, struct backend_confi
     step->span = rig_alloc(rig, limits.max_spans, sizeof(struct span));
     step->block_table =
         rig_alloc(rig, limits.max_spans * divide_up(limits.max_context, KV_BLOCK_TOKENS), sizeof(int32_t));
+}
+
+static void load_random(struct rig *rig, int32_t weight)
+{
+    struct weight_shape shape = rig->program.weight[weight];
+    size_t count = (size_t)shape.n_outputs * MAX(shape.n_inputs, 1);
+    float *values = malloc(count * sizeof *values), scale = shape.n_inputs ? 3 / sqrtf((float)shape.n_inputs) : 1.5f;
+    assert_non_null(values);
+    for (size_t i = 0; i < count; i++)
+        values[i] = random_exact(rig, scale);
+    rig_load(rig, weight, values);
+    free(values);
+}
+
+void rig_open(struct rig *rig, struct rig_setup setup)
+{
+    if (!setup.program.logits)
+        setup.program.logits = program_add_value(&setup.program, (struct value){8, ROWS_OF_LOGITS, .is_given = true});
+    rig_open_bare(rig, setup, &rig->program);
+    rig->weight = rig_alloc(rig, 1 + rig->program.n_weights, sizeof *rig->weight);
+    rig->bound = (struct bound_program){&rig->program, rig->weight};
+    for (int32_t i = 1; i <= rig->program.n_weights; i++)
+        load_random(rig, i);
     rig_fill_cache(rig, NAN);
+    rig->random = 1;
 }
 
 void rig_close(struct rig *rig)
 {
-    for (int32_t i = 0; i < rig->n_matrices; i++)
-        rig->backend->ops->free_matrix(rig->backend, rig->matrix[i]);
-    for (int32_t i = 0; i < rig->n_vectors; i++)
-        rig->backend->ops->free_vector(rig->backend, rig->vector[i]);
+    backend_free_weights(rig->backend, &rig->program, rig->weight);
     rig->backend->ops->close(rig->backend);
+    program_free(&rig->program);
     arena_free(&rig->arena);
 }
 
@@ -75,23 +103,39 @@ void *rig_alloc(struct rig *rig, size_t count, size_t size)
     return memory;
 }
 
-struct matrix *rig_matrix(struct rig *rig, const struct matrix_source *source)
+void rig_load_from(struct rig *rig, int32_t weight, const float *values, const struct matrix_source *source)
 {
-    assert_true(rig->n_matrices < RIG_MAX_WEIGHTS);
-    CHECK(rig->matrix[rig->n_matrices] = rig->backend->ops->load_matrix(rig->backend, source, &error));
-    return rig->matrix[rig->n_matrices++];
+    struct backend *backend = rig->backend;
+    union weight *loaded = &rig->weight[weight];
+    if (source) {
+        backend->ops->free_matrix(backend, loaded->matrix);
+        CHECK(loaded->matrix = backend->ops->load_matrix(backend, source, &error));
+    } else {
+        backend->ops->free_vector(backend, loaded->vector);
+        CHECK(loaded->vector =
+                  backend->ops->load_vector(backend, values, rig->program.weight[weight].n_outputs, &error));
+    }
+    if (rig->interpreter)
+        interpreter_set_weight(rig->interpreter, weight, values);
 }
 
-struct vector *rig_vector(struct rig *rig, const float *values, int32_t count)
+void rig_load(struct rig *rig, int32_t weight, const float *values)
 {
-    assert_true(rig->n_vectors < RIG_MAX_WEIGHTS);
-    CHECK(rig->vector[rig->n_vectors] = rig->backend->ops->load_vector(rig->backend, values, count, &error));
-    return rig->vector[rig->n_vectors++];
+    struct weight_shape shape = rig->program.weight[weight];
+    struct matrix_source source = {0};
+    for (const struct op *op = rig->program.op; op < rig->program.op + rig->program.n_ops; op++)
+        source.gated |= op->kind == OP_LINEAR && op->linear.matrix == weight && op->linear.epilogue == EPILOGUE_SWIGLU;
+    source.n_parts = source.gated ? 2 : 1;
+    for (int32_t i = 0, n_outputs = shape.n_outputs / source.n_parts; i < source.n_parts; i++) {
+        const float *part = values + (int64_t)i * n_outputs * shape.n_inputs;
+        source.part[i] = (struct host_tensor){part, DTYPE_FLOAT32, n_outputs, shape.n_inputs, shape.n_inputs, 1};
+    }
+    rig_load_from(rig, weight, values, shape.n_inputs ? &source : NULL);
 }
 
 float round_to_bits(float value, int n_bits)
 {
-    int exponent;
+    int exponent = 0;
     float fraction = frexpf(value, &exponent);
     return ldexpf(nearbyintf(fraction * (float)(1 << n_bits)), exponent - n_bits);
 }
@@ -99,10 +143,8 @@ float round_to_bits(float value, int n_bits)
 float *rig_random(struct rig *rig, size_t count, float scale)
 {
     float *values = rig_alloc(rig, count, sizeof *values);
-    for (size_t i = 0; i < count; i++) {
-        float value = random_signed(&rig->random) * scale;
-        values[i] = rig->config.precision == PRECISION_BFLOAT16 ? round_to_bits(value, 8) : value;
-    }
+    for (size_t i = 0; i < count; i++)
+        values[i] = random_exact(rig, scale);
     return values;
 }
 
@@ -138,21 +180,47 @@ void rig_add_span(struct rig *rig, const int32_t *tokens, const int32_t *blocks,
     }
 }
 
-void rig_run(struct rig *rig, forward_fn *forward, const void *model)
+static void finish_step(struct rig *rig, int32_t first_op, int32_t end_op)
 {
     struct step *step = &rig->step;
-    CHECK(rig->backend->ops->run(rig->backend, step, forward, model, &error));
+    for (int32_t i = first_op; rig->interpreter && i < end_op; i++)
+        interpreter_run_op(rig->interpreter, &rig->program.op[i], step);
     step->n_tokens = step->n_spans = step->n_table_blocks = step->n_logits = 0;
 }
 
-void rig_write(struct rig *rig, enum activation which, const float *rows, int32_t n_rows)
+void rig_run(struct rig *rig)
 {
-    CHECK(rig->backend->ops->write_activation(rig->backend, which, rows, n_rows, &error));
+    CHECK(rig->backend->ops->run(rig->backend, &rig->bound, &rig->step, &error));
+    finish_step(rig, 0, rig->program.n_ops);
 }
 
-float *rig_read(struct rig *rig, enum activation which, int32_t n_rows)
+void rig_run_op(struct rig *rig, int32_t index)
 {
-    float *rows = rig_alloc(rig, (size_t)n_rows * activation_width(&rig->config.shape, which), sizeof *rows);
-    CHECK(rig->backend->ops->read_activation(rig->backend, which, rows, n_rows, &error));
+    CHECK(rig->backend->ops->run_op(rig->backend, &rig->bound, index, &rig->step, &error));
+    finish_step(rig, index, index + 1);
+}
+
+void rig_write(struct rig *rig, int32_t value, const float *rows, int32_t n_rows)
+{
+    CHECK(rig->backend->ops->write_value(rig->backend, value, rows, n_rows, &error));
+    if (rig->interpreter)
+        interpreter_write(rig->interpreter, value, rows, n_rows);
+}
+
+float *rig_read(struct rig *rig, int32_t value, int32_t n_rows)
+{
+    float *rows = rig_alloc(rig, (size_t)n_rows * rig_width(rig, value), sizeof *rows);
+    CHECK(rig->backend->ops->read_value(rig->backend, value, rows, n_rows, &error));
     return rows;
+}
+
+const float *rig_compare(struct rig *rig, int32_t value, int32_t n_rows, double share, double absolute)
+{
+    const float *actual = rig_read(rig, value, n_rows);
+    struct exact_rows exact = rig->interpreter->value[value];
+    for (int32_t i = 0, width = rig_width(rig, value); i < n_rows * width; i++)
+        if (!(fabs(actual[i] - exact.number[i]) <= share * exact.size[i] + absolute))
+            fail_msg("row %d of %d, column %d: got %.9g, expected %.9g from terms of size %.3g", i / width, n_rows,
+                     i % width, actual[i], exact.number[i], exact.size[i]);
+    return actual;
 }

@@ -1,36 +1,53 @@
-/* An open back end, with the means to load seeded weights and build steps. Any failure fails the test. */
+/* A program on an open back end, with the means to load weights and build steps. The interpreter may run beside it, on
+ * all the same inputs. Any failure fails the test. */
 #pragma once
 
-#include "base/arena.h"
 #include "support/unit.h"
+#include "tests/kernels/forward/interpreter.h"
+#include "tests/kernels/forward/programs.h"
 #include "tests/kernels/forward/target.h"
 
-enum { RIG_MAX_WEIGHTS = 1024 };
+struct rig_setup {
+    const struct target *target;
+    struct backend_config config; /* but for its program */
+    struct program program;       /* the rig frees it. It gets logits if it has none */
+    struct step_limits limits;
+    int32_t n_blocks;
+    bool interprets;
+};
 
+/* It must not move while it is open. */
 struct rig {
     struct backend *backend;
     struct backend_config config;
+    struct program program;
+    union weight *weight;
+    struct bound_program bound;
+    struct interpreter *interpreter; /* or NULL */
     struct step_limits limits;
     int32_t n_blocks;
     uint64_t random;
     struct arena arena;
     struct step step; /* being built */
-
-    struct matrix *matrix[RIG_MAX_WEIGHTS];
-    struct vector *vector[RIG_MAX_WEIGHTS];
-    int32_t n_matrices, n_vectors;
 };
 
-/* Every slot of the KV cache starts as NaN. */
-void rig_open(struct rig *rig, const struct target *target, struct backend_config config, struct step_limits limits,
-              int32_t n_blocks);
+/* Every weight starts as seeded random numbers, which depend on the program and the precision and on nothing else.
+ * Every slot of the KV cache starts as NaN. */
+void rig_open(struct rig *rig, struct rig_setup setup);
+/* On another's program, with no weights: the caller sets `bound`. */
+void rig_open_bare(struct rig *rig, struct rig_setup setup, const struct program *program);
 void rig_close(struct rig *rig);
-void rig_fill_cache(struct rig *rig, float value);
+
+/* With random numbers up to `scale`, which may be NaN. */
+void rig_fill_cache(struct rig *rig, float scale);
+
+/* Replaces a weight by `values`, which are [n_outputs][n_inputs]. */
+void rig_load(struct rig *rig, int32_t weight, const float *values);
+/* The same, where the back end is to read a matrix's values from `source`. */
+void rig_load_from(struct rig *rig, int32_t weight, const float *values, const struct matrix_source *source);
 
 /* These last until `rig_close`. */
 void *rig_alloc(struct rig *rig, size_t count, size_t size);
-struct matrix *rig_matrix(struct rig *rig, const struct matrix_source *source);
-struct vector *rig_vector(struct rig *rig, const float *values, int32_t count);
 /* In [-scale, scale], and exact in the rig's precision. */
 float *rig_random(struct rig *rig, size_t count, float scale);
 /* The numbers below `count`, shuffled. */
@@ -40,14 +57,26 @@ int32_t *rig_shuffled(struct rig *rig, int32_t count);
  * are asked for at the multiples of `logit_every`, if that is not 0. */
 void rig_add_span(struct rig *rig, const int32_t *tokens, const int32_t *blocks, int32_t first, int32_t count,
                   int32_t logit_every);
-/* Runs the step, and starts an empty one. */
-void rig_run(struct rig *rig, forward_fn *forward, const void *model);
+/* These run the step, and start an empty one. */
+void rig_run(struct rig *rig);
+void rig_run_op(struct rig *rig, int32_t index);
 
-void rig_write(struct rig *rig, enum activation which, const float *rows, int32_t n_rows);
-float *rig_read(struct rig *rig, enum activation which, int32_t n_rows);
+void rig_write(struct rig *rig, int32_t value, const float *rows, int32_t n_rows);
+float *rig_read(struct rig *rig, int32_t value, int32_t n_rows);
+
+/* Holds a value's first rows to the interpreter's, within `share` of their terms' size plus `absolute`. Returns them.
+ */
+const float *rig_compare(struct rig *rig, int32_t value, int32_t n_rows, double share, double absolute);
+
+static inline int32_t rig_width(const struct rig *rig, int32_t value)
+{
+    return rig->config.program->value[value].width;
+}
+
+static inline float *rig_logits(struct rig *rig, int32_t n_rows)
+{
+    return rig_read(rig, rig->config.program->logits, n_rows);
+}
 
 /* The nearest value with so many significant bits, ties to even. */
 float round_to_bits(float value, int n_bits);
-
-/* A forward_fn for a `struct store_kv_op`. */
-void only_store_kv(const void *op, struct backend *backend);

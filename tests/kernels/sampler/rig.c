@@ -6,6 +6,8 @@ enum { RIG_MAX_LOGITS = 2 * RIG_MAX_ROWS };
 
 struct rig {
     struct arena arena;
+    struct program program; /* no op, and logits that the rig writes */
+    struct bound_program bound;
     struct backend *backend;
     int32_t n_vocab, max_rows, max_top;
     float *logits, *logits_after; /* [2 * max_rows][n_vocab] */
@@ -40,14 +42,10 @@ struct rig *rig_open(const struct target *target, int32_t n_vocab, int32_t max_r
     rig->top = must_alloc(&arena, (size_t)max_rows * max_top, sizeof *rig->top);
     rig->arena = arena;
 
+    rig->program.logits = program_add_value(&rig->program, (struct value){n_vocab, ROWS_OF_LOGITS, .is_given = true});
+    rig->bound.program = &rig->program;
     struct backend_config config = {
-        .shape = {.n_layers = 1,
-                  .d_model = 16,
-                  .d_ffn = 16,
-                  .n_heads = 1,
-                  .n_kv_heads = 1,
-                  .head_dim = 16,
-                  .n_vocab = n_vocab},
+        .program = &rig->program,
         .precision = PRECISION_FLOAT32,
         .n_threads = target->n_threads,
         .instruction_set = target->instruction_set,
@@ -68,6 +66,7 @@ struct rig *rig_open(const struct target *target, int32_t n_vocab, int32_t max_r
 void rig_close(struct rig *rig)
 {
     rig->backend->ops->close(rig->backend);
+    program_free(&rig->program);
     struct arena arena = rig->arena;
     arena_free(&arena);
 }
@@ -93,12 +92,6 @@ static int32_t add_logits(struct rig *rig, struct step *step, const float *logit
     return step->n_logits++;
 }
 
-static void no_forward(const void *model, struct backend *backend)
-{
-    (void)model;
-    (void)backend;
-}
-
 /* Runs the step's rows as those of one sequence, every token of which has logits. */
 static void run_step(struct rig *rig, struct step step)
 {
@@ -115,9 +108,9 @@ static void run_step(struct rig *rig, struct step step)
 
     struct backend *backend = rig->backend;
     struct error error = {0};
-    require(backend->ops->write_activation(backend, ACTIVATION_LOGITS, rig->logits, step.n_logits, &error) &&
-                backend->ops->run(backend, &step, no_forward, NULL, &error) &&
-                backend->ops->read_activation(backend, ACTIVATION_LOGITS, rig->logits_after, step.n_logits, &error),
+    require(backend->ops->write_value(backend, rig->program.logits, rig->logits, step.n_logits, &error) &&
+                backend->ops->run(backend, &rig->bound, &step, &error) &&
+                backend->ops->read_value(backend, rig->program.logits, rig->logits_after, step.n_logits, &error),
             &error);
     assert_int_equal(
         memcmp((void *)rig->logits, (void *)rig->logits_after, sizeof(float) * step.n_logits * rig->n_vocab), 0);

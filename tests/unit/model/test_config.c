@@ -1,13 +1,16 @@
 #include "support/unit.h"
 
 #include <math.h>
+#include <stdlib.h>
 
 #include "base/buffer.h"
 #include "base/json_input.h"
 #include "model/config.h"
 
-/* `changes` are members, in single quotes, that override those of a small Llama. */
-static bool parse(const char *changes, struct model_config *config, struct error *error)
+static struct model_config *latest;
+
+/* `changes` are members, in single quotes, that override a small Llama's. The result lasts until the next call. */
+static const struct model_config *parse(const char *changes, struct error *error)
 {
     struct buffer text = {0};
     buffer_printf(&text,
@@ -19,49 +22,77 @@ static bool parse(const char *changes, struct model_config *config, struct error
             text.data[i] = '"';
     json_t *root = json_input_parse(buffer_str(&text), SIZE_MAX, error);
     assert_non_null(root);
-    bool ok = model_config_parse(root, config, error);
+    model_config_free(latest);
+    latest = model_config_parse(root, error);
     json_decref(root);
     buffer_free(&text);
-    return ok;
+    return latest;
 }
 
-static struct model_config accepted(const char *changes)
+static const struct model_config *accepted(const char *changes)
 {
-    struct model_config config;
     struct error error;
-    if (!parse(changes, &config, &error))
+    const struct model_config *config = parse(changes, &error);
+    if (!config) {
         fail_msg("%s gave \"%s\"", changes, error.message);
+        abort(); /* not reached, which cmocka does not declare */
+    }
     return config;
+}
+
+static struct attention_spec attention_of(const char *changes)
+{
+    return *spec_attention(&accepted(changes)->spec, 0);
 }
 
 static void fills_in_what_transformers_assumes(void **state)
 {
     (void)state;
-    struct model_config llama = accepted("'head_dim':null,'rope_scaling':null,'rope_interleaved':false");
-    assert_int_equal(llama.shape.head_dim, 64);
-    assert_int_equal(llama.shape.n_kv_heads, 4);
-    assert_true(llama.epsilon == 1e-6f && llama.rope.theta == 10000 && llama.rope.scaling == ROPE_PLAIN);
-    assert_false(llama.tied || llama.biased[PROJECTION_QKV]);
+    struct attention_spec llama = attention_of("'head_dim':null,'rope_scaling':null,'rope_interleaved':false");
+    assert_int_equal(llama.head_dim, 64);
+    assert_int_equal(llama.n_kv_heads, 4);
+    assert_true(latest->spec.final_norm.epsilon == 1e-6f && llama.rope.theta == 10000 &&
+                llama.rope.scaling == ROPE_PLAIN);
+    assert_false(latest->spec.is_tied || llama.qkv.has_bias);
 
-    assert_int_equal(accepted("'model_type':'qwen3'").shape.head_dim, 128);
-    struct model_config qwen2 = accepted("'model_type':'qwen2','attention_bias':false");
-    assert_true(qwen2.biased[PROJECTION_QKV] && !qwen2.biased[PROJECTION_ATTENDED]);
+    assert_int_equal(attention_of("'model_type':'qwen3'").head_dim, 128);
+    struct attention_spec qwen2 = attention_of("'model_type':'qwen2','attention_bias':false");
+    assert_true(qwen2.qkv.has_bias && !qwen2.output.has_bias);
 
-    struct model_config gpt2 = accepted("'model_type':'gpt2','n_layer':2,'n_embd':64,'n_head':2");
-    assert_int_equal(gpt2.shape.d_ffn, 256);
-    assert_int_equal(gpt2.max_context, 1024);
-    assert_true(gpt2.tied && gpt2.epsilon == 1e-5f);
+    const struct model_config *gpt2 = accepted("'model_type':'gpt2','n_layer':2,'n_embd':64,'n_head':2");
+    assert_int_equal(spec_mlp(&gpt2->spec, 1)->width, 256);
+    assert_int_equal(gpt2->max_context, 1024);
+    assert_true(gpt2->spec.is_tied && gpt2->spec.final_norm.epsilon == 1e-5f);
 }
 
 static void prefers_what_transformers_prefers(void **state)
 {
     (void)state;
-    assert_true(accepted("'rope_theta':5,'rope_parameters':{'rope_theta':7}").rope.theta == 7);
-    assert_true(accepted("'rope_theta':5,'rope_parameters':{'rope_type':'default'}").rope.theta == 5);
-    assert_true(accepted("'rope_scaling':{},'rope_parameters':{'rope_theta':7}").rope.theta == 7);
-    assert_int_equal(accepted("'rope_scaling':{'type':'linear','factor':2},'rope_parameters':{}").rope.scaling,
+    assert_true(attention_of("'rope_theta':5,'rope_parameters':{'rope_theta':7}").rope.theta == 7);
+    assert_true(attention_of("'rope_theta':5,'rope_parameters':{'rope_type':'default'}").rope.theta == 5);
+    assert_true(attention_of("'rope_scaling':{},'rope_parameters':{'rope_theta':7}").rope.theta == 7);
+    assert_int_equal(attention_of("'rope_scaling':{'type':'linear','factor':2},'rope_parameters':{}").rope.scaling,
                      ROPE_LINEAR);
-    assert_int_equal(accepted("'rope_scaling':{'type':'yarn','rope_type':'default'}").rope.scaling, ROPE_PLAIN);
+    assert_int_equal(attention_of("'rope_scaling':{'type':'yarn','rope_type':'default'}").rope.scaling, ROPE_PLAIN);
+}
+
+static void keys_that_are_neither_used_nor_harmless_are_listed(void **state)
+{
+    (void)state;
+    static const struct {
+        const char *changes, *unread;
+    } cases[] = {
+        {"'use_cache':true,'_name_or_path':'a','odd':null,'rope_theta':5,'mlp_bias':false", "[]"},
+        {"'attn_logit_softcapping':50,'odd':false", "[\"attn_logit_softcapping\",\"odd\"]"},
+        {"'rope_scaling':{'type':'linear','factor':2,'mscale':1}", "[\"rope_scaling.mscale\"]"},
+        {"'max_window_layers':2", "[\"max_window_layers\"]"},
+        {"'model_type':'qwen2','max_window_layers':2", "[]"},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        char *unread = json_dumps(accepted(cases[i].changes)->unread_keys, JSON_COMPACT);
+        assert_string_equal(unread, cases[i].unread);
+        free(unread);
+    }
 }
 
 static void a_window_in_use_limits_the_context(void **state)
@@ -84,9 +115,9 @@ static void a_window_in_use_limits_the_context(void **state)
         {"'model_type':'qwen3','use_sliding_window':true,'layer_types':['sliding_attention']", 4096},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
-        struct model_config config = accepted(cases[i].changes);
-        if (config.max_context != cases[i].context || config.window_limited != (cases[i].context < 8192))
-            fail_msg("%s gave a context of %d", cases[i].changes, config.max_context);
+        const struct model_config *config = accepted(cases[i].changes);
+        if (config->max_context != cases[i].context || config->window_limited != (cases[i].context < 8192))
+            fail_msg("%s gave a context of %d", cases[i].changes, config->max_context);
     }
 }
 
@@ -129,9 +160,8 @@ static void refuses_by_name(void **state)
         {"'sliding_window':-1", "sliding_window is -1"},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
-        struct model_config config;
         struct error error = {0};
-        if (parse(cases[i].changes, &config, &error) || !strstr(error.message, cases[i].words))
+        if (parse(cases[i].changes, &error) || !strstr(error.message, cases[i].words))
             fail_msg("%s gave \"%s\"", cases[i].changes, error.message);
     }
 }
@@ -145,11 +175,11 @@ static void llama3_frequencies_match(void **state)
         float frequency;
     } expected[] = {{1, 0.663601279f},     {14, 0.00321144611f},  {15, 0.00129054801f}, {16, 0.000429556705f},
                     {17, 9.70828623e-05f}, {18, 1.94616387e-05f}, {31, 9.41830649e-08f}};
-    struct model_config config =
-        accepted("'rope_theta':500000,'rope_scaling':{'rope_type':'llama3','factor':32,'low_freq_factor':1,"
-                 "'high_freq_factor':4,'original_max_position_embeddings':8192}");
+    struct attention_spec attention =
+        attention_of("'rope_theta':500000,'rope_scaling':{'rope_type':'llama3','factor':32,'low_freq_factor':1,"
+                     "'high_freq_factor':4,'original_max_position_embeddings':8192}");
     float frequencies[32];
-    rope_frequencies(&config.rope, 64, frequencies);
+    rope_frequencies(&attention.rope, 64, frequencies);
     for (size_t i = 0; i < COUNT_OF(expected); i++)
         assert_true(fabsf(frequencies[expected[i].index] / expected[i].frequency - 1) < 3e-7f);
 }
@@ -157,9 +187,14 @@ static void llama3_frequencies_match(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(fills_in_what_transformers_assumes), cmocka_unit_test(prefers_what_transformers_prefers),
-        cmocka_unit_test(a_window_in_use_limits_the_context), cmocka_unit_test(refuses_by_name),
+        cmocka_unit_test(fills_in_what_transformers_assumes),
+        cmocka_unit_test(prefers_what_transformers_prefers),
+        cmocka_unit_test(a_window_in_use_limits_the_context),
+        cmocka_unit_test(refuses_by_name),
+        cmocka_unit_test(keys_that_are_neither_used_nor_harmless_are_listed),
         cmocka_unit_test(llama3_frequencies_match),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    int n_failed = cmocka_run_group_tests(tests, NULL, NULL);
+    model_config_free(latest);
+    return n_failed;
 }

@@ -40,7 +40,7 @@ struct fixture {
     int n_loads, n_live;
     int failing_load; /* counted from 1 */
     char folder[PATH_MAX];
-    struct model_config config;
+    struct model_config *config;
 };
 
 static void *count_load(struct backend *backend, struct error *error)
@@ -129,7 +129,8 @@ static int set_up(void **state)
     fixture->backend.ops = &ops;
     put_file(fixture, "config.json", str_from(config_text));
     put_weights(fixture, COUNT_OF(tensors));
-    return model_config_load(fixture->folder, &fixture->config, &error) ? 0 : -1;
+    fixture->config = model_config_load(fixture->folder, &error);
+    return fixture->config ? 0 : -1;
 }
 
 static int tear_down(void **state)
@@ -138,13 +139,14 @@ static int tear_down(void **state)
     put_file(fixture, "config.json", str_from(""));
     put_file(fixture, "model.safetensors", str_from(""));
     int status = rmdir(fixture->folder);
+    model_config_free(fixture->config);
     free(fixture);
     return status;
 }
 
 static void special_tokens_are_distinct_and_in_range(void **state)
 {
-    const struct model_config *config = &((struct fixture *)*state)->config;
+    const struct model_config *config = ((struct fixture *)*state)->config;
     assert_int_equal(config->n_end_tokens, 2);
     assert_memory_equal(config->end_tokens, ((int32_t[]){3, 4}), 2 * sizeof(int32_t));
     assert_int_equal(config->bos_token, -1);
@@ -154,7 +156,7 @@ static void a_tied_head_is_loaded_and_freed_once(void **state)
 {
     struct fixture *fixture = *state;
     struct error error;
-    struct model *model = model_load(fixture->folder, &fixture->config, &fixture->backend, &error);
+    struct model *model = model_load(fixture->folder, fixture->config, &fixture->backend, &error);
     assert_non_null(model);
     assert_int_equal(fixture->n_live, COUNT_OF(tensors));
     model_free(model);
@@ -167,8 +169,8 @@ static void a_failure_anywhere_leaves_nothing_loaded(void **state)
     for (fixture->failing_load = 1; fixture->failing_load <= (int)COUNT_OF(tensors); fixture->failing_load++) {
         struct error error;
         fixture->n_loads = 0;
-        assert_null(model_load(fixture->folder, &fixture->config, &fixture->backend, &error));
-        assert_int_equal(error.kind, ERROR_SYSTEM);
+        assert_null(model_load(fixture->folder, fixture->config, &fixture->backend, &error));
+        assert_int_equal(error.kind, ERROR_NO_MEMORY);
         assert_int_equal(fixture->n_live, 0);
     }
 }
@@ -178,7 +180,7 @@ static void a_bad_checkpoint_is_refused_before_anything_loads(void **state)
     struct fixture *fixture = *state;
     struct error error;
     put_weights(fixture, COUNT_OF(tensors) - 1);
-    assert_null(model_load(fixture->folder, &fixture->config, &fixture->backend, &error));
+    assert_null(model_load(fixture->folder, fixture->config, &fixture->backend, &error));
     assert_non_null(strstr(error.message, "h.0.mlp.c_proj.bias is missing"));
     assert_int_equal(fixture->n_loads, 0);
 }

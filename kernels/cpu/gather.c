@@ -1,12 +1,14 @@
-/* Embeddings are gathered from packed panels, so a table that is also the head is held once. */
+/* The two gathers. Embeddings come from packed panels, so a table that is also the head is held once. */
 #include <assert.h>
 
 #include "kernels/cpu/ops.h"
 #include "kernels/portable_math.h"
 
-struct job {
-    const struct workspace *workspace;
-    const struct embed_op *op;
+struct embedding {
+    const struct step *step;
+    const struct matrix *tokens, *positions;
+    float scale;
+    const struct rows *output;
 };
 
 static void add_int8_column(float *row, const struct matrix *matrix, int32_t column)
@@ -43,17 +45,33 @@ static void add_column(float *row, const struct matrix *matrix, int32_t column)
 static void embed_token(void *context, int32_t token, int32_t thread)
 {
     (void)thread;
-    const struct job *job = context;
-    const struct step *step = job->workspace->step;
-    float *row = row_start(&job->workspace->activation[ACTIVATION_RESIDUAL], token);
-    memset(row, 0, round_up(job->workspace->shape.d_model, CHUNK) * sizeof *row);
-    add_column(row, job->op->tokens, step->token[token]);
-    if (job->op->positions)
-        add_column(row, job->op->positions, step->position[token]);
+    const struct embedding *embedding = context;
+    int32_t width = embedding->output->width;
+    float *row = row_start(embedding->output, token);
+    memset(row, 0, round_up(width, CHUNK) * sizeof *row);
+    add_column(row, embedding->tokens, embedding->step->token[token]);
+    for (int32_t i = 0; i < width; i++)
+        row[i] *= embedding->scale;
+    if (embedding->positions)
+        add_column(row, embedding->positions, embedding->step->position[token]);
 }
 
-void embed_tokens(struct workspace *workspace, const struct embed_op *op)
+void embed_tokens(struct workspace *workspace, const struct op *op)
 {
-    struct job job = {workspace, op};
-    pool_for(workspace->pool, workspace->n_rows, embed_token, &job);
+    struct embedding embedding = {
+        .step = workspace->step,
+        .tokens = matrix_of(workspace, op->embed.tokens),
+        .positions = matrix_of(workspace, op->embed.positions),
+        .scale = op->embed.scale,
+        .output = &workspace->value[op->output],
+    };
+    pool_for(workspace->pool, workspace->step->n_tokens, embed_token, &embedding);
+}
+
+void select_rows(struct workspace *workspace, const struct op *op)
+{
+    const struct step *step = workspace->step;
+    for (int32_t row = 0; row < step->n_logits; row++)
+        copy_row(&workspace->value[op->output], row, &workspace->value[op->input],
+                 workspace->is_narrowed ? row : step->logit_token[row]);
 }

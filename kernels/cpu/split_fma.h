@@ -1,18 +1,18 @@
-/* Attention over one stretch, in float32 FMAs. */
+/* Attention over one split, in float32 FMAs. */
 #pragma once
 
-#include "kernels/cpu/stretch.h"
+#include "kernels/cpu/split.h"
 
 ALWAYS_INLINE void store_query(struct query_tile *tile, int32_t row, int32_t chunk, vec query)
 {
     vec_store(&tile->queries[chunk][row * CHUNK], vec_mul(query, vec_set(tile->scale)));
 }
 
-static void score_blocks(const struct stretch *stretch, int32_t block, const struct query_tile *tile, int32_t n_rows,
+static void score_blocks(const struct split *split, int32_t block, const struct query_tile *tile, int32_t n_rows,
                          float *scores)
 {
-    struct product product = scores_product(stretch, block, tile, scores);
-    if (stretch->cache->format == FORMAT_FLOAT32)
+    struct product product = scores_product(split, block, tile, scores);
+    if (split->cache->format == FORMAT_FLOAT32)
         multiply_tile(n_rows, (struct product_form){FORMAT_FLOAT32, .n_streams = 4}, &product);
     else
         multiply_tile(n_rows, (struct product_form){FORMAT_BFLOAT16, .n_streams = 4}, &product);
@@ -53,7 +53,7 @@ ALWAYS_INLINE void mix_registers(struct registers in_use, enum format format, co
 {
     vec sum[TILE_ROWS][2];
     sums_load(sum, in_use, mixing->sums, mixing->first_key > 0);
-    int64_t stride = mixing->stretch->cache->value_row_bytes;
+    int64_t stride = mixing->split->cache->value_row_bytes;
     for (uint32_t key = mixing->first_key, end = mixing->end_key; key < end;) {
         uint32_t block = key / CHUNK, count = MIN(end, (block + 1) * CHUNK) - key;
         const char *unit = values_at(mixing, key), *next_keys = keys_to_prefetch(mixing, key);
@@ -82,12 +82,12 @@ ALWAYS_INLINE void mix_rows(int n_rows, enum format format, const struct mixing 
     }
 }
 
-static void mix_values(const struct stretch *stretch, const float *weights, struct partial *latest, int32_t first_row,
+static void mix_values(const struct split *split, const float *weights, struct partial *latest, int32_t first_row,
                        int32_t end_row, int32_t first_key, int32_t end_key)
 {
-    const struct kv_cache *cache = stretch->cache;
-    struct mixing mixing = {stretch, 0, first_key, end_key, NULL, NULL};
-    for (int32_t chunk = 0; chunk * CHUNK < stretch->head_dim; chunk += 2, mixing.offset += unit_bytes(cache->format))
+    const struct kv_cache *cache = split->cache;
+    struct mixing mixing = {split, 0, first_key, end_key, NULL, NULL};
+    for (int32_t chunk = 0; chunk * CHUNK < split->head_dim; chunk += 2, mixing.offset += unit_bytes(cache->format))
         for (int32_t row = first_row; row < end_row; row += REGISTER_ROWS) {
             mixing.weights = weights + row * CHUNK;
             mixing.sums = (float *)latest->mixed + chunk * TILE_CHUNK + row * CHUNK;
@@ -99,21 +99,21 @@ static void mix_values(const struct stretch *stretch, const float *weights, stru
         }
 }
 
-/* Fills `latest` for the rows from `first_row`, each of which sees at least one key of the stretch. */
-static void attend_stretch(const struct stretch *stretch, const struct query_tile *tile, int32_t first_row,
-                           int32_t n_rows, float *scores, struct partial *latest)
+/* Fills `latest` for the rows from `first_row`, each of which sees at least one key of the split. */
+static void attend_split(const struct split *split, const struct query_tile *tile, int32_t first_row, int32_t n_rows,
+                         float *scores, struct partial *latest)
 {
-    int32_t most_keys = keys_seen(stretch, tile, n_rows - 1);
+    int32_t most_keys = keys_seen(split, tile, n_rows - 1);
     for (int32_t block = 0; block < chunks_in(most_keys); block += 2)
-        score_blocks(stretch, block, tile, n_rows, scores + block * TILE_CHUNK);
+        score_blocks(split, block, tile, n_rows, scores + block * TILE_CHUNK);
     for (int32_t row = first_row; row < n_rows; row++)
-        weigh_scores(scores + row * CHUNK, keys_seen(stretch, tile, row), &latest->largest[row], &latest->weight[row]);
+        weigh_scores(scores + row * CHUNK, keys_seen(split, tile, row), &latest->largest[row], &latest->weight[row]);
 
     /* Rows drop out as their keys end. A weight of 0 would not do instead: the value might be infinite. */
     for (int32_t row = first_row, key = 0; key < most_keys; row++) {
-        int32_t end_key = keys_seen(stretch, tile, row);
+        int32_t end_key = keys_seen(split, tile, row);
         if (end_key > key)
-            mix_values(stretch, scores, latest, row, n_rows, key, end_key);
+            mix_values(split, scores, latest, row, n_rows, key, end_key);
         key = end_key;
     }
 }

@@ -1,10 +1,10 @@
-/* Attention over one stretch of a bfloat16 cache, by dot products. Queries and weights are rounded to bfloat16.
+/* Attention over one split of a bfloat16 cache, by dot products. Queries and weights are rounded to bfloat16.
  *
  * Values are mixed two keys at a time, an even position with the next. A query that sees only the first of a pair gets
  * zeros for the second, so its bits do not depend on what follows it. */
 #pragma once
 
-#include "kernels/cpu/stretch.h"
+#include "kernels/cpu/split.h"
 #include "kernels/cpu/tile_dot.h"
 
 enum { PAIR_OF_BLOCKS = 2 * KV_BLOCK_TOKENS };
@@ -72,7 +72,7 @@ ALWAYS_INLINE void mix_rows(int n_rows, const struct mixing *mixing)
     struct registers in_use = {n_rows, 0, 2};
     vec sum[TILE_ROWS][2];
     sums_load(sum, in_use, mixing->sums, mixing->first_key > 0);
-    int64_t stride = mixing->stretch->cache->value_row_bytes;
+    int64_t stride = mixing->split->cache->value_row_bytes;
     for (uint32_t key = mixing->first_key, end = mixing->end_key; key < end;) {
         uint32_t block = key / CHUNK, count = MIN(end, (block + 1) * CHUNK) - key;
         const char *unit = values_at(mixing, key), *next_keys = keys_to_prefetch(mixing, key);
@@ -93,11 +93,11 @@ ALWAYS_INLINE void mix_rows(int n_rows, const struct mixing *mixing)
     sums_store(sum, in_use, mixing->sums);
 }
 
-static void mix_values(const struct stretch *stretch, const float *weights, struct partial *latest, int32_t first_row,
+static void mix_values(const struct split *split, const float *weights, struct partial *latest, int32_t first_row,
                        int32_t end_row, int32_t first_key, int32_t end_key)
 {
-    struct mixing mixing = {stretch, 0, first_key, end_key, NULL, NULL};
-    for (int32_t chunk = 0; chunk * CHUNK < stretch->head_dim; chunk += 2, mixing.offset += CACHE_LINE)
+    struct mixing mixing = {split, 0, first_key, end_key, NULL, NULL};
+    for (int32_t chunk = 0; chunk * CHUNK < split->head_dim; chunk += 2, mixing.offset += CACHE_LINE)
         for (int32_t row = first_row; row < end_row; row += REGISTER_ROWS) {
             mixing.weights = weights + row * CHUNK;
             mixing.sums = (float *)latest->mixed + chunk * TILE_CHUNK + row * CHUNK;
@@ -105,27 +105,27 @@ static void mix_values(const struct stretch *stretch, const float *weights, stru
         }
 }
 
-/* Fills `latest` for the rows from `first_row`, each of which sees at least one key of the stretch. */
-static void attend_stretch(const struct stretch *stretch, const struct query_tile *tile, int32_t first_row,
-                           int32_t n_rows, float *scores, struct partial *latest)
+/* Fills `latest` for the rows from `first_row`, each of which sees at least one key of the split. */
+static void attend_split(const struct split *split, const struct query_tile *tile, int32_t first_row, int32_t n_rows,
+                         float *scores, struct partial *latest)
 {
-    for (int32_t block = 0; block < chunks_in(keys_seen(stretch, tile, n_rows - 1)); block += 2) {
-        struct product product = scores_product(stretch, block, tile, scores + block * TILE_CHUNK);
+    for (int32_t block = 0; block < chunks_in(keys_seen(split, tile, n_rows - 1)); block += 2) {
+        struct product product = scores_product(split, block, tile, scores + block * TILE_CHUNK);
         dot_tile(n_rows, MAX_STREAMS, &product);
     }
     for (int32_t row = first_row; row < n_rows; row++)
-        weigh_scores(scores + row * CHUNK, keys_seen(stretch, tile, row), tile->scale, &latest->largest[row],
+        weigh_scores(scores + row * CHUNK, keys_seen(split, tile, row), tile->scale, &latest->largest[row],
                      &latest->weight[row]);
 
     /* Rows drop out as their keys end. A weight of 0 would not do instead: the value might be infinite. */
     for (int32_t row = first_row, end_row = row, key = 0; row < n_rows; row = end_row) {
-        int32_t end_key = keys_seen(stretch, tile, row), end_of_pairs = end_key / 2 * 2;
-        while (end_row < n_rows && keys_seen(stretch, tile, end_row) == end_key)
+        int32_t end_key = keys_seen(split, tile, row), end_of_pairs = end_key / 2 * 2;
+        while (end_row < n_rows && keys_seen(split, tile, end_row) == end_key)
             end_row++;
         if (end_of_pairs > key)
-            mix_values(stretch, scores, latest, row, n_rows, key, end_of_pairs);
+            mix_values(split, scores, latest, row, n_rows, key, end_of_pairs);
         if (end_key > end_of_pairs)
-            mix_values(stretch, scores, latest, row, end_row, end_of_pairs, end_key);
+            mix_values(split, scores, latest, row, end_row, end_of_pairs, end_key);
         key = end_of_pairs;
     }
 }

@@ -1,7 +1,9 @@
 /* A tile's product in int8. Each group of 32 inputs is summed exactly in integers, scaled, and added to one float chain
  * in the order of the groups. So neither the row count nor the instruction that multiplies can change a bit. */
-#pragma once
+#include <assert.h>
 
+#include "kernels/cpu/ops.h"
+#include "kernels/cpu/quantize.h"
 #include "kernels/cpu/tile.h"
 
 /* quads_dot(sum, quads_load(line), word) adds to each lane the dot product of its four signed bytes with those of
@@ -117,31 +119,10 @@ ALWAYS_INLINE ivec quads_dot(ivec sum, quads columns, uint32_t word)
 #define UNROLL_QUADS _Pragma("GCC unroll 1")
 #endif
 
-/* The integer nearest to x * factor, plus INTEGER_ROUNDER. Its low byte is that of the integer. */
-#define INTEGER_ROUNDER 0x1.8p23f
-
-ALWAYS_INLINE vec round_product(vec x, vec factor)
-{
-    return vec_fma(x, factor, vec_set(INTEGER_ROUNDER));
-}
-
-ALWAYS_INLINE ivec byte_at(vec rounded, int place)
-{
-    return ivec_shift_left(ivec_and(vec_to_bits(rounded), ivec_set(0xff)), 8 * place);
-}
-
-ALWAYS_INLINE vec vec_size(vec x)
-{
-    return vec_from_bits(ivec_and(vec_to_bits(x), ivec_set(0x7fffffff)));
-}
-
-/* A group's largest value counts as at least this, so that its scale has a finite inverse. */
-#define LEAST_GROUP_SIZE 0x1p-100f
-
 /* Quantizes one row's group of inputs. If any is not finite, the scale is NaN. */
 ALWAYS_INLINE void quantize_group(vec low, vec high, struct int8_group *group, int32_t row)
 {
-    float largest = vec_largest(vec_max(vec_max(vec_size(low), vec_size(high)), vec_set(LEAST_GROUP_SIZE)));
+    float largest = vec_largest(vec_max(vec_max(vec_abs(low), vec_abs(high)), vec_set(LEAST_GROUP_SIZE)));
     vec inverse = vec_set(INT8_MAX / largest), rounder = vec_set(INTEGER_ROUNDER);
     low = round_product(low, inverse);
     high = round_product(high, inverse);
@@ -209,11 +190,28 @@ ALWAYS_INLINE void int8_rows(int n_rows, int first_row, const struct product *pr
 }
 
 /* multiply_tile for an int8 panel, two streams, and rows that are `struct int8_group`s. A "chunk" is a group here. */
-ALWAYS_INLINE void int8_tile(int32_t n_rows, const struct product *product)
+static void multiply(enum format format, int32_t n_rows, const struct product *product)
 {
+    assert(format == FORMAT_INT8);
     for (int row = 0; !product->resume && row < n_rows; row++)
         for (int half = 0; half < 2; half++)
             vec_store(product->sums + half * TILE_CHUNK + row * CHUNK, vec_set(0.0f));
     for (int first_row = 0; first_row < n_rows; first_row += QUAD_ROWS)
         WITH_CONSTANT_ROWS(MIN(n_rows - first_row, QUAD_ROWS), int8_rows, first_row, product)
 }
+
+static void quantize_tile(const float *tile, int32_t n_rows, int32_t n_inputs, void *rounded)
+{
+    struct int8_group *group = rounded;
+    for (int32_t left = n_inputs; left > 0; left -= GROUP, tile += 2 * TILE_CHUNK, group++)
+        for (int32_t row = 0; row < n_rows; row++) {
+            const float *low = tile + row * CHUNK;
+            quantize_group(vec_load(low), left > CHUNK ? vec_load(low + TILE_CHUNK) : vec_set(0.0f), group, row);
+        }
+}
+
+const struct product_kernel VARIANT(product_int8) = {
+    .multiply = multiply,
+    .round_tile = quantize_tile,
+    .chunk_bytes = sizeof(struct int8_group),
+};

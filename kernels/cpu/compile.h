@@ -1,0 +1,29 @@
+/* The CPU back end's compiled form of a program: where each value, cache and RoPE table lies, and from which op on a
+ * step can drop the tokens whose logits nobody wants. */
+#pragma once
+
+#include "kernels/cpu/ops.h"
+
+struct compiled {
+    const struct program *program;
+    struct workspace workspace;
+    struct placement *placement; /* [1 + n_values] */
+    int64_t block_bytes;         /* of the KV cache */
+    int32_t narrowing_op;        /* or -1 */
+};
+
+/* Allocates only the tables. Refuses an op whose values cannot be laid out. Free it even after a failure. */
+bool compiled_open(struct compiled *compiled, const struct program *program, enum precision precision,
+                   struct error *error);
+void compiled_free(struct compiled *compiled);
+
+/* Points the buffers, all but the KV cache, into `memory` and returns the bytes that they take. NULL only measures.
+ * The workspace's pool and product kernel must be set. */
+size_t compiled_place(struct compiled *compiled, const struct step_limits *limits, char *memory);
+void compiled_place_caches(struct compiled *compiled, char *memory);
+
+void compiled_begin_step(struct compiled *compiled, const struct bound_program *bound, const struct step *step);
+/* Just before the narrowing op. */
+void compiled_narrow(struct compiled *compiled);
+/* Before an attend op. */
+void compiled_list_bundles(struct compiled *compiled, const struct attend_op *op);

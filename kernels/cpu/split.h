@@ -1,0 +1,73 @@
+/* What attend.c shares with the two ways of attending to one split, split_fma.h and split_dot.h. Each defines
+ * `store_query` and `attend_split`. */
+#pragma once
+
+#include <stdalign.h>
+
+#include "kernels/cpu/ops.h"
+#include "kernels/cpu/tile.h"
+
+enum { SPLIT_BLOCKS = 16, SPLIT_KEYS = SPLIT_BLOCKS * KV_BLOCK_TOKENS };
+
+struct query_tile {
+    float queries[MAX_HEAD_DIM / CHUNK][TILE_CHUNK]; /* as `store_query` leaves them */
+    int32_t n_keys[LANES];                           /* that each query sees; ascending */
+    struct partial total;
+    alignas(CACHE_LINE) float scale; /* of the scores; positive */
+};
+
+/* One split of one KV head. */
+struct split {
+    const struct kv_cache *cache;
+    int32_t head_dim, first_key;
+    const char *page[SPLIT_BLOCKS + 2];  /* with two more to prefetch; the sequence's last page repeats */
+    const char *next_page[SPLIT_BLOCKS]; /* of the split that this thread will probably read next */
+};
+
+static inline int32_t keys_seen(const struct split *split, const struct query_tile *tile, int32_t row)
+{
+    return MIN(tile->n_keys[row] - split->first_key, SPLIT_KEYS);
+}
+
+/* The queries times the keys of two blocks. It has four streams. */
+static inline struct product scores_product(const struct split *split, int32_t block, const struct query_tile *tile,
+                                            float *scores)
+{
+    const char *const *page = split->page + block;
+    int64_t key_bytes = split->cache->key_bytes, unit = unit_bytes(split->cache->format);
+    return (struct product){
+        .rows = tile->queries,
+        .n_chunks = split->head_dim / CHUNK,
+        .columns = {page[0], page[1]},
+        .pair_stride = unit,
+        .chunk_stride = CHUNK_PAIRS * unit,
+        .sums = scores,
+        .ahead = {page[2], page[3], page[0] + key_bytes, page[1] + key_bytes},
+        .ahead_chunk_stride = CHUNK_PAIRS * unit,
+    };
+}
+
+/* Weighted values from `first_key` to `end_key` of a split, added to 32 dimensions of some rows. */
+struct mixing {
+    const struct split *split;
+    int64_t offset; /* of those dimensions in a row of values */
+    int32_t first_key, end_key;
+    const float *weights; /* at the first row */
+    float *sums;          /* at the first row; they start from 0 at key 0 */
+};
+
+static inline int64_t offset_in_values(const struct mixing *mixing, uint32_t key)
+{
+    return mixing->offset + key % CHUNK * mixing->split->cache->value_row_bytes;
+}
+
+static inline const char *values_at(const struct mixing *mixing, uint32_t key)
+{
+    return mixing->split->page[key / CHUNK] + mixing->split->cache->key_bytes + offset_in_values(mixing, key);
+}
+
+/* Reading this split's values fetches the next one's keys at the same pace. */
+static inline const char *keys_to_prefetch(const struct mixing *mixing, uint32_t key)
+{
+    return mixing->split->next_page[key / CHUNK] + offset_in_values(mixing, key);
+}

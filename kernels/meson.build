@@ -1,0 +1,7 @@
+program = declare_dependency(
+  link_with: static_library('program', 'program.c', 'program_text.c', dependencies: [base, xxhash]),
+  dependencies: [base, xxhash],
+)
+
+subdir('cpu')
+subdir('cuda')

@@ -1,0 +1,29 @@
+/* Runs any program in double precision, in the plainest way. It is the reference for every op on every back end. It
+ * shares no code with them: each value has rows of its own, and nothing is tiled, fused or rounded. */
+#pragma once
+
+#include "base/arena.h"
+#include "kernels/program.h"
+#include "kernels/step.h"
+
+/* [rows][width] each. */
+struct exact_rows {
+    double *number;
+    double *size; /* how large the terms were that made each number: what a rounding error is a share of */
+};
+
+/* The arrays are numbered as in the program. */
+struct interpreter {
+    const struct program *program;
+    struct exact_rows *value;
+    double **weight; /* [n_outputs][n_inputs] */
+    double **cache;  /* [slot][keys, values][n_kv_heads][head_dim]; NaN until written */
+};
+
+/* It lasts as long as the arena. */
+struct interpreter *interpreter_create(struct arena *arena, const struct program *program,
+                                       const struct step_limits *limits, int32_t n_blocks);
+
+void interpreter_set_weight(struct interpreter *interpreter, int32_t weight, const float *values);
+void interpreter_write(struct interpreter *interpreter, int32_t value, const float *rows, int32_t n_rows);
+void interpreter_run_op(struct interpreter *interpreter, const struct op *op, const struct step *step);
