@@ -1,5 +1,5 @@
 # Each has a file of its name in families/.
-families = ['gpt2', 'llama', 'mistral', 'qwen2', 'qwen3']
+families = ['gpt2', 'granite', 'llama', 'mistral', 'qwen2', 'qwen3', 'smollm3']
 
 family_sources = files('families/family.c')
 family_list = ''

@@ -30,3 +30,18 @@ def test_it_fills_in_a_call_and_uses_the_result(server):
     assert json.loads(call["function"]["arguments"]) == {"city": "Oslo"}
     messages += [message, {"role": "tool", "tool_call_id": call["id"], "content": "It is 17 degrees in Oslo."}]
     assert "17" in server.call(CHAT, {**fields, "tool_choice": "none"})["choices"][0]["message"]["content"]
+
+
+@pytest.mark.full
+def test_smollm3_reasons_apart_from_its_answer():
+    from openai import OpenAI
+
+    with Server("HuggingFaceTB/SmolLM3-3B", "--max-model-len", 2048) as server:
+        assert "warning" not in server.log
+        chat = OpenAI(base_url=f"{server.url}/v1", api_key="none", timeout=1800).chat.completions
+        messages = [{"role": "user", "content": "What is the capital of France?"}]
+        (choice,) = chat.create(model="any", messages=messages, temperature=0, max_tokens=700).choices
+    print(choice.message)
+    assert choice.finish_reason == "stop" and "Paris" in choice.message.content
+    assert "France" in choice.message.reasoning_content
+    assert "think>" not in choice.message.content + choice.message.reasoning_content

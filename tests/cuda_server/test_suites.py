@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import pytest
+from support.checkpoints import FAMILIES
 from support.server import ROOT
 
 REPRODUCIBLE = "tests/api/test_reproducible.py"
@@ -27,14 +28,12 @@ def run_suite(build, *selection):
 def test_a_selection_on_every_family(emulated):
     run_suite(
         emulated,
-        *(
-            f"{PARITY}::test_float32_scores_match[{family}]"
-            for family in ("gpt2", "llama", "qwen2", "qwen3", "mistral")
-        ),
+        *(f"{PARITY}::test_float32_scores_match[{family}]" for family in FAMILIES),
         f"{PARITY}::test_bfloat16_is_no_worse_than_in_transformers",
         f"{PARITY}::test_greedy_tokens_match_with_and_without_guidance[qwen3]",
         f"{REPRODUCIBLE}::test_scoring_a_reply_gives_the_logprobs_that_drew_it",
         f"{REPRODUCIBLE}::test_nothing_else_changes_a_bit[llama-bfloat16]",
+        "tests/model/test_families.py::test_a_reload_may_change_settings_that_no_back_end_compiles",
         "tests/api/test_fields.py",
     )
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from support import reference
-from support.checkpoints import FAMILIES, N_TOKENS, TINY, tiny_checkpoint
+from support.checkpoints import FAMILIES, GRANITE_MULTIPLIERS, N_TOKENS, TINY, tiny_checkpoint
 from support.model_files import copy_of, edit_tensors
 from support.server import Server
 
@@ -20,6 +20,8 @@ VARIANTS = {family: (family, {}) for family in FAMILIES} | {
     "gpt2 unscaled, untied": ("gpt2", {"scale_attn_weights": False, "tie_word_embeddings": False}),
     "gpt2 in float16": ("gpt2", {"dtype": "float16"}),
     "qwen2 in bfloat16, sharded": ("qwen2", {"dtype": "bfloat16", "max_shard_size": "100KB"}),
+    "granite with biases, tied": ("granite", {"attention_bias": True, "mlp_bias": True, "tie_word_embeddings": True}),
+    "smollm3 by interval": ("smollm3", {"no_rope_layers": None, "no_rope_layer_interval": 3}),
     "mistral up to its window": ("mistral", {"sliding_window": len(PROMPT) + 1}),
 }
 
@@ -100,3 +102,12 @@ def test_dropping_rope_scaling_fails_the_comparison(tmp_path, variant, theta):
     original = tiny_checkpoint(family, **overrides)
     broken = copy_of(original, tmp_path / "model", rope_parameters={"rope_theta": theta})
     assert worst_error(broken, original) > 10 * reference.TOLERANCE
+
+
+@pytest.mark.parametrize(
+    "family, change",
+    [("smollm3", {"no_rope_layers": [1, 1, 1]}), *(("granite", {key: 1}) for key in GRANITE_MULTIPLIERS)],
+)
+def test_dropping_what_a_family_adds_to_llama_fails_the_comparison(tmp_path, family, change):
+    original = tiny_checkpoint(family)
+    assert worst_error(copy_of(original, tmp_path / "model", **change), original) > 10 * reference.TOLERANCE

@@ -38,6 +38,12 @@ LLAMA3_ROPE = {
     "high_freq_factor": 4.0,
     "original_max_position_embeddings": 128,
 }
+GRANITE_MULTIPLIERS = {
+    "embedding_multiplier": 3.0,
+    "attention_multiplier": 0.17,
+    "residual_multiplier": 0.44,
+    "logits_scaling": 0.7,
+}
 
 
 def _sizes(n_layers, d_model, d_ffn, n_heads, n_kv_heads, head_dim, n_vocab, context=CONTEXT, **more):
@@ -61,6 +67,8 @@ TINY = {
     "qwen2": _sizes(2, 96, 88, 3, 1, 32, N_TOKENS + 37, tie_word_embeddings=True),
     "qwen3": _sizes(3, 40, 120, 4, 2, 48, N_TOKENS + 6),
     "mistral": _sizes(2, 56, 152, 2, 2, 64, N_TOKENS, sliding_window=None),
+    "smollm3": _sizes(3, 88, 72, 4, 2, 32, N_TOKENS, no_rope_layers=[1, 0, 1], pad_token_id=None),
+    "granite": _sizes(2, 104, 56, 6, 3, 16, N_TOKENS, **GRANITE_MULTIPLIERS),
 }
 FAMILIES = list(TINY)
 

@@ -59,6 +59,10 @@ static void fills_in_what_transformers_assumes(void **state)
     struct attention_spec qwen2 = attention_of("'model_type':'qwen2','attention_bias':false");
     assert_true(qwen2.qkv.has_bias && !qwen2.output.has_bias);
 
+    assert_true(attention_of("'model_type':'smollm3'").rope.theta == 2e6f && latest->spec.is_tied);
+    assert_int_equal(spec_attention(&latest->spec, 3)->rope.scaling, ROPE_NONE);
+    assert_true(attention_of("'model_type':'granite'").scale == 1);
+
     const struct model_config *gpt2 = accepted("'model_type':'gpt2','n_layer':2,'n_embd':64,'n_head':2");
     assert_int_equal(spec_mlp(&gpt2->spec, 1)->width, 256);
     assert_int_equal(gpt2->max_context, 1024);
@@ -113,6 +117,9 @@ static void a_window_in_use_limits_the_context(void **state)
         {"'model_type':'qwen2','sliding_window':100,'use_sliding_window':true,'max_window_layers':4", 8192},
         {"'model_type':'qwen3','use_sliding_window':true,'layer_types':['full_attention']", 8192},
         {"'model_type':'qwen3','use_sliding_window':true,'layer_types':['sliding_attention']", 4096},
+        {"'model_type':'smollm3','sliding_window':100", 8192},
+        {"'model_type':'smollm3','sliding_window':100,'use_sliding_window':true", 100},
+        {"'model_type':'smollm3','sliding_window':100,'use_sliding_window':true,'no_rope_layer_interval':5", 8192},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         const struct model_config *config = accepted(cases[i].changes);
@@ -127,7 +134,7 @@ static void refuses_by_name(void **state)
     static const struct {
         const char *changes, *words;
     } cases[] = {
-        {"'model_type':'qwen3_moe'", "\"qwen3_moe\": only these are supported: gpt2, llama, mistral, qwen2, qwen3"},
+        {"'model_type':'qwen3_moe'", "\"qwen3_moe\": only these are supported: gpt2, granite, llama, mistral, qwen2"},
         {"'model_type':null", "model_type is missing"},
         {"'model_type':'a\\nb'", "\"a\\nb\""},
         {"'hidden_act':'gelu'", "hidden_act is \"gelu\""},
@@ -157,6 +164,8 @@ static void refuses_by_name(void **state)
         {"'head_dim':272", "head_dim is 272"},
         {"'hidden_size':260,'head_dim':64", "hidden_size is 260"},
         {"'intermediate_size':68", "intermediate_size is 68"},
+        {"'model_type':'smollm3','no_rope_layers':[1,1]", "no_rope_layers is [1, 1]"},
+        {"'model_type':'granite','logits_scaling':0", "logits_scaling is 0"},
         {"'sliding_window':-1", "sliding_window is -1"},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
