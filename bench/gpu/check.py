@@ -1,8 +1,6 @@
 """Builds, tests and measures the CUDA back end on a GPU. Each call adds its steps to one report."""
 
 import argparse
-import hashlib
-import os
 import shutil
 import sys
 import time
@@ -10,26 +8,14 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
+import sources
 from plan import BUILD, PLANS, ROOT, Plan
 from report import Report
 from results import Results, StepResult
-from runner import Runner, execute
+from runner import Runner
 from steps import SETUP_SECONDS, STEPS, Step, set_up
 
 CALL_SECONDS = 560  # leaves a margin in a call that is stopped after ten minutes
-SOURCES = ["api", "bench", "kernels", "src", "tests", "meson.build", "meson_options.txt"]
-
-
-def describe_sources(root: Path) -> str:
-    """The revision, and a digest that tells one uncommitted change from another."""
-    stamp = root / "build-gpu" / "bundle" / "revision"
-    verdict, output = execute(["git", f"--git-dir={root}/.git", "describe", "--always", "--dirty"], 10, {**os.environ})
-    revision = output if verdict == "passed" else stamp.read_text() if stamp.exists() else "unknown"
-    digest = hashlib.sha256()
-    for file in sorted(path for name in SOURCES for path in [root / name, *(root / name).rglob("*")]):
-        if file.is_file() and "__pycache__" not in file.parts:
-            digest.update(b"%s\0%s\0" % (bytes(file.relative_to(root)), file.read_bytes()))
-    return f"{revision.strip()}+{digest.hexdigest()[:8]}"
 
 
 def replace_text(path: Path, text: str) -> None:
@@ -46,7 +32,7 @@ class Check:
     def __init__(self, plan: Plan, report_path: Path, kept: Path, seconds: float) -> None:
         self.plan, self.report_path, self.kept = plan, report_path, kept
         self.deadline = time.monotonic() + seconds * plan.patience
-        self.sources = describe_sources(ROOT)
+        self.sources = sources.describe(ROOT)
         self.results = Results(plan.name)
         if kept.exists():
             self.results.merge(kept)

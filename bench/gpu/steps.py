@@ -5,7 +5,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from plan import BUILD, FORWARD_MODEL, LONG_MODEL, SERVED_MODEL, TESTED_LAYERS, TESTED_MODELS
+import sources
+from plan import BUILD, FORWARD_MODEL, LONG_MODEL, ROOT, SERVED_MODEL, TESTED_LAYERS, TESTED_MODELS
 from results import Outcome
 from runner import N_CORES, Command, Runner
 
@@ -40,6 +41,7 @@ def build(runner: Runner) -> None:
     configured = runner.run("configure", ["meson", "setup", *again, BUILD, *options])
     if configured.is_bad:
         return
+    sources.touch_changed(ROOT, BUILD / "sources.json")
     targets = ["gpu-check", "tombola-cuda.so", *["gpu-check-rehearsal"] * plan.rehearsal]
     built = runner.run("build", ["ninja", "-C", BUILD, "-k", 0, "-j", N_CORES, *targets])
     if not built.is_bad:

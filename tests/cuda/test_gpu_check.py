@@ -196,13 +196,15 @@ def test_the_build_is_kept_until_a_source_changes(gpu, monkeypatch, tmp_path):
         new.mkdir()
     for module in (gpu.steps, gpu.plan):
         monkeypatch.setattr(module, "BUILD", folder)
+        monkeypatch.setattr(module, "ROOT", tmp_path)
 
     def programs_run(text, verdict="passed"):
-        """The file is written anew each time, as when the tree is copied in."""
+        """The file is written anew each time and with an old time, as it may be when the tree is copied in."""
         source.write_text(text)
+        os.utime(source, (0, 0))
         ran = []
         monkeypatch.setattr(gpu.runner, "execute", lambda command, *_: ran.append(command[0]) or (verdict, ""))
-        result = gpu.results.StepResult(0, gpu.check.describe_sources(tmp_path))
+        result = gpu.results.StepResult(0, gpu.sources.describe(tmp_path))
         gpu.steps.build(gpu.runner.Runner(gpu.plan.PLANS["gpu"], result, STEP_SECONDS, lambda: None))
         return ran
 
@@ -211,7 +213,8 @@ def test_the_build_is_kept_until_a_source_changes(gpu, monkeypatch, tmp_path):
     assert programs_run("one") == []
     assert programs_run("two", "FAILED") == ["meson"]
     assert not (folder / "tombola").exists(), "the steps would test the earlier sources"
-    assert programs_run("one") == ["meson", "ninja"]
+    assert programs_run("one") == ["meson", "ninja"] and source.stat().st_mtime == 0
+    assert programs_run("two") == ["meson", "ninja"] and source.stat().st_mtime > 0, "Ninja would see no change"
 
 
 @pytest.fixture
