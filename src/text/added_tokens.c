@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <utf8proc.h>
 
+#include "text/digest.h"
 #include "text/utf8.h"
 
 void added_set_add(struct added_set *set, struct added_token token)
@@ -31,6 +32,19 @@ bool added_set_seal(struct added_set *set)
 void added_set_free(struct added_set *set)
 {
     buffer_free(&set->tokens);
+}
+
+void added_set_digest(const struct added_set *set, uint64_t *digest)
+{
+    const struct added_token *tokens = (const struct added_token *)set->tokens.data;
+    size_t count = set->tokens.length / sizeof *tokens;
+    digest_number(digest, (int64_t)count);
+    for (size_t i = 0; i < count; i++) {
+        struct added_token token = tokens[i];
+        digest_text(digest, token.spelling);
+        digest_number(digest, token.id);
+        digest_number(digest, token.is_special | token.single_word << 1 | token.lstrip << 2 | token.rstrip << 3);
+    }
 }
 
 /* Of tokens that agree before `depth`, the first whose byte there is at least `byte`. */

@@ -19,6 +19,7 @@ void added_set_add(struct added_set *set, struct added_token token);
 /* False if memory ran out. */
 bool added_set_seal(struct added_set *set);
 void added_set_free(struct added_set *set);
+void added_set_digest(const struct added_set *set, uint64_t *digest);
 
 /* Starts zeroed but for the first three members. */
 struct added_search {

@@ -12,6 +12,7 @@
 #include <stdlib.h>
 
 #include "text/component.h"
+#include "text/digest.h"
 #include "text/utf8.h"
 
 enum { N_QUICK_CHARACTERS = 0x180 }; /* covers the ByteLevel alphabet */
@@ -152,6 +153,16 @@ void bpe_free(struct bpe *bpe)
 const struct token_table *bpe_vocabulary(const struct bpe *bpe)
 {
     return &bpe->vocabulary;
+}
+
+void bpe_digest(const struct bpe *bpe, uint64_t *digest)
+{
+    for (int32_t id = 0; id < bpe->vocabulary.size; id++)
+        digest_text(digest, token_table_spelling(&bpe->vocabulary, id));
+    digest_text(digest, buffer_str(&bpe->merges));
+    digest_text(digest, (struct str){(const char *)bpe->fallback_ids, sizeof bpe->fallback_ids});
+    digest_number(digest, bpe->unknown_id);
+    digest_number(digest, bpe->lacks_unknown | bpe->fuse_unknown << 1 | bpe->ignore_merges << 2);
 }
 
 void bpe_scratch_free(struct bpe_scratch *scratch)

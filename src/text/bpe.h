@@ -10,6 +10,7 @@ struct bpe *bpe_load(const struct tokenizer_file *file, struct error *error);
 void bpe_free(struct bpe *bpe);
 
 const struct token_table *bpe_vocabulary(const struct bpe *bpe);
+void bpe_digest(const struct bpe *bpe, uint64_t *digest);
 
 /* Room that one thread reuses from word to word. Starts zeroed. */
 struct bpe_scratch {

@@ -131,6 +131,11 @@ void pattern_free(struct pattern *pattern)
     free(pattern);
 }
 
+void pattern_unicode_version(char version[24])
+{
+    pcre2_config(PCRE2_CONFIG_UNICODE_VERSION, version);
+}
+
 struct pattern_scratch *pattern_scratch_create(void)
 {
     struct pattern_scratch *scratch = malloc(sizeof *scratch);

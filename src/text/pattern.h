@@ -10,6 +10,9 @@ struct pattern;
 struct pattern *pattern_compile(struct str source, bool is_literal, struct error *error);
 void pattern_free(struct pattern *pattern);
 
+/* The version of Unicode that \p{...} follows, such as "14.0.0". */
+void pattern_unicode_version(char version[24]);
+
 /* What one thread needs to search with any pattern. NULL when memory runs out. */
 struct pattern_scratch *pattern_scratch_create(void);
 void pattern_scratch_free(struct pattern_scratch *scratch);

@@ -8,12 +8,15 @@
  * takes a special one from it. */
 #include "text/tokenizer.h"
 
+#include <stdio.h>
 #include <stdlib.h>
+#include <utf8proc.h>
 
 #include "base/file.h"
 #include "text/added_tokens.h"
 #include "text/bpe.h"
 #include "text/decoder.h"
+#include "text/digest.h"
 #include "text/normalize.h"
 #include "text/pretokenize.h"
 #include "text/tokenizer_config.h"
@@ -37,6 +40,7 @@ struct tokenizer {
     struct buffer bytes;   /* what every token decodes to, end to end */
     uint32_t *byte_starts; /* [size + 1] */
     struct tokenizer_info info;
+    uint64_t digest;
 };
 
 /* What the decoder is given for a token, or nothing for an id that the tokenizer lacks. An added token keeps what the
@@ -52,6 +56,19 @@ static struct str tokenizer_spelling(const struct tokenizer *tokenizer, int32_t 
 const struct tokenizer_info *tokenizer_info(const struct tokenizer *tokenizer)
 {
     return &tokenizer->info;
+}
+
+uint64_t tokenizer_digest(const struct tokenizer *tokenizer)
+{
+    return tokenizer->digest;
+}
+
+struct unicode_versions tokenizer_unicode_versions(void)
+{
+    struct unicode_versions versions = {0};
+    snprintf(versions.utf8proc, sizeof versions.utf8proc, "%s", utf8proc_unicode_version());
+    pattern_unicode_version(versions.pcre2);
+    return versions;
 }
 
 int32_t tokenizer_size(const struct tokenizer *tokenizer)
@@ -390,6 +407,36 @@ static bool load_info(struct tokenizer *tokenizer, const char *folder, struct er
     return true;
 }
 
+static bool digest_json(uint64_t *digest, const json_t *value, struct error *error)
+{
+    char *text = json_dumps(value ? value : json_null(), JSON_ENCODE_ANY | JSON_COMPACT | JSON_SORT_KEYS);
+    if (!text)
+        return fail_no_memory(error);
+    digest_text(digest, str_from(text));
+    free(text);
+    return true;
+}
+
+/* The small stages count as JSON, so that no setting of theirs can be forgotten here. */
+static bool make_digest(struct tokenizer *tokenizer, const json_t *root, struct error *error)
+{
+    static const char *const stages[] = {"normalizer", "pre_tokenizer", "post_processor", "decoder"};
+    const struct tokenizer_info *info = &tokenizer->info;
+    uint64_t *digest = &tokenizer->digest;
+    bpe_digest(tokenizer->bpe, digest);
+    added_set_digest(&tokenizer->raw_tokens, digest);
+    added_set_digest(&tokenizer->normalized_tokens, digest);
+    digest_text(digest, buffer_str(&tokenizer->added.spellings)); /* as they are before normalizing */
+    const int32_t roles[] = {info->bos, info->eos, info->pad, info->unk};
+    digest_text(digest, (struct str){(const char *)roles, sizeof roles});
+    digest_text(digest, info->chat_template);
+    digest_text(digest, info->tool_chat_template);
+    for (size_t i = 0; i < COUNT_OF(stages); i++)
+        if (!digest_json(digest, json_member(root, stages[i]), error))
+            return false;
+    return true;
+}
+
 struct tokenizer *tokenizer_load(const char *folder, struct error *error)
 {
     char path[PATH_MAX];
@@ -398,7 +445,7 @@ struct tokenizer *tokenizer_load(const char *folder, struct error *error)
     bool ok = (tokenizer || fail_no_memory(error)) && path_join(path, folder, "tokenizer.json", error) &&
               tokenizer_file_open(&file, path, error) &&
               (load_stages(tokenizer, &file, error) || fail_within(error, "%s", path)) &&
-              load_info(tokenizer, folder, error);
+              load_info(tokenizer, folder, error) && make_digest(tokenizer, file.root, error);
     tokenizer_file_close(&file);
     if (ok)
         return tokenizer;

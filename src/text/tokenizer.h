@@ -19,6 +19,17 @@ struct tokenizer *tokenizer_load(const char *folder, struct error *error);
 void tokenizer_free(struct tokenizer *tokenizer);
 
 const struct tokenizer_info *tokenizer_info(const struct tokenizer *tokenizer);
+/* A hash of all that was loaded and can change ids or text, the chat templates included. How the files are formatted
+ * does not change it. */
+uint64_t tokenizer_digest(const struct tokenizer *tokenizer);
+
+/* The versions of Unicode, such as "15.0.0", in the libraries that this process runs with. They can change ids too. */
+struct unicode_versions {
+    char utf8proc[24], pcre2[24];
+};
+
+struct unicode_versions tokenizer_unicode_versions(void);
+
 /* One more than the largest id. */
 int32_t tokenizer_size(const struct tokenizer *tokenizer);
 /* These three take any id. */

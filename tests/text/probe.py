@@ -79,3 +79,11 @@ def assert_same_as(reference, folder, samples, add_special_tokens=True):
     expected = zip(ids, reference.decode_batch(ids, False), reference.decode_batch(ids, True), strict=True)
     for text, reply, wanted in zip(samples, replies, expected, strict=True):
         assert (reply["ids"], reply["text"], reply["plain_text"]) == wanted, ascii(text[:200])
+
+
+def write_files(folder, files):
+    """`files` maps each name to text, or to what is to be written as JSON."""
+    for name, contents in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes((contents if isinstance(contents, str) else json.dumps(contents)).encode())
+    return folder

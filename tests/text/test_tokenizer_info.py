@@ -1,7 +1,5 @@
 """Special tokens and chat templates from the files beside tokenizer.json, against transformers."""
 
-import json
-
 import pytest
 from transformers import AutoTokenizer
 
@@ -52,9 +50,7 @@ CASES = {
 
 @pytest.mark.parametrize("files", CASES.values(), ids=CASES)
 def test_info_equals_transformers(tmp_path, files):
-    for name, contents in {"tokenizer.json": TOKENIZER, **files}.items():
-        (tmp_path / name).parent.mkdir(exist_ok=True)
-        (tmp_path / name).write_bytes((contents if isinstance(contents, str) else json.dumps(contents)).encode())
+    probe.write_files(tmp_path, {"tokenizer.json": TOKENIZER, **files})
     reference = AutoTokenizer.from_pretrained(tmp_path)
     templates = reference.chat_template
     if not isinstance(templates, dict):

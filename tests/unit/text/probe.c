@@ -85,6 +85,17 @@ static json_t *answer(const struct tokenizer *tokenizer, struct str line)
     return reply;
 }
 
+static json_t *describe(const struct tokenizer *tokenizer)
+{
+    const struct tokenizer_info *info = tokenizer_info(tokenizer);
+    struct unicode_versions unicode = tokenizer_unicode_versions();
+    return json_pack("{si si si si si ss% ss% sI s[ss]}", "size", tokenizer_size(tokenizer), "bos", info->bos, "eos",
+                     info->eos, "pad", info->pad, "unk", info->unk, "chat_template", info->chat_template.data,
+                     info->chat_template.length, "tool_chat_template", info->tool_chat_template.data,
+                     info->tool_chat_template.length, "digest", (json_int_t)tokenizer_digest(tokenizer), "unicode",
+                     unicode.utf8proc, unicode.pcre2);
+}
+
 int main(int argc, char **argv)
 {
     struct error error = {.message = "usage: tokenizer_probe FOLDER"};
@@ -93,11 +104,7 @@ int main(int argc, char **argv)
         fprintf(stderr, "%s\n", error.message);
         return 1;
     }
-    const struct tokenizer_info *info = tokenizer_info(tokenizer);
-    print_line(json_pack("{si si si si si ss% ss%}", "size", tokenizer_size(tokenizer), "bos", info->bos, "eos",
-                         info->eos, "pad", info->pad, "unk", info->unk, "chat_template", info->chat_template.data,
-                         info->chat_template.length, "tool_chat_template", info->tool_chat_template.data,
-                         info->tool_chat_template.length));
+    print_line(describe(tokenizer));
     char *line = NULL;
     size_t capacity = 0;
     for (ssize_t length; (length = getline(&line, &capacity, stdin)) > 0;)
