@@ -488,7 +488,8 @@ components:
           description: Tokens that end a choice
         seed:
           $ref: '#/components/schemas/RequestSeed'
-          description: Absent or -1 draws one. The reply gives the one used
+          description: Absent or -1 draws one, under which the prompts are independent. Prompts share an ordinary seed's
+            random numbers, so give them a list, with one seed for each
         temperature:
           type: [number, 'null']
           minimum: 0
@@ -864,7 +865,11 @@ components:
     JsonSchema:
       type: [object, boolean, string, 'null']
       description: A JSON Schema, or its text. A keyword that cannot be enforced gets a 400
-    RequestSeed: {type: [integer, 'null'], minimum: -9223372036854775808, maximum: 9223372036854775807}
+    OneSeed: {type: [integer, 'null'], minimum: -9223372036854775808, maximum: 9223372036854775807}
+    RequestSeed:
+      anyOf:
+        - {$ref: '#/components/schemas/OneSeed'}
+        - {type: array, minItems: 1, items: {$ref: '#/components/schemas/OneSeed'}}
     TextOrTokenIds: {type: [string, array, 'null'], items: {$ref: '#/components/schemas/TokenId'}}
     Prompts:
       anyOf:
@@ -1043,7 +1048,12 @@ components:
         system_fingerprint: {$ref: '#/components/schemas/Fingerprint'}
 
     UnixTime: {type: integer, description: Seconds since 1970}
-    Seed: {type: integer, description: The seed that was used}
+    Seed: {type: integer, description: Replays the whole request}
+    PromptSeed: {type: integer, description: Replays this choice's prompt alone}
+    Seeds:
+      type: [integer, array, 'null']
+      items: {type: integer}
+      description: Replays the whole request. A list if it gave several, and then null in all chunks but the first
     Fingerprint: {type: string, pattern: '^fp_', description: Servers with the same one give the same bits}
     Logprob: {type: number, maximum: 0, description: Minus infinity is written as -9999}
     StopReason: {type: [string, integer, 'null'], description: The stop string or stop token that ended the choice}
@@ -1088,7 +1098,7 @@ components:
         created: {$ref: '#/components/schemas/UnixTime'}
         model: {type: string}
         system_fingerprint: {$ref: '#/components/schemas/Fingerprint'}
-        seed: {$ref: '#/components/schemas/Seed'}
+        seed: {$ref: '#/components/schemas/Seeds'}
         choices:
           type: array
           minItems: 1
@@ -1106,7 +1116,7 @@ components:
         created: {$ref: '#/components/schemas/UnixTime'}
         model: {type: string}
         system_fingerprint: {$ref: '#/components/schemas/Fingerprint'}
-        seed: {$ref: '#/components/schemas/Seed'}
+        seed: {$ref: '#/components/schemas/Seeds'}
         choices:
           type: array
           maxItems: 1
@@ -1117,12 +1127,13 @@ components:
     CompletionChoice:
       type: object
       additionalProperties: false
-      required: [index, text, logprobs, finish_reason, stop_reason]
+      required: [index, text, logprobs, finish_reason, stop_reason, seed]
       properties:
         index: {$ref: '#/components/schemas/Count'}
         text: {type: string}
         finish_reason: {enum: [stop, length, null], description: Null only in a chunk that is not the choice's last}
         stop_reason: {$ref: '#/components/schemas/StopReason'}
+        seed: {$ref: '#/components/schemas/PromptSeed'}
         token_ids: {$ref: '#/components/schemas/TokenIds'}
         prompt_token_ids: {$ref: '#/components/schemas/TokenIds'}
         prompt_logprobs: {$ref: '#/components/schemas/PromptLogprobs'}
@@ -1179,12 +1190,13 @@ components:
     ChatChoice:
       type: object
       additionalProperties: false
-      required: [index, message, finish_reason, stop_reason, logprobs]
+      required: [index, message, finish_reason, stop_reason, seed, logprobs]
       properties:
         index: {$ref: '#/components/schemas/Count'}
         message: {$ref: '#/components/schemas/ChatMessage'}
         finish_reason: {enum: [stop, length, tool_calls]}
         stop_reason: {$ref: '#/components/schemas/StopReason'}
+        seed: {$ref: '#/components/schemas/PromptSeed'}
         logprobs: {anyOf: [{$ref: '#/components/schemas/ChatLogprobs'}, {type: 'null'}]}
         token_ids: {$ref: '#/components/schemas/TokenIds'}
         prompt_token_ids: {$ref: '#/components/schemas/TokenIds'}
@@ -1192,12 +1204,13 @@ components:
     ChatChunkChoice:
       type: object
       additionalProperties: false
-      required: [index, delta, finish_reason, stop_reason, logprobs]
+      required: [index, delta, finish_reason, stop_reason, seed, logprobs]
       properties:
         index: {$ref: '#/components/schemas/Count'}
         delta: {$ref: '#/components/schemas/ChatDelta'}
         finish_reason: {enum: [stop, length, tool_calls, null]}
         stop_reason: {$ref: '#/components/schemas/StopReason'}
+        seed: {$ref: '#/components/schemas/PromptSeed'}
         logprobs: {anyOf: [{$ref: '#/components/schemas/ChatLogprobs'}, {type: 'null'}]}
         token_ids: {$ref: '#/components/schemas/TokenIds'}
         prompt_token_ids: {$ref: '#/components/schemas/TokenIds'}

@@ -28,7 +28,10 @@ def reward(text: str) -> float:
 
 
 def sample(url: str, seed: int) -> list[dict[str, Any]]:
-    """`ignore_eos` gives every choice one length, which spares this example the padding."""
+    """`ignore_eos` gives every choice one length, which spares this example the padding.
+
+    The `n` choices of a prompt are independent. A list of prompts would need a list of seeds, or none: prompts that
+    share a seed share their random numbers."""
     reply = post(
         f"{url}/v1/completions",
         prompt=PROMPT,

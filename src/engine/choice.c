@@ -40,7 +40,7 @@ static bool prepare(struct choice *choice, bool speculates, struct error *error)
         return fail_no_memory(error);
 
     struct token_list sequence = {.ids = choice->job.track[0].tokens, .count = prompt->tokens.count};
-    if (!row_state_init(choice->row, &submission->rules, number, sequence, choice->max_new_tokens, error))
+    if (!row_state_init(choice->row, &submission->rules, prompt->seed, number, sequence, choice->max_new_tokens, error))
         return false;
     if (row_state_is_finished(choice->row)) /* only the empty text meets the constraint */
         choice->max_new_tokens = 0;

@@ -20,7 +20,6 @@ struct processor_call {
 /* Arrays live in the request's arena, and every token id is below the model's n_vocab. */
 struct sampling_params {
     struct sample_knobs knobs;
-    int64_t seed; /* the one used: drawn already if the client sent none */
     int32_t n;
     int32_t max_tokens; /* INT32_MAX runs to the end of the context */
     int32_t min_tokens;

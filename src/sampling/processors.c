@@ -1,13 +1,13 @@
 #include "sampling/processors.h"
 
 bool processor_chain_init(struct processor_chain *chain, const struct sampling_params *params,
-                          const struct vocabulary *vocabulary, int32_t choice, int32_t n_prompt_tokens,
+                          const struct vocabulary *vocabulary, int64_t seed, int32_t choice, int32_t n_prompt_tokens,
                           struct error *error)
 {
     *chain = (struct processor_chain){.calls = params->processors};
     for (; chain->count < params->n_processors; chain->count++) {
         const struct processor_call *call = &chain->calls[chain->count];
-        struct tombola_choice given = {call->args, &vocabulary->for_plugins, params->seed, choice, n_prompt_tokens};
+        struct tombola_choice given = {call->args, &vocabulary->for_plugins, seed, choice, n_prompt_tokens};
         char message[256] = "it gave no reason";
         if (!call->processor->create(&given, &chain->state[chain->count], message, sizeof message))
             return fail_param(error, "logits_processors", "the logits processor %s refused the request: %.*s",

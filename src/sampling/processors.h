@@ -13,7 +13,7 @@ struct processor_chain {
 
 /* After a failure it must still be destroyed. */
 bool processor_chain_init(struct processor_chain *chain, const struct sampling_params *params,
-                          const struct vocabulary *vocabulary, int32_t choice, int32_t n_prompt_tokens,
+                          const struct vocabulary *vocabulary, int64_t seed, int32_t choice, int32_t n_prompt_tokens,
                           struct error *error);
 void processor_chain_destroy(struct processor_chain *chain);
 

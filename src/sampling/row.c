@@ -96,12 +96,13 @@ static bool allocate_masking(struct row_state *state, struct error *error)
     return !grammar || state->matcher || (state->matcher = grammar_matcher_create(grammar, error));
 }
 
-bool row_state_init(struct row_state *state, const struct row_rules *rules, int32_t choice, struct token_list prompt,
-                    int32_t max_new_tokens, struct error *error)
+bool row_state_init(struct row_state *state, const struct row_rules *rules, int64_t seed, int32_t choice,
+                    struct token_list prompt, int32_t max_new_tokens, struct error *error)
 {
     const struct sampling_params *params = rules->params;
     *state = (struct row_state){
         .rules = rules,
+        .seed = (uint64_t)seed,
         .choice = (uint32_t)choice,
         .n_prompt_tokens = prompt.count,
         .sequence = prompt,
@@ -109,7 +110,7 @@ bool row_state_init(struct row_state *state, const struct row_rules *rules, int3
     if (!history_init(&state->history, params, prompt, max_new_tokens))
         return fail_no_memory(error);
     return allocate_masking(state, error) &&
-           processor_chain_init(&state->processors, params, rules->vocabulary, choice, prompt.count, error) &&
+           processor_chain_init(&state->processors, params, rules->vocabulary, seed, choice, prompt.count, error) &&
            prepare_mask(state, error);
 }
 
@@ -133,7 +134,7 @@ void row_state_fill(struct row_state *state, struct sample_row *row)
     row->n_top = params->logprobs;
     row->processed = params->processed_logprobs;
     row->knobs = params->knobs;
-    row->seed = (uint64_t)params->seed;
+    row->seed = state->seed;
     row->choice = state->choice;
     row->position = (uint32_t)n_output_tokens(state);
     row->edits = state->history.edits;
@@ -157,6 +158,7 @@ bool row_state_advance(struct row_state *state, bool is_ending, struct error *er
 static bool copy_state(struct row_state *copy, const struct row_state *state, struct error *error)
 {
     copy->rules = state->rules;
+    copy->seed = state->seed;
     copy->choice = state->choice;
     copy->n_prompt_tokens = state->n_prompt_tokens;
     copy->sequence = state->sequence;

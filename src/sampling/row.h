@@ -8,6 +8,7 @@
 /* One choice's own. */
 struct row_state {
     const struct row_rules *rules;
+    uint64_t seed;
     uint32_t choice;
     int32_t n_prompt_tokens;
     struct token_list sequence; /* borrowed: the prompt and the output so far */
@@ -18,10 +19,10 @@ struct row_state {
     uint32_t *mask;                  /* for the next draw; NULL where the rules' masks will do */
 };
 
-/* `choice` counts within its prompt. The caller appends each drawn token to the array of `prompt`. A zeroed state, or
- * one that failed here, may be destroyed. */
-bool row_state_init(struct row_state *state, const struct row_rules *rules, int32_t choice, struct token_list prompt,
-                    int32_t max_new_tokens, struct error *error);
+/* `seed` is its prompt's, and `choice` counts within that prompt. The caller appends each drawn token to the array of
+ * `prompt`. A zeroed state, or one that failed here, may be destroyed. */
+bool row_state_init(struct row_state *state, const struct row_rules *rules, int64_t seed, int32_t choice,
+                    struct token_list prompt, int32_t max_new_tokens, struct error *error);
 void row_state_destroy(struct row_state *state);
 
 /* Fills all of a drawing row but its logits. The row points into the state. */

@@ -12,7 +12,7 @@ server = declare_dependency(
     'server.c',
     'call/body.c', 'call/call.c', 'call/json_writer.c',
     'fields/combine.c', 'fields/constraints.c', 'fields/lists.c', 'fields/messages.c', 'fields/prompts.c',
-    'fields/read.c', 'fields/reading.c', 'fields/scalars.c', 'fields/table.c', 'fields/tools.c',
+    'fields/read.c', 'fields/reading.c', 'fields/scalars.c', 'fields/seeds.c', 'fields/table.c', 'fields/tools.c',
     'http/api_keys.c', 'http/connection.c', 'http/cors.c', 'http/exchange.c', 'http/http.c', 'http/listener.c',
     'http/tls.c', 'http/workers.c',
     'routes/chat.c', 'routes/choice_list.c', 'routes/completions.c', 'routes/documents.c', 'routes/generation.c',

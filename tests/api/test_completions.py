@@ -29,7 +29,9 @@ def test_a_plain_reply(tiny):
         "object": "text_completion",
         "model": "test/tiny",
         "seed": 5,
-        "choices": [{"index": 0, "text": "abc", "logprobs": None, "finish_reason": "length", "stop_reason": None}],
+        "choices": [
+            {"index": 0, "text": "abc", "logprobs": None, "finish_reason": "length", "stop_reason": None, "seed": 5}
+        ],
         "usage": {
             "prompt_tokens": 2,
             "completion_tokens": 3,
@@ -153,7 +155,7 @@ def test_echo_needs_neither_logprobs_nor_output(tiny):
 
 
 def test_echo_on_a_cached_prompt_equals_the_cold_values(tiny):
-    fields = {"prompt": list(range(40, 90)), "cache_salt": "echo", "max_tokens": 1, "temperature": 0}
+    fields = {"seed": 1, "prompt": list(range(40, 90)), "cache_salt": "echo", "max_tokens": 1, "temperature": 0}
     cold = first_choice(tiny, echo=True, logprobs=2, **{**fields, "cache_salt": "cold echo"})
     assert len(cold["logprobs"]["top_logprobs"]) == 51
     tiny.complete(**fields)

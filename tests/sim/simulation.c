@@ -163,7 +163,7 @@ static void check_event(const struct request *request, struct sim_choice *choice
         uint64_t logits = next_logits(request, request->prompts->tokens, choice);
         if (params->negative_prompt.count > 0)
             logits = toy_guide(logits, next_logits(request, params->negative_prompt, choice));
-        assert_int_equal(event->token, toy_draw(logits, params->seed, event->choice, choice->n_output));
+        assert_int_equal(event->token, toy_draw(logits, request->prompts->seed, event->choice, choice->n_output));
         assert_true(event->score.logprob == toy_logprob(logits, event->token));
         choice->output[choice->n_output++] = event->token;
     }
@@ -206,7 +206,6 @@ static struct request *request_for(struct sim_order order, int64_t seed)
     struct request *request = request_create();
     request->params = (struct sampling_params){
         .knobs = {.cfg_scale = order.negative.count > 0 ? 2 : 1, .repetition_penalty = 1},
-        .seed = seed,
         .n = order.n,
         .max_tokens = order.max_new_tokens,
         .ignore_eos = !order.may_end_early,
@@ -218,6 +217,7 @@ static struct request *request_for(struct sim_order order, int64_t seed)
     request->n_prompts = 1;
     request->prompts = arena_alloc(&request->arena, 1, sizeof *request->prompts);
     request->prompts->tokens = copy_tokens(request, order.prompt);
+    request->prompts->seed = seed;
     return request;
 }
 

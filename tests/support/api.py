@@ -52,7 +52,8 @@ def joined_choices(chunks):
 
 def both_ways(server, **fields):
     """The plain reply's choices and the stream's chunks, having checked that they say the same."""
-    choices, chunks = server.complete(**fields)["choices"], server.stream(**fields)
+    reply = server.complete(**fields)
+    choices, chunks = reply["choices"], server.stream(**{**fields, "seed": reply["seed"]})
     assert joined_choices(chunks) == choices
     return choices, chunks
 

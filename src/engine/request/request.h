@@ -16,6 +16,7 @@ struct token_score {
 
 struct prompt {
     struct token_list tokens; /* not empty */
+    int64_t seed;             /* of its choices' draws */
 
     /* Written by the engine, and final once any choice of this prompt has an event. */
     struct token_score *scores; /* [tokens.count] if `prompt_logprobs` >= 0; entry 0 means nothing */

@@ -9,6 +9,7 @@
 #include "server/fields/bounds.h"
 #include "server/fields/messages.h"
 #include "server/fields/prompts.h"
+#include "server/fields/seeds.h"
 
 static bool is_filled(const json_t *text_or_list)
 {
@@ -33,7 +34,7 @@ static bool check_counts(const struct parsed_body *parsed, struct error *error)
     if (n_prompts * (size_t)sampling->n > MAX_CHOICES)
         return fail_field(&parsed->given.prompt, "holds %zu prompts, and with n = %d that is more than %d choices",
                           n_prompts, sampling->n, MAX_CHOICES);
-    return true;
+    return seeds_check(&parsed->given.seed, n_prompts);
 }
 
 static bool check_conversation(const struct parsed_body *parsed, struct error *error)
@@ -187,6 +188,8 @@ static bool make_inputs(struct parsed_body *parsed, enum field_scope scope, cons
     if (scope == SCOPE_TOKENIZE)
         return make_tokens(parsed);
     if (parsed->messages && !(make_conversation(parsed) && make_negative_conversation(parsed)))
+        return false;
+    if (fields->n_prompts > 0 && !seeds_assign(&parsed->given.seed, fields))
         return false;
     return scope != SCOPE_RESPONSES || make_settings(&parsed->given.messages, body, fields);
 }

@@ -16,7 +16,7 @@ struct parsed_body {
 
     /* The readings of the fields that mean nothing without others, or that combining may have to blame. */
     struct {
-        struct field_reading best_of;
+        struct field_reading best_of, seed;
         struct field_reading prompt, negative_prompt, text_to_tokenize;
         struct field_reading messages, negative_messages, instructions;
         struct field_reading tool_choice, reasoning_effort, add_generation_prompt;

@@ -40,6 +40,8 @@ struct fields {
     struct prompt *prompts; /* [n_prompts], each ready for the engine */
     struct echo *echoes;    /* [n_prompts] */
     int32_t n_prompts;
+    int64_t seed;               /* replays the request, unless `lists_seeds` */
+    bool lists_seeds;           /* the client gave several, so only the list of the prompts' seeds does */
     struct token_list tokens;   /* of /tokenize and /detokenize */
     struct str weight_dir;      /* terminated */
     struct reply_syntax syntax; /* of chat and Responses */

@@ -1,7 +1,6 @@
 #include "server/fields/scalars.h"
 
 #include <float.h>
-#include <sys/random.h>
 
 bool read_switch(const struct field_reading *reading)
 {
@@ -142,21 +141,6 @@ bool read_top_k(const struct field_reading *reading)
         return false;
     if (*top_k < 0 || *top_k >= reading->context->engine->n_vocab)
         *top_k = 0;
-    return true;
-}
-
-bool read_seed(const struct field_reading *reading)
-{
-    int64_t *seed = reading->target;
-    *seed = -1;
-    if (reading->value && !json_to_integer(reading->value, seed))
-        return fail_field(reading, "must be an integer from -2^63 to 2^63 - 1");
-    if (*seed != -1)
-        return true;
-    uint64_t bits;
-    if (getrandom(&bits, sizeof bits, 0) != sizeof bits)
-        return fail_as(reading->error, ERROR_SYSTEM, "cannot draw a seed");
-    *seed = (int64_t)(bits >> 11); /* 53 bits survive a client that reads numbers as doubles */
     return true;
 }
 

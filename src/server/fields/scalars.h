@@ -10,7 +10,7 @@ field_reader read_temperature, read_top_k;
 field_reader read_logprob_count;
 /* The target is a `struct str`, of at most `max` bytes. */
 field_reader read_string, read_folder;
-field_reader read_seed, read_logprobs_mode;
+field_reader read_logprobs_mode;
 
 /* These only check, and have no target. An object's members are rows of their own; a map's are not. */
 field_reader read_object, read_map, read_switch, read_text, read_model;

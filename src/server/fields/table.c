@@ -53,8 +53,9 @@ const struct field field_table[] = {
      .about = "Tokens that end a choice"},
 
     /* How to draw. */
-    {"seed", GENERATING, read_seed, AT(sampling.seed), .schema = "RequestSeed",
-     .about = "Absent or -1 draws one. The reply gives the one used"},
+    {"seed", GENERATING, KEEP(seed), .schema = "RequestSeed",
+     .about = "Absent or -1 draws one, under which the prompts are independent. Prompts share an ordinary seed's "
+              "random numbers, so give them a list, with one seed for each"},
     {"temperature", GENERATING, read_temperature, KNOB(temperature), .max = FLT_MAX, .neutral = 1,
      .about = "0 is greedy"},
     {"top_k", GENERATING, read_top_k, KNOB(top_k), .min = -1, .max = DBL_MAX,

@@ -4,6 +4,23 @@
 
 #include "server/call/json_writer.h"
 
+enum { SEED_BYTES = sizeof "-9223372036854775808" };
+
+/* A list may have thousands of seeds, so a stream gives it once. */
+static void write_seed(struct buffer *json, const struct call *call, bool is_opening)
+{
+    if (!call->fields.lists_seeds) {
+        json_write_integer(json, "seed", call->fields.seed);
+    } else if (!is_opening) {
+        json_write_null(json, "seed");
+    } else {
+        json_open_array(json, "seed");
+        for (int32_t i = 0; i < call->request->n_prompts; i++)
+            json_write_integer(json, NULL, call->request->prompts[i].seed);
+        json_close_array(json);
+    }
+}
+
 /* Leaves `choices` open. */
 static void open_reply(const struct call *call, bool is_opening)
 {
@@ -19,7 +36,7 @@ static void open_reply(const struct call *call, bool is_opening)
     json_write_integer(json, "created", call->created);
     json_write_text(json, "model", call->service->fields.model_name);
     json_write_text(json, "system_fingerprint", call->request->fingerprint);
-    json_write_integer(json, "seed", call->request->params.seed);
+    write_seed(json, call, is_opening);
     if (is_opening && list->write_opening)
         list->write_opening(json, call);
     json_open_array(json, "choices");
@@ -91,6 +108,8 @@ int64_t choice_list_part_bytes(const struct call *call, struct choice_part part,
         return n_bytes;
 
     const struct prompt *prompt = &call->request->prompts[part.prompt];
+    if (call->fields.lists_seeds)
+        n_bytes += (int64_t)call->request->n_prompts * SEED_BYTES;
     if (call->fields.return_token_ids)
         n_bytes += (int64_t)prompt->tokens.count * JSON_TOKEN_BYTES;
     return n_bytes + logprob_prompt_bytes(logprob_list_of(call, LOGPROBS_PROMPT), prompt, part.events != NULL);
@@ -107,6 +126,7 @@ void choice_write_outcome(struct buffer *json, const struct call *call, struct c
         json_write_integer(json, "stop_reason", last->token);
     else
         json_write_null(json, "stop_reason");
+    json_write_integer(json, "seed", call->request->prompts[part.prompt].seed);
 
     if (!call->fields.return_token_ids)
         return;

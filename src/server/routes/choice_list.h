@@ -20,5 +20,6 @@ void choice_list_end_stream(struct call *call, const struct error *failure);
 /* Counts all that the two routes share: text, ids, `prompt_logprobs`, and `logprobs` in that shape. */
 int64_t choice_list_part_bytes(const struct call *call, struct choice_part part, enum logprob_shape shape);
 
-/* A choice's `finish_reason`, which is `stopped` for FINISH_STOP, its `stop_reason` and, if asked for, its ids. */
+/* A choice's `finish_reason`, which is `stopped` for FINISH_STOP, its `stop_reason`, its `seed` and, if asked for, its
+ * ids. */
 void choice_write_outcome(struct buffer *json, const struct call *call, struct choice_part part, const char *stopped);

@@ -143,7 +143,7 @@ static void write_response(const struct response *response, const char *key)
     json_write_integer(json, "created_at", call->created);
     json_write_text(json, "model", call->service->fields.model_name);
     json_write_text(json, "system_fingerprint", call->request->fingerprint);
-    json_write_integer(json, "seed", call->request->params.seed);
+    json_write_integer(json, "seed", call->fields.seed);
     json_write_text(json, "status", statuses[response->finish]);
     json_write_null(json, "error");
     json_write_raw(json, "incomplete_details",
