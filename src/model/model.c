@@ -11,6 +11,7 @@
 #include <xxhash.h>
 
 #include "weights/checkpoint.h"
+#include "weights/skipped.h"
 
 enum { NAME_SIZE = 160 };
 
@@ -249,7 +250,8 @@ static bool check_all_claimed(const struct loader *loader)
 {
     const struct tensor_list *tensors = &loader->checkpoint.tensors;
     for (size_t i = 0; i < tensors->count; i++)
-        if (!loader->claimed[i] && !is_buffer(loader->style, tensors->items[i].name))
+        if (!loader->claimed[i] && !is_buffer(loader->style, tensors->items[i].name) &&
+            !tensor_is_skipped(tensors->items[i].name))
             return fail_as(loader->error, ERROR_INVALID, "tensor %.200s has no place in the %s model of config.json",
                            tensors->items[i].name, loader->model->config->model_type);
     return true;

@@ -10,6 +10,7 @@
 
 #include "base/file.h"
 #include "base/json_input.h"
+#include "weights/skipped.h"
 
 const char *const checkpoint_foreign_files[] = {"pytorch_model.bin", "pytorch_model.bin.index.json", NULL};
 
@@ -137,6 +138,8 @@ static bool open_shards(struct checkpoint *checkpoint, const char *folder, json_
     for (void *shard = json_object_iter(shards); shard; shard = json_object_iter_next(shards, shard)) {
         const char *file = json_object_iter_key(shard);
         const json_t *names = json_object_iter_value(shard);
+        if (shard_is_skipped(names))
+            continue;
         struct tensor_list held;
         if (!open_file(checkpoint, folder, file, &held, error))
             return false;

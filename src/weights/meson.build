@@ -1,4 +1,4 @@
 weights = declare_dependency(
-  link_with: static_library('weights', 'checkpoint.c', 'safetensors.c', dependencies: base),
+  link_with: static_library('weights', 'checkpoint.c', 'safetensors.c', 'skipped.c', dependencies: base),
   dependencies: base,
 )
