@@ -2,7 +2,7 @@
  * written out, so a hit is confirmed by comparing bytes, never by the hash. The cache is a list from most to least
  * recently used, and holds one reference to each grammar; an evicted one lives until its last request ends.
  *
- * `lock` guards the list and the reference counts, and is never held while compiling. So two threads may build the
+ * `lock` guards the lists and the reference counts, and is never held while compiling. So two threads may build the
  * same grammar at once, and the second to finish takes the first's. `index_lock` makes all wait for the one that
  * indexes the vocabulary. */
 #include "grammar/compiler.h"
@@ -29,7 +29,6 @@ struct grammar_compiler *grammar_compiler_create(const struct tokenizer *tokeniz
     grammar_compiler_limit_cache(compiler, DEFAULT_CACHE_BYTES);
     pthread_mutex_init(&compiler->index_lock, NULL);
     pthread_mutex_init(&compiler->lock, NULL);
-    machine_init(&compiler->machine);
     return compiler;
 }
 
@@ -47,6 +46,12 @@ static void drop_reference(struct grammar *grammar)
 {
     if (--grammar->n_references > 0)
         return;
+    if (grammar->link_alive && (*grammar->link_alive = grammar->next_alive))
+        grammar->next_alive->link_alive = grammar->link_alive;
+    grammar->compiler->n_spare_bytes -= grammar->n_spare_bytes;
+    machine_free(&grammar->machine);
+    pthread_mutex_destroy(&grammar->machine_lock);
+    pthread_mutex_destroy(&grammar->matchers_lock);
     arena_free(&grammar->set.arena);
     buffer_free(&grammar->key);
     free(grammar);
@@ -66,11 +71,9 @@ void grammar_compiler_free(struct grammar_compiler *compiler)
     if (!compiler)
         return;
     evict_from(&compiler->newest);
-    machine_free(&compiler->machine);
     arena_free(&compiler->index.budget.arena);
     pthread_mutex_destroy(&compiler->index_lock);
     pthread_mutex_destroy(&compiler->lock);
-    free(compiler->roots);
     free(compiler);
 }
 
@@ -145,7 +148,10 @@ static struct grammar *share(struct grammar_compiler *compiler, struct grammar *
         *link = grammar->older;
     } else if (is_built) {
         grammar = fresh;
-        grammar->serial = ++compiler->n_serials;
+        if ((grammar->next_alive = compiler->alive))
+            grammar->next_alive->link_alive = &grammar->next_alive;
+        grammar->link_alive = &compiler->alive;
+        compiler->alive = grammar;
         grammar->n_references++;
     }
     if (grammar) {
@@ -173,7 +179,7 @@ static bool build(struct grammar *grammar, const struct composition *composition
         work_fail(&budget, "no text can satisfy it%s%s", unsatisfiable_path ? "; nothing fits the keywords at " : "",
                   unsatisfiable_path ? unsatisfiable_path : "");
     arena_free(&budget.arena);
-    return !budget.failed;
+    return !budget.failed && grammar_prepare_start(grammar, error);
 }
 
 struct grammar *grammar_compile_composition(struct grammar_compiler *compiler, const struct composition *composition,
@@ -185,6 +191,9 @@ struct grammar *grammar_compile_composition(struct grammar_compiler *compiler, c
         return NULL;
     }
     *fresh = (struct grammar){.compiler = compiler, .n_references = 1};
+    pthread_mutex_init(&fresh->machine_lock, NULL);
+    pthread_mutex_init(&fresh->matchers_lock, NULL);
+    machine_init(&fresh->machine);
     if (write_key(fresh, composition, root, error) && !(grammar = share(compiler, fresh, false)) &&
         prepare_index(compiler, error) && build(fresh, composition, root, error))
         grammar = share(compiler, fresh, true);

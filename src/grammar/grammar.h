@@ -1,4 +1,13 @@
-/* Constraints on a choice's text, and the tokens that each step of one allows. */
+/* Constraints on a choice's text, and the tokens that each step of one allows.
+ *
+ * Threads. A compiler and its grammars may be used from any number at once. A matcher is used by one at a time, which
+ * need not stay the same. The calls differ in how long they can take:
+ *
+ *     slow     grammar_compile
+ *              grammar_matcher_accept and _mask. For one grammar they take turns; they never wait for another's
+ *     quick    all the rest, which wait for no slow call, and so suit the engine's thread
+ *
+ * Equal sources share a grammar. A pool of threads should therefore run one slow call for each grammar at a time. */
 #pragma once
 
 #include "base/json_input.h"
@@ -22,17 +31,16 @@ void grammar_compiler_limit_cache(struct grammar_compiler *compiler, size_t n_by
 
 struct grammar;
 
-/* From any thread but the engine's, with bounded work. A source that is faulty, too large, impossible to satisfy or
+/* Its work is bounded. A source that is faulty, too large, impossible to satisfy or
  * impossible to enforce is ERROR_INVALID, and the message names the keyword or the place. */
 struct grammar *grammar_compile(struct grammar_compiler *compiler, enum grammar_kind kind, const json_t *source,
                                 struct error *error);
 /* The bytes that it holds. */
 size_t grammar_size(const struct grammar *grammar);
-/* From any thread. Accepts NULL. */
+/* Accepts NULL. */
 void grammar_release(struct grammar *grammar);
 
-/* One choice's place in a grammar. All matchers are used on one thread. What a matcher allows never depends on the
- * state of a cache. */
+/* One choice's place in a grammar. What a matcher allows never depends on the state of a cache. */
 struct grammar_matcher;
 
 enum grammar_progress {

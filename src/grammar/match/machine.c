@@ -1,5 +1,5 @@
 /* A pushdown automaton that is made deterministic lazily, with a graph-structured stack as in GLR parsers. It owns
- * every state, transition and mask that has been worked out, for all grammars, in one arena.
+ * every state, transition and mask that has been worked out for its grammar, in one arena.
  *
  * A head is a position in a rule, and what lies under it is a state that says how to go on when the rule ends. For
  * `list = "[" item "]"`, just after the bracket, where an item is a string or a number:
@@ -21,6 +21,14 @@
 
 enum { MAX_STEP_WORK = 1 << 18, MAX_MERGE_DEPTH = 2000, DETACHED = 1 };
 
+/* Direct-mapped memos of the choices opened and the states merged in this step. A miss only costs work. */
+struct memos {
+    struct recent {
+        int64_t step;
+        int32_t a, b, result;
+    } expanded[256], merged[1024];
+};
+
 void machine_init(struct machine *machine)
 {
     *machine = (struct machine){.budget.left = INT64_MAX};
@@ -37,6 +45,8 @@ void machine_begin(struct machine *machine, const struct rule_set *set, struct e
     machine->rules = set->rules;
     machine->budget.error = error;
     machine->budget.failed = false;
+    if (!machine->memos)
+        machine->memos = work_alloc(&machine->budget, 1, sizeof *machine->memos);
 }
 
 static bool spend(struct machine *machine, int64_t work)
@@ -83,7 +93,7 @@ static int32_t merge(struct machine *machine, int32_t a, int32_t b, int32_t dept
     if (a == b || a == NO_STATE || b == NO_STATE)
         return MAX(a, b);
     uint32_t hash = machine->notes.at[a].hash + machine->notes.at[b].hash;
-    struct recent *recent = &machine->merged[(hash >> 16) % COUNT_OF(machine->merged)];
+    struct recent *recent = &machine->memos->merged[(hash >> 16) % COUNT_OF(machine->memos->merged)];
     if (recent->step == machine->n_steps && recent->a == a && recent->b == b)
         return recent->result;
     struct stacks left = machine_stacks(machine, a), right = machine_stacks(machine, b);
@@ -141,7 +151,7 @@ static void expand_repeat(struct machine *machine, const struct rule *rule, stru
 
 static void expand_either(struct machine *machine, const struct rule *rule, struct stack stack)
 {
-    struct recent *recent = &machine->expanded[(uint32_t)stack.head.rule % COUNT_OF(machine->expanded)];
+    struct recent *recent = &machine->memos->expanded[(uint32_t)stack.head.rule % COUNT_OF(machine->memos->expanded)];
     if (recent->step == machine->n_steps && recent->a == stack.head.rule && recent->b == stack.under)
         return;
     *recent = (struct recent){.step = machine->n_steps, .a = stack.head.rule, .b = stack.under};
@@ -188,27 +198,21 @@ static void begin_step(struct machine *machine)
     machine->reader.work = machine->pending.count = 0;
 }
 
-/* RULE_END has no use for a place, so that holds the serial. */
-static int32_t bottom(struct machine *machine, uint64_t serial, int32_t phase)
+static int32_t bottom(struct machine *machine, int32_t phase)
 {
-    struct head end = {
-        .rule = RULE_END,
-        .place = {.state = (int32_t)(serial >> 31), .count = (int32_t)(serial & INT32_MAX)},
-        .phase = phase,
-    };
-    return push(machine, end, NO_STATE);
+    return push(machine, (struct head){.rule = RULE_END, .phase = phase}, NO_STATE);
 }
 
-int32_t machine_start(struct machine *machine, int32_t root, uint64_t serial)
+int32_t machine_start(struct machine *machine, int32_t root)
 {
     begin_step(machine);
-    schedule(machine, (struct head){.rule = root}, bottom(machine, serial, 0));
+    schedule(machine, (struct head){.rule = root}, bottom(machine, 0));
     return take_closure(machine);
 }
 
-int32_t machine_detach(struct machine *machine, struct head head, uint64_t serial)
+int32_t machine_detach(struct machine *machine, struct head head)
 {
-    return push(machine, head, bottom(machine, serial, DETACHED));
+    return push(machine, head, bottom(machine, DETACHED));
 }
 
 int32_t machine_outside_strings(struct machine *machine, int32_t state)
@@ -288,26 +292,20 @@ static bool copy_states(const struct machine *old, struct machine *fresh, int32_
     return !fresh->budget.failed;
 }
 
-void machine_collect(struct machine *machine, int32_t *const *roots, size_t n_roots)
+bool machine_collect(struct machine *machine, int32_t *states)
 {
     struct error ignored;
     struct machine fresh;
     machine_init(&fresh);
     fresh.budget.error = &ignored;
-    int32_t *states = calloc((size_t)machine->states.keys.count + 1, sizeof *states);
     int32_t *memories = calloc((size_t)machine->reader.memories.keys.count + 1, sizeof *memories);
-    for (size_t i = 0; states && i < n_roots; i++)
-        states[*roots[i]] = true;
-    if (states && memories && copy_states(machine, &fresh, states, memories)) {
-        for (size_t i = 0; i < n_roots; i++)
-            *roots[i] = states[*roots[i]];
-        machine_free(machine);
+    bool is_copied = memories && copy_states(machine, &fresh, states, memories);
+    free(memories);
+    machine_free(is_copied ? machine : &fresh);
+    if (is_copied) {
         fresh.reader.budget = &machine->budget;
         fresh.budget.error = NULL;
         *machine = fresh;
-    } else {
-        machine_free(&fresh);
     }
-    free(states);
-    free(memories);
+    return is_copied;
 }

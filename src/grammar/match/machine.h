@@ -1,4 +1,4 @@
-/* Runs rule sets over bytes, and remembers what it has worked out.
+/* Runs one rule set over bytes, and remembers what it has worked out.
  *
  * A state is a set of stacks, stored as a sorted list of distinct heads, each with the state that lies under it. Stacks
  * that share a head are merged, so an ambiguous grammar does not multiply them. Equal states get one number, so each
@@ -38,27 +38,23 @@ struct machine {
     int64_t n_steps;
     const struct rule *rules;
     VECTOR(struct stack) pending, found;
-    /* Direct-mapped memos of the choices opened and the states merged in this step. A miss only costs work. */
-    struct recent {
-        int64_t step;
-        int32_t a, b, result;
-    } expanded[256], merged[1024];
+    struct memos *memos; /* in the arena, so that a machine that has been collected is small */
 };
 
 /* A machine may not move. */
 void machine_init(struct machine *machine);
 void machine_free(struct machine *machine);
 
-/* Forgets all but the states in `roots`, which it renumbers. Changes nothing if memory runs out. */
-void machine_collect(struct machine *machine, int32_t *const *roots, size_t n_roots);
+/* Forgets all but the states that are marked in `states`, [states.keys.count], where it leaves their new numbers.
+ * False if memory runs out, and the machine is then as it was. */
+bool machine_collect(struct machine *machine, int32_t *states);
 
 /* Call before each of the rest, which set `budget.failed` and give NO_STATE on failure. */
 void machine_begin(struct machine *machine, const struct rule_set *set, struct error *error);
 
-/* `serial` keeps the states of different rule sets apart. */
-int32_t machine_start(struct machine *machine, int32_t root, uint64_t serial);
+int32_t machine_start(struct machine *machine, int32_t root);
 /* A state with just one head, inside a JSON string, and nothing of what surrounds it. It must not be given a quote. */
-int32_t machine_detach(struct machine *machine, struct head head, uint64_t serial);
+int32_t machine_detach(struct machine *machine, struct head head);
 
 struct stacks {
     const struct stack *at;

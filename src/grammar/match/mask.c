@@ -16,7 +16,6 @@ enum { MAX_TOKEN_WORK = 1 << 23 };
 struct masking {
     struct machine *machine;
     const struct token_index *index;
-    uint64_t serial;
     int64_t work;
 };
 
@@ -85,7 +84,7 @@ static const uint32_t *string_mask(struct masking *masking, const struct languag
         head.place.count = length.min;
     else if (head.memory == 0 && length.min - count > index->longest + language->n_rows)
         head.place.count = 0;
-    return cached_mask(masking, machine_detach(masking->machine, head, masking->serial), make_plain_mask);
+    return cached_mask(masking, machine_detach(masking->machine, head), make_plain_mask);
 }
 
 static void make_mask(struct masking *masking, int32_t state, uint32_t *mask)
@@ -108,9 +107,9 @@ static void make_mask(struct masking *masking, int32_t state, uint32_t *mask)
             token_mask_set(mask, index->duplicates.at[i + 1]);
 }
 
-const uint32_t *mask_of_state(struct machine *machine, const struct token_index *index, uint64_t serial, int32_t state)
+const uint32_t *mask_of_state(struct machine *machine, const struct token_index *index, int32_t state)
 {
-    struct masking masking = {.machine = machine, .index = index, .serial = serial};
+    struct masking masking = {.machine = machine, .index = index};
     return cached_mask(&masking, state, make_mask);
 }
 

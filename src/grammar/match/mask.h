@@ -5,8 +5,8 @@
 #include "grammar/match/machine.h"
 #include "grammar/match/trie.h"
 
-/* [index->n_words], kept by the machine until it is next collected. NULL on failure. `serial` is machine_start's. */
-const uint32_t *mask_of_state(struct machine *machine, const struct token_index *index, uint64_t serial, int32_t state);
+/* [index->n_words], kept by the machine until it is next collected. NULL on failure. */
+const uint32_t *mask_of_state(struct machine *machine, const struct token_index *index, int32_t state);
 
 /* NO_STATE if the bytes cannot come next. */
 int32_t state_after_token(struct machine *machine, int32_t state, struct str bytes);

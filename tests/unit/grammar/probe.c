@@ -40,16 +40,14 @@ static json_t *judge(struct probe *probe, struct grammar_matcher *matcher, struc
     return works ? json_string(is_allowed ? progress_names[grammar_matcher_progress(matcher)] : "refused") : NULL;
 }
 
-/* The matcher is the only one, so its state is the first root. */
-static bool audit(struct probe *probe)
+static bool audit(struct probe *probe, struct grammar_matcher *matcher)
 {
     for (int32_t token = 0; token < probe->n_vocab; token++) {
         struct str bytes = tokenizer_bytes(probe->tokenizer, token);
-        int32_t state =
-            bytes.length == 0 || tokenizer_is_special(probe->tokenizer, token) ? NO_STATE : *probe->compiler->roots[0];
+        int32_t state = bytes.length == 0 || tokenizer_is_special(probe->tokenizer, token) ? NO_STATE : matcher->state;
         int64_t work = 0;
         for (size_t i = 0; i < bytes.length && state != NO_STATE; i++)
-            state = machine_step(&probe->compiler->machine, state, (uint8_t)bytes.data[i], &work);
+            state = machine_step(&matcher->grammar->machine, state, (uint8_t)bytes.data[i], &work);
         if ((state != NO_STATE) != allows(probe, token))
             return fail_as(&probe->error, ERROR_SYSTEM, "the mask is wrong about token %d", token);
     }
@@ -83,7 +81,7 @@ static json_t *wander(struct probe *probe, struct grammar_matcher *matcher, cons
         if (progress == GRAMMAR_FINISHED || (progress == GRAMMAR_COMPLETE && random_below(&random, 4) == 0))
             break;
         works = grammar_matcher_mask(matcher, probe->mask, &probe->error) &&
-                (!json_member(request, "audit") || audit(probe));
+                (!json_member(request, "audit") || audit(probe, matcher));
         int32_t token = works ? draw(probe, &random) : -1;
         if (works && token < 0)
             works = fail_as(&probe->error, ERROR_SYSTEM, "a dead end after %s", buffer_str(&text).data);

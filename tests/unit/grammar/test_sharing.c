@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "base/file.h"
+#include "grammar/compiler.h"
 #include "grammar/compose.h"
 #include "support/unit.h"
 
@@ -168,6 +169,103 @@ static void matchers_and_copies_keep_their_places_without_a_cache(void **state)
     grammar_compiler_free(compiler);
 }
 
+struct matching {
+    pthread_t thread;
+    struct grammar *grammars[2];
+    int32_t n_rounds, n_right;
+};
+
+/* As `feed`, for threads, in which cmocka cannot assert. Each token goes to a copy. */
+static bool reads_whole(struct grammar *grammar, const char *text)
+{
+    struct error error;
+    uint32_t mask[(N_TOKENS + 31) / 32];
+    struct grammar_matcher *matcher = grammar_matcher_create(grammar, &error);
+    bool works = grammar_matcher_mask(matcher, mask, &error);
+    for (; works && *text; text++) {
+        int32_t token = *text - FIRST_CHARACTER;
+        struct grammar_matcher *next = grammar_matcher_create(grammar, &error);
+        works = (mask[token / 32] >> (token % 32) & 1) && grammar_matcher_copy(next, matcher, &error) &&
+                grammar_matcher_accept(next, token, &error) && grammar_matcher_mask(next, mask, &error);
+        grammar_matcher_free(matcher);
+        matcher = next;
+    }
+    works = works && grammar_matcher_progress(matcher) == GRAMMAR_FINISHED;
+    grammar_matcher_free(matcher);
+    return works;
+}
+
+static void *match_many(void *argument)
+{
+    struct matching *matching = argument;
+    for (int32_t round = 0; round < matching->n_rounds; round++) {
+        struct grammar *grammar = matching->grammars[round % 2];
+        matching->n_right += reads_whole(grammar, "[{\"a\":[],\"b\":1}]") && !reads_whole(grammar, "[{\"a\":1]");
+    }
+    return NULL;
+}
+
+static void threads_match_shared_grammars_while_they_are_collected(void **state)
+{
+    for (size_t n_bytes = 0; n_bytes <= 1 << 20; n_bytes = n_bytes ? n_bytes * 4 : 1 << 16) {
+        struct grammar_compiler *compiler = grammar_compiler_create(*state, N_TOKENS);
+        grammar_compiler_limit_cache(compiler, n_bytes);
+        struct grammar *any = compile(compiler, "{}"), *keyed = compile(compiler, "{\"items\":{\"minProperties\":2}}");
+        struct matching matchings[N_THREADS];
+        for (int32_t i = 0; i < N_THREADS; i++) {
+            matchings[i] = (struct matching){.grammars = {any, keyed}, .n_rounds = 10};
+            assert_int_equal(pthread_create(&matchings[i].thread, NULL, match_many, &matchings[i]), 0);
+        }
+        for (int32_t i = 0; i < N_THREADS; i++) {
+            assert_int_equal(pthread_join(matchings[i].thread, NULL), 0);
+            assert_int_equal(matchings[i].n_right, 10);
+        }
+        grammar_release(any);
+        grammar_release(keyed);
+        grammar_compiler_free(compiler);
+    }
+}
+
+/* Holding the lock stands for a mask that never ends, so a call that waited for it would hang. */
+static void a_slow_mask_holds_up_no_quick_call_and_no_other_grammar(void **state)
+{
+    struct error error;
+    struct grammar_compiler *compiler = grammar_compiler_create(*state, N_TOKENS);
+    grammar_compiler_limit_cache(compiler, 0);
+    struct grammar *slow = compile_constant(compiler, 12);
+    struct grammar_matcher *first = start(slow);
+    assert_true(feed(first, "12"));
+
+    pthread_mutex_lock(&slow->machine_lock);
+    struct grammar_matcher *second = start(slow);
+    assert_true(grammar_matcher_copy(second, first, &error));
+    assert_int_equal(grammar_matcher_progress(second), GRAMMAR_FINISHED);
+    grammar_matcher_free(first);
+    grammar_matcher_free(second);
+    check_constant(compile_constant(compiler, 34), 34);
+    pthread_mutex_unlock(&slow->machine_lock);
+
+    check_constant(slow, 12);
+    grammar_compiler_free(compiler);
+}
+
+static void idle_grammars_give_up_their_states(void **state)
+{
+    enum { N_BYTES = 1 << 20 };
+    struct grammar_compiler *compiler = grammar_compiler_create(*state, N_TOKENS);
+    grammar_compiler_limit_cache(compiler, N_BYTES);
+    struct grammar *held[N_ROUNDS];
+    for (int32_t value = 0; value < N_ROUNDS; value++)
+        held[value] = compile_constant(compiler, value);
+    size_t n_bytes = 0;
+    for (int32_t value = 0; value < N_ROUNDS; value++)
+        n_bytes += held[value]->machine.budget.n_bytes;
+    for (int32_t value = 0; value < N_ROUNDS; value++)
+        check_constant(held[value], value);
+    assert_in_range(n_bytes, 1, N_BYTES);
+    grammar_compiler_free(compiler);
+}
+
 /* A list in parentheses of what `item` matches or of booleans, and then anything but an x. */
 static struct grammar *compile_list(struct grammar_compiler *compiler, const char *item, const char *separator)
 {
@@ -211,6 +309,9 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(threads_compile_and_evict_while_another_matches),
+        cmocka_unit_test(threads_match_shared_grammars_while_they_are_collected),
+        cmocka_unit_test(a_slow_mask_holds_up_no_quick_call_and_no_other_grammar),
+        cmocka_unit_test(idle_grammars_give_up_their_states),
         cmocka_unit_test(equal_sources_share_a_grammar_until_it_is_evicted),
         cmocka_unit_test(only_equal_compositions_share_a_grammar),
         cmocka_unit_test(matchers_and_copies_keep_their_places_without_a_cache),
