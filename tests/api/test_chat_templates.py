@@ -2,6 +2,7 @@
 
 import copy
 import json
+import re
 import shutil
 from contextlib import contextmanager
 
@@ -91,6 +92,12 @@ def smollm3(tmp_path_factory):
         yield both
 
 
+@pytest.fixture(scope="module")
+def mistral(tmp_path_factory):
+    with serving("mistral", tmp_path_factory.mktemp("model")) as both:
+        yield both
+
+
 def test_the_ids_are_those_of_transformers(family):
     name, server, tokenizer = family
     cases = [
@@ -154,6 +161,34 @@ def test_smollm3_keeps_its_own_prompt_for_tools_and_gets_past_calls_as_content(s
         expected = tokenizer.apply_chat_template(meant, tools=TOOLS, return_dict=False, add_generation_prompt=True)
         body = {"messages": with_arguments_as_text(sent), "tools": TOOLS}
         assert server.call("/tokenize", body)["tokens"] == expected
+
+
+def test_long_call_ids_keep_mistrals_own_format(mistral):
+    server, tokenizer = mistral
+
+    def two_calls(first, second):
+        calls = [call(first, {"city": "Bern"}), call(second, {"city": "Rome"})]
+        results = [turn("tool", "Wet", tool_call_id=second), turn("tool", "Dry", tool_call_id=first)]
+        return [*HELLO, turn("assistant", None, tool_calls=calls), *results]
+
+    body = {"messages": with_arguments_as_text(two_calls("call_" + "x" * 35, "call_" + "x" * 34 + "y")), "tools": TOOLS}
+    tokens = server.call("/tokenize", body)["tokens"]
+    ids = re.findall(r'"id": "([a-zA-Z0-9]{9})"', tokenizer.decode(tokens))
+    assert len(set(ids)) == 2
+    assert tokens == tokenizer.apply_chat_template(two_calls(*ids), tools=TOOLS, return_dict=False)
+
+
+def test_mistrals_call_may_follow_text_and_be_sent_back(mistral):
+    server, tokenizer = mistral
+    text = 'Let me look.[TOOL_CALLS] [{"name": "weather", "arguments": {"city": "Oslo"}}]'
+    fields = {"tools": TOOLS, **saying(tokenizer.encode(text, add_special_tokens=False))}
+    for skips in (True, False):
+        content, calls, finish = outcome(server, skip_special_tokens=skips, **fields)
+        assert (content.strip(), calls, finish) == ("Let me look.", [("weather", '{"city": "Oslo"}')], "tool_calls")
+    message = server.call(CHAT, {"messages": HELLO, **fields})["choices"][0]["message"]
+    result = turn("tool", "Sunny", tool_call_id=message["tool_calls"][0]["id"])
+    prompt = prompt_of(server, [*HELLO, message, result, turn("assistant", "It is fine."), *HELLO], tools=TOOLS)
+    assert all(prompt.count(part) == 1 for part in ("[TOOL_CALLS]", "Let me look.", "Sunny", "It is fine."))
 
 
 def assert_nothing_is_lost(server):

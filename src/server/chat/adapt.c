@@ -1,7 +1,10 @@
 /* Each pass appends to `out`, and is false when memory runs out. */
 #include "server/chat/adapt.h"
 
+#include <xxhash.h>
+
 #include "server/chat/message.h"
+#include "text/utf8.h"
 
 struct rewriting {
     const struct chat_model *model;
@@ -31,6 +34,78 @@ static bool fill_content(const struct rewriting *rewriting, const json_t *messag
         if (!append(out, json_member(message, "content") ? json_incref(message)
                                                          : json_with(message, "content", json_string(""))))
             return false;
+    }
+    return true;
+}
+
+/* A new reference to `object`, in which `key` is a short id. That depends on the given id alone, so a call and its
+ * result still match, and the prompt of the next turn starts as this one does. */
+static json_t *with_short_id(json_t *object, const char *key)
+{
+    struct str given = json_to_str(json_member(object, key));
+    if (utf8_count(given) == SHORT_ID_LENGTH)
+        return json_incref(object);
+    char id[SHORT_ID_LENGTH + 1];
+    spell_short_id(XXH3_64bits(given.data, given.length), id);
+    return json_with(object, key, json_string(id));
+}
+
+static json_t *with_short_ids(json_t *message)
+{
+    if (message_is_from(message, "tool"))
+        return with_short_id(message, "tool_call_id");
+    const json_t *given = json_member(message, "tool_calls");
+    if (!given)
+        return json_incref(message);
+    json_t *calls = json_array();
+    for (size_t i = 0; i < json_array_size(given); i++) {
+        if (!append(calls, with_short_id(json_array_get(given, i), "id"))) {
+            json_decref(calls);
+            return NULL;
+        }
+    }
+    return json_with(message, "tool_calls", calls);
+}
+
+static bool shorten_ids(const struct rewriting *rewriting, const json_t *messages, json_t *out)
+{
+    (void)rewriting;
+    for (size_t i = 0; i < json_array_size(messages); i++)
+        if (!append(out, with_short_ids(json_array_get(messages, i))))
+            return false;
+    return true;
+}
+
+/* For templates that want one text of the assistant's between two of the user's, whatever calls lie around it. Words
+ * that came with a call go to the start of the last text before the user speaks again. */
+static bool gather_words(const struct rewriting *rewriting, const json_t *messages, json_t *out)
+{
+    (void)rewriting;
+    for (size_t start = 0, end; start < json_array_size(messages); start = end) {
+        size_t last = start;
+        for (end = start + 1; end < json_array_size(messages); end++) {
+            const json_t *message = json_array_get(messages, end);
+            if (message_is_from(message, "user"))
+                break;
+            last = message_is_from(message, "assistant") && message_text(message).length > 0 ? end : last;
+        }
+        struct buffer words = {0};
+        for (size_t i = start; i < end; i++) {
+            json_t *message = json_array_get(messages, i);
+            struct str text = message_text(message);
+            bool moves = i <= last && message_is_from(message, "assistant") && text.length > 0;
+            if (moves) {
+                buffer_append_text(&words, words.length > 0 ? "\n\n" : "");
+                buffer_append(&words, text.data, text.length);
+            }
+            if (moves && i < last && !json_member(message, "tool_calls"))
+                continue;
+            if (!append(out, moves ? json_with(message, "content", i == last ? json_take_text(&words) : json_string(""))
+                                   : json_incref(message))) {
+                buffer_free(&words);
+                return false;
+            }
+        }
     }
     return true;
 }
@@ -165,7 +240,9 @@ json_t *adapt_messages(const struct chat_model *model, const json_t *messages, j
     bool as_text = how.calls == CALLS_AS_TEXT;
     pass *const passes[] = {
         how.calls >= CALLS_WITH_CONTENT || model->omits_calls ? fill_content : NULL,
-        how.calls == CALLS_ONE_A_TURN ? split_calls : NULL,
+        !as_text && model->dialect && model->dialect->has_short_ids ? shorten_ids : NULL,
+        how.calls == CALLS_WITH_ONE_TEXT ? gather_words : NULL,
+        how.calls == CALLS_ONE_A_TURN || how.calls == CALLS_WITH_ONE_TEXT ? split_calls : NULL,
         !as_text && model->omits_calls ? write_calls_in_content : NULL,
         as_text ? write_calls_as_text : NULL,
         rename_instructions,

@@ -5,7 +5,7 @@
 
 /* Each in order of how much it changes. */
 enum system_style { SYSTEM_AS_SENT, SYSTEM_MERGED, SYSTEM_ONLY_FIRST, SYSTEM_AS_USER };
-enum calls_style { CALLS_AS_SENT, CALLS_WITH_CONTENT, CALLS_ONE_A_TURN, CALLS_AS_TEXT };
+enum calls_style { CALLS_AS_SENT, CALLS_WITH_CONTENT, CALLS_ONE_A_TURN, CALLS_WITH_ONE_TEXT, CALLS_AS_TEXT };
 
 struct adaptation {
     enum system_style system;

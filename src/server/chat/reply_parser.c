@@ -221,6 +221,12 @@ void reply_parser_feed(struct reply_parser *parser, struct str text)
         at += readers[parser->state](parser, text.data[at]);
 }
 
+void reply_parser_expect_calls(struct reply_parser *parser)
+{
+    if (parser->state == PARSER_TEXT)
+        parser->state = PARSER_SEEKING;
+}
+
 void reply_parser_finish(struct reply_parser *parser)
 {
     bool trails_call = parser->state == PARSER_CLOSING || (parser->state == PARSER_SEEKING && parser->n_matched == 0 &&

@@ -45,6 +45,8 @@ void reply_parser_free(struct reply_parser *parser);
 
 /* If `text` is whole characters, so is what it adds to each segment. */
 void reply_parser_feed(struct reply_parser *parser, struct str text);
+/* The dialect's lead token has come, so calls may start even after text. */
+void reply_parser_expect_calls(struct reply_parser *parser);
 /* Releases what is held. Afterwards there is content, if only empty, or a call. */
 void reply_parser_finish(struct reply_parser *parser);
 

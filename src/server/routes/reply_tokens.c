@@ -23,6 +23,8 @@ void reply_read_event(const struct call *call, struct reply_parser *parser, cons
     struct str token = tokenizer_bytes(tokenizer, event->token);
     if (!(is_special && dialect && str_equal(event->text, str_from(dialect->lead_token))))
         reply_parser_feed(parser, event->text);
+    if (is_special && dialect && dialect->needs_lead_token && str_equal(token, str_from(dialect->lead_token)))
+        reply_parser_expect_calls(parser);
     if (is_special && call->request->params.skip_special_tokens && reply_syntax_has_marker(parser->syntax, token))
         reply_parser_feed(parser, token);
     if (event->finish != FINISH_NONE)
@@ -32,14 +34,11 @@ void reply_read_event(const struct call *call, struct reply_parser *parser, cons
 
 void reply_name_call(const struct call *call, int32_t choice, int32_t call_index, char id[CALL_ID_SIZE])
 {
-    enum { SHORT_ID_LENGTH = 9, HEX = 16, BASE = 36 };
+    enum { HEX = 16 };
     uint64_t serial = (uint64_t)call_index * (uint64_t)call->request->params.n + (uint64_t)choice;
     if (!call->fields.syntax.dialect->has_short_ids) {
         snprintf(id, CALL_ID_SIZE, "call_%.20s%04x", call->id, (unsigned)serial);
         return;
     }
-    uint64_t number = strtoull(call->id + strlen(call->id) - HEX, NULL, HEX) + serial;
-    for (int32_t i = 0; i < SHORT_ID_LENGTH; i++, number /= BASE)
-        id[i] = "0123456789abcdefghijklmnopqrstuvwxyz"[number % BASE];
-    id[SHORT_ID_LENGTH] = '\0';
+    spell_short_id(strtoull(call->id + strlen(call->id) - HEX, NULL, HEX) + serial, id);
 }

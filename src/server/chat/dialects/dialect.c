@@ -43,3 +43,11 @@ bool reply_syntax_has_marker(const struct reply_syntax *syntax, struct str token
         return true;
     return dialect && (str_equal(token, str_from(dialect->opener)) || str_equal(token, str_from(dialect->closer)));
 }
+
+void spell_short_id(uint64_t number, char id[SHORT_ID_LENGTH + 1])
+{
+    static const char digits[] = "0123456789abcdefghijklmnopqrstuvwxyz";
+    for (int32_t i = 0; i < SHORT_ID_LENGTH; i++, number /= strlen(digits))
+        id[i] = digits[number % strlen(digits)];
+    id[SHORT_ID_LENGTH] = '\0';
+}

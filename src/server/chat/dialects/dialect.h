@@ -54,6 +54,10 @@ extern const struct dialect *const dialects[];
  * at all, the dialect that the text asks for. Takes the whitespace out of `text`. */
 const struct dialect *dialect_recognize(struct buffer *text, const char *name);
 
+enum { SHORT_ID_LENGTH = 9 };
+
+void spell_short_id(uint64_t number, char id[SHORT_ID_LENGTH + 1]);
+
 enum thinking {
     THINKING_OFF,
     THINKING_POSSIBLE, /* the reply may open a reasoning block */
