@@ -12,13 +12,20 @@ static bool fail_replacing(struct error *error)
     return fail_param(error, "weight_dir", "the weights were not replaced: %s", error->message);
 }
 
+static bool check_save_is_whole(struct weights *weights, const struct model *offered, struct error *error)
+{
+    return (weights->saves.count > 0 || save_history_add(&weights->saves, model_save_times(weights->model), error)) &&
+           save_history_add(&weights->saves, model_save_times(offered), error);
+}
+
 bool weights_replace(struct weights *weights, const char *folder, int32_t max_context, struct error *error)
 {
     struct model_config *config = model_config_load(folder, error);
     struct model *model = config && model_config_check_same(weights->first_config, config, max_context, error)
                               ? model_load(folder, config, weights->backend, error)
                               : NULL;
-    if (!model) {
+    if (!model || !check_save_is_whole(weights, model, error)) {
+        model_free(model);
         model_config_free(config);
         return fail_replacing(error);
     }

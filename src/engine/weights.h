@@ -10,6 +10,7 @@ struct weights {
     const struct model_config *first_config; /* borrowed: the back end is compiled for it, so others must match */
     struct model_config *later_config;       /* owned: that of `model`, once the weights have been replaced */
     struct model *model;
+    struct save_history saves;
 };
 
 /* All or nothing: the new weights are loaded beside the old ones, which are freed only then. `max_context` is the

@@ -137,6 +137,7 @@ void model_config_free(struct model_config *config)
         return;
     built_model_free(&config->built);
     arena_free(&config->spec.arena);
+    arena_free(&config->arena);
     json_decref(config->unread_keys);
     free(config);
 }
@@ -218,10 +219,20 @@ static void warn_of_unread_keys(const struct model_config *config)
 
 struct model_config *model_config_load(const char *folder, struct error *error)
 {
-    json_t *root = json_input_load(folder, "config.json", error);
+    struct arena arena = {0};
+    struct watched_file file;
+    json_t *root = watched_file_begin(&file, &arena, folder, "config.json", error)
+                       ? json_input_load(folder, "config.json", error)
+                       : NULL;
+    struct model_config *config = root ? model_config_parse(root, error) : NULL;
+    if (config) {
+        config->file = file;
+        config->arena = arena;
+    } else {
+        arena_free(&arena);
+    }
     if (!root)
         return NULL;
-    struct model_config *config = model_config_parse(root, error);
     bool ok = (config && add_special_tokens(root, config, error)) || fail_within(error, "%s/config.json", folder);
     json_decref(root);
     if (!ok || !read_generation_config(folder, config, error) || !read_precision(folder, &config->precision, error)) {

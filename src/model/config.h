@@ -6,6 +6,7 @@
 
 #include "kernels/backend.h"
 #include "model/builder.h"
+#include "weights/watched_file.h"
 
 enum { MODEL_MAX_END_TOKENS = 32 };
 
@@ -13,6 +14,8 @@ struct model_config {
     const char *model_type;
     struct model_spec spec;
     struct built_model built;
+    struct watched_file file; /* config.json, from before it was read */
+    struct arena arena;
     json_t *unread_keys; /* an array of those that the family neither uses nor knows to be harmless */
 
     int32_t max_context;
@@ -28,7 +31,7 @@ struct model_config {
  * keys. */
 struct model_config *model_config_load(const char *folder, struct error *error);
 
-/* From config.json alone: all but the precision and the special tokens. */
+/* From config.json alone: all but the file, the precision and the special tokens. */
 struct model_config *model_config_parse(const json_t *root, struct error *error);
 
 void model_config_free(struct model_config *config); /* accepts NULL */

@@ -1,15 +1,16 @@
 /* From a checkpoint's tensors to the weights of a program, on a back end.
  *
  * The same walk over the weights runs twice. The first only checks, so that a bad checkpoint is refused before
- * gigabytes are copied. The second sends each weight, and hashes it into the digest on the way. */
+ * gigabytes are copied. The second reads each weight into one buffer, hashes it into the digest and sends it. The files
+ * are then checked to be the ones that were there at first. */
 #include "model/model.h"
 
 #include <inttypes.h>
-#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <xxhash.h>
 
+#include "base/log.h"
 #include "weights/checkpoint.h"
 #include "weights/skipped.h"
 
@@ -19,6 +20,7 @@ struct model {
     const struct model_config *config;
     struct backend *backend;
     uint64_t digest;
+    struct save_times times;
     struct bound_program bound;
     union weight weight[]; /* the head's matrix may be the embedding's */
 };
@@ -28,6 +30,7 @@ struct loader {
     const struct built_model *built;
     const struct checkpoint_style *style;
     struct checkpoint checkpoint;
+    struct read_buffer buffer;
     bool *claimed;      /* [checkpoint.tensors.count] */
     const char *prefix; /* the style's, or empty */
     bool only_check;
@@ -80,60 +83,78 @@ static const struct stored_tensor *claim(struct loader *loader, const char *name
     return NULL;
 }
 
-static bool add_part(struct loader *loader, const char *name, int32_t n_outputs, int32_t n_inputs, bool input_major,
-                     struct matrix_source *source)
+/* A matrix in the loader's buffer, until the next read. */
+struct host_matrix {
+    struct matrix_source source;
+    uint64_t hash; /* of its parts' types and bytes */
+};
+
+/* Its tensors have the names of weight `named_as`. */
+static bool read_matrix(struct loader *loader, int32_t weight, int32_t named_as, struct host_matrix *matrix)
 {
-    const struct stored_tensor *tensor =
-        claim(loader, name, input_major ? n_inputs : n_outputs, input_major ? n_outputs : n_inputs);
-    if (!tensor || loader->only_check)
-        return tensor != NULL;
-    if (!checkpoint_page_in(tensor, loader->error))
+    const struct weight_source *from = &loader->built->source[weight];
+    int32_t n_inputs = loader->built->program.weight[weight].n_inputs, n_parts = from->n_parts;
+    const struct stored_tensor *parts[MATRIX_MAX_PARTS];
+    size_t n_bytes = 0;
+    for (int32_t i = 0; i < n_parts; i++) {
+        char name[NAME_SIZE];
+        spell_name(loader, named_as, i, name);
+        parts[i] = from->is_input_major ? claim(loader, name, n_inputs, from->n_outputs[i])
+                                        : claim(loader, name, from->n_outputs[i], n_inputs);
+        if (!parts[i])
+            return false;
+        n_bytes += parts[i]->bytes.length;
+    }
+    *matrix = (struct host_matrix){.source = {.n_parts = n_parts, .gated = from->is_gated}};
+    if (loader->only_check)
+        return true;
+    if (!read_buffer_reserve(&loader->buffer, n_bytes, loader->error))
         return false;
-    source->part[source->n_parts++] = (struct host_tensor){
-        .data = tensor->bytes.data,
-        .dtype = tensor->dtype,
-        .n_outputs = n_outputs,
-        .n_inputs = n_inputs,
-        .output_stride = input_major ? 1 : n_inputs,
-        .input_stride = input_major ? n_outputs : 1,
-    };
+
+    char *data = loader->buffer.data;
+    for (int32_t i = 0; i < n_parts; data += parts[i++]->bytes.length) {
+        uint64_t facts[] = {parts[i]->dtype, 0};
+        if (!stored_tensor_read(parts[i], (struct byte_range){0, parts[i]->bytes.length}, data, &facts[1],
+                                loader->error))
+            return false;
+        mix_into(&matrix->hash, facts, sizeof facts);
+        matrix->source.part[i] = (struct host_tensor){
+            .data = data,
+            .dtype = parts[i]->dtype,
+            .n_outputs = from->n_outputs[i],
+            .n_inputs = n_inputs,
+            .output_stride = from->is_input_major ? 1 : n_inputs,
+            .input_stride = from->is_input_major ? from->n_outputs[i] : 1,
+        };
+    }
     return true;
 }
 
-struct hashing {
-    const struct matrix_source *source;
-    uint64_t digest;
-};
-
-static void *hash_matrix(void *context)
-{
-    struct hashing *hashing = context;
-    for (int32_t i = 0; i < hashing->source->n_parts; i++) {
-        const struct host_tensor *part = &hashing->source->part[i];
-        size_t n_bytes = (size_t)part->n_outputs * part->n_inputs * (part->dtype == DTYPE_FLOAT32 ? 4 : 2);
-        mix_into(&hashing->digest, &part->dtype, sizeof part->dtype);
-        mix_into(&hashing->digest, part->data, n_bytes);
-    }
-    return NULL;
-}
-
-/* Another thread hashes the matrix while the back end takes it. */
-static bool send_matrix(struct loader *loader, const struct matrix_source *source, struct matrix **matrix)
+static bool send_matrix(struct loader *loader, const struct host_matrix *matrix, int32_t weight)
 {
     if (loader->only_check)
         return true;
     struct model *model = loader->model;
-    struct hashing hashing = {source, model->digest};
-    pthread_t hasher;
-    bool started = pthread_create(&hasher, NULL, hash_matrix, &hashing) == 0;
-    *matrix = model->backend->ops->load_matrix(model->backend, source, loader->error);
-    if (started)
-        pthread_join(hasher, NULL);
-    else
-        hash_matrix(&hashing);
-    model->digest = hashing.digest;
-    checkpoint_page_out(&loader->checkpoint);
-    return *matrix != NULL;
+    mix_into(&model->digest, &matrix->hash, sizeof matrix->hash);
+    model->weight[weight].matrix = model->backend->ops->load_matrix(model->backend, &matrix->source, loader->error);
+    return model->weight[weight].matrix != NULL;
+}
+
+static bool load_matrix(struct loader *loader, int32_t weight)
+{
+    struct host_matrix matrix;
+    return read_matrix(loader, weight, weight, &matrix) && send_matrix(loader, &matrix, weight);
+}
+
+static bool read_floats(struct loader *loader, const struct stored_tensor *tensor, float *values)
+{
+    size_t n_bytes = tensor->bytes.length;
+    uint64_t hash; /* not used: a vector is hashed once it is wide, whatever its stored type */
+    if (!read_buffer_reserve(&loader->buffer, n_bytes, loader->error) ||
+        !stored_tensor_read(tensor, (struct byte_range){0, n_bytes}, loader->buffer.data, &hash, loader->error))
+        return false;
+    widen_to_floats(tensor->dtype, (struct str){loader->buffer.data, n_bytes}, values);
+    return true;
 }
 
 static bool send_vector(struct loader *loader, const float *values, int32_t count, struct vector **vector)
@@ -144,21 +165,6 @@ static bool send_vector(struct loader *loader, const float *values, int32_t coun
     mix_into(&loader->model->digest, values, count * sizeof *values);
     *vector = backend->ops->load_vector(backend, values, count, loader->error);
     return *vector != NULL;
-}
-
-/* Its tensors have the names of weight `named_as`. */
-static bool load_matrix(struct loader *loader, int32_t weight, int32_t named_as)
-{
-    const struct weight_source *from = &loader->built->source[weight];
-    int32_t n_inputs = loader->built->program.weight[weight].n_inputs;
-    struct matrix_source source = {.gated = from->is_gated};
-    for (int32_t i = 0; i < from->n_parts; i++) {
-        char name[NAME_SIZE];
-        if (!add_part(loader, spell_name(loader, named_as, i, name), from->n_outputs[i], n_inputs, from->is_input_major,
-                      &source))
-            return false;
-    }
-    return send_matrix(loader, &source, &loader->model->weight[weight].matrix);
 }
 
 static bool load_vector(struct loader *loader, int32_t weight)
@@ -172,25 +178,11 @@ static bool load_vector(struct loader *loader, int32_t weight)
     for (int32_t i = 0, first = 0; ok && i < from->n_parts; first += from->n_outputs[i++]) {
         char name[NAME_SIZE];
         const struct stored_tensor *tensor = claim(loader, spell_name(loader, weight, i, name), from->n_outputs[i], 0);
-        ok = tensor != NULL;
-        if (ok && !loader->only_check)
-            stored_tensor_to_floats(tensor, values + first);
+        ok = tensor && (loader->only_check || read_floats(loader, tensor, values + first));
     }
     ok = ok && send_vector(loader, values, count, &loader->model->weight[weight].vector);
     free(values);
     return ok;
-}
-
-static bool are_copies(const struct checkpoint *checkpoint, const struct stored_tensor *a,
-                       const struct stored_tensor *b)
-{
-    enum { PIECE = 4 << 20 };
-    bool same = a->dtype == b->dtype;
-    for (size_t at = 0; same && at < a->bytes.length; at += PIECE) {
-        same = memcmp(a->bytes.data + at, b->bytes.data + at, MIN(PIECE, a->bytes.length - at)) == 0;
-        checkpoint_page_out(checkpoint);
-    }
-    return same;
 }
 
 /* As in transformers, a tied model may store either table or both, and two that differ are both used. */
@@ -205,16 +197,15 @@ static bool load_tokens_and_head(struct loader *loader)
     else if (spec->is_tied && !checkpoint_find(&loader->checkpoint, spell_name(loader, tokens_as, 0, name)))
         tokens_as = head_as;
 
-    const struct stored_tensor *tokens =
-        claim(loader, spell_name(loader, tokens_as, 0, name), spec->n_vocab, spec->d_model);
-    const struct stored_tensor *head =
-        tokens ? claim(loader, spell_name(loader, head_as, 0, name), spec->n_vocab, spec->d_model) : NULL;
-    if (!head || loader->only_check)
-        return head != NULL;
-    if (!load_matrix(loader, built->tokens, tokens_as))
+    struct host_matrix tokens, head;
+    if (!read_matrix(loader, built->tokens, tokens_as, &tokens) || !send_matrix(loader, &tokens, built->tokens))
         return false;
-    if (head != tokens && !are_copies(&loader->checkpoint, tokens, head))
-        return load_matrix(loader, built->head, head_as);
+    if (head_as != tokens_as) {
+        if (!read_matrix(loader, built->head, head_as, &head))
+            return false;
+        if (head.hash != tokens.hash)
+            return send_matrix(loader, &head, built->head);
+    }
     loader->model->weight[built->head] = loader->model->weight[built->tokens];
     return true;
 }
@@ -226,9 +217,10 @@ static bool walk_weights(struct loader *loader, bool only_check)
     const struct program *program = &built->program;
     loader->only_check = only_check;
     bool ok = load_tokens_and_head(loader);
+    read_buffer_free(&loader->buffer); /* the rest need far less */
     for (int32_t i = 1; ok && i <= program->n_weights; i++)
         if (program->weight[i].n_inputs > 0 && i != built->tokens && i != built->head)
-            ok = load_matrix(loader, i, i);
+            ok = load_matrix(loader, i);
     for (int32_t i = 1; ok && i <= program->n_weights; i++)
         if (program->weight[i].n_inputs == 0)
             ok = load_vector(loader, i);
@@ -274,8 +266,16 @@ static bool load_weights(struct loader *loader, const char *folder)
     loader->claimed = arena_alloc(&checkpoint->arena, checkpoint->tensors.count, sizeof *loader->claimed);
     if (!loader->claimed)
         return fail_no_memory(loader->error);
-    return (walk_weights(loader, true) && check_all_claimed(loader) && walk_weights(loader, false)) ||
-           fail_within(loader->error, "%s", folder);
+    if (checkpoint->single.exists && checkpoint->index.exists &&
+        watched_file_time(&checkpoint->index) > watched_file_time(&checkpoint->single))
+        log_warning("using " CHECKPOINT_SINGLE_FILE " as transformers does, though " CHECKPOINT_INDEX_FILE
+                    " is newer: delete the first to use the shards");
+    loader->model->times = checkpoint->times;
+    bool loaded = (walk_weights(loader, true) && check_all_claimed(loader) && walk_weights(loader, false)) ||
+                  fail_within(loader->error, "%s", folder);
+    /* After a failure too, for a file that has changed explains any other fault. */
+    return checkpoint_check_unchanged(checkpoint, loader->error) &&
+           watched_file_check_same(&loader->model->config->file, loader->error) && loaded;
 }
 
 struct model *model_load(const char *folder, const struct model_config *config, struct backend *backend,
@@ -296,6 +296,7 @@ struct model *model_load(const char *folder, const struct model_config *config, 
         model_free(model);
         model = NULL;
     }
+    read_buffer_free(&loader.buffer);
     checkpoint_close(&loader.checkpoint);
     return model;
 }
@@ -319,4 +320,9 @@ const struct bound_program *model_program(const struct model *model)
 uint64_t model_digest(const struct model *model)
 {
     return model->digest;
+}
+
+struct save_times model_save_times(const struct model *model)
+{
+    return model->times;
 }

@@ -2,10 +2,12 @@
 #pragma once
 
 #include "model/config.h"
+#include "weights/saves.h"
 
 struct model;
 
-/* `config` must outlive the model. Keeps no file open or mapped. A failure leaves the back end as it was. */
+/* `config` is from `model_config_load`, and must outlive the model. Fails if a file changes meanwhile, config.json
+ * included, or if a weight is not finite. Keeps no file open. A failure leaves the back end as it was. */
 struct model *model_load(const char *folder, const struct model_config *config, struct backend *backend,
                          struct error *error);
 /* Before the back end closes. Accepts NULL. */
@@ -16,3 +18,5 @@ const struct bound_program *model_program(const struct model *model);
 
 /* A hash of the program and of every weight, wherever and however the files are stored. */
 uint64_t model_digest(const struct model *model);
+
+struct save_times model_save_times(const struct model *model);

@@ -1,15 +1,12 @@
 #include "weights/checkpoint.h"
 
 #include <ctype.h>
-#include <errno.h>
-#include <fcntl.h>
 #include <stdlib.h>
-#include <sys/mman.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/file.h"
 #include "base/json_input.h"
+#include "weights/safetensors.h"
 #include "weights/skipped.h"
 
 const char *const checkpoint_foreign_files[] = {"pytorch_model.bin", "pytorch_model.bin.index.json", NULL};
@@ -21,6 +18,14 @@ bool checkpoint_fail_no_weights(const char *model, const char *foreign_file, str
                        "%s has %s but no safetensors weights: load it with transformers and call save_pretrained",
                        model, foreign_file);
     return fail_as(error, ERROR_NOT_FOUND, "%s has neither " CHECKPOINT_SINGLE_FILE " nor " CHECKPOINT_INDEX_FILE,
+                   model);
+}
+
+bool checkpoint_fail_adapter(const char *model, struct error *error)
+{
+    return fail_as(error, ERROR_INVALID,
+                   "%s has " CHECKPOINT_ADAPTER_FILE ", and adapters are not supported: save the result of PEFT's "
+                   "merge_and_unload to a folder without that file",
                    model);
 }
 
@@ -67,23 +72,6 @@ json_t *checkpoint_read_index(const char *folder, struct error *error)
     return shards;
 }
 
-static bool map_file(const char *path, struct str *mapping, struct error *error)
-{
-    int file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    if (file < 0)
-        return fail_as(error, error_kind_of_errno(errno), "%s: %s", path, strerror(errno));
-    struct stat status;
-    bool ok = fstat(file, &status) == 0 && S_ISREG(status.st_mode) && status.st_size > 0;
-    if (ok) {
-        *mapping = (struct str){mmap(NULL, status.st_size, PROT_READ, MAP_PRIVATE, file, 0), status.st_size};
-        ok = mapping->data != MAP_FAILED || fail_as(error, error_kind_of_errno(errno), "%s: %s", path, strerror(errno));
-    } else {
-        fail_as(error, ERROR_INVALID, "%s is empty or is not a file", path);
-    }
-    close(file);
-    return ok;
-}
-
 static int compare_names(const void *left, const void *right)
 {
     return strcmp(((const struct stored_tensor *)left)->name, ((const struct stored_tensor *)right)->name);
@@ -100,28 +88,50 @@ static const struct stored_tensor *find_sorted(const struct tensor_list *tensors
     return bsearch(&key, tensors->items, tensors->count, sizeof key, compare_names);
 }
 
-/* Takes the next of the checkpoint's mappings. */
-static bool open_file(struct checkpoint *checkpoint, const char *folder, const char *name, struct tensor_list *tensors,
-                      struct error *error)
+static bool parse_header(const struct watched_file *file, int descriptor, struct arena *arena,
+                         struct tensor_list *tensors, struct error *error)
 {
-    char path[PATH_MAX];
-    struct str *mapping = &checkpoint->mappings[checkpoint->n_mappings];
-    if (!path_join(path, folder, name, error) || !map_file(path, mapping, error))
+    char first[64];
+    size_t size = (size_t)file->status.st_size, data_offset;
+    struct str start = {first, MIN(sizeof first, size)};
+    if (size == 0)
+        return fail_as(error, ERROR_INVALID, "%s is empty", file->path);
+    if (!watched_file_read(file, descriptor, 0, start.length, first, error) ||
+        !file_check_not_lfs_pointer(file->path, start, error))
         return false;
-    checkpoint->n_mappings++;
-    if (!file_check_not_lfs_pointer(path, *mapping, error))
+    if (!safetensors_find_data(start, size, &data_offset, error))
+        return fail_within(error, "%s", file->path);
+
+    char *header = malloc(data_offset);
+    bool ok = header ? watched_file_read(file, descriptor, 0, data_offset, header, error) : fail_no_memory(error);
+    if (ok && !safetensors_parse((struct str){header, data_offset}, size, arena, tensors, error))
+        ok = fail_within(error, "%s", file->path);
+    free(header);
+    return ok;
+}
+
+/* Sorted by name. */
+static bool list_tensors(const struct watched_file *file, struct arena *arena, struct tensor_list *tensors,
+                         struct error *error)
+{
+    int descriptor = watched_file_open(file, error);
+    if (descriptor < 0)
         return false;
-    if (!safetensors_parse(*mapping, &checkpoint->arena, tensors, error))
-        return fail_within(error, "%s", path);
+    bool ok = parse_header(file, descriptor, arena, tensors, error);
+    close(descriptor);
+    if (!ok)
+        return false;
+    for (size_t i = 0; i < tensors->count; i++)
+        tensors->items[i].file = file;
     sort_by_name(tensors);
     return true;
 }
 
-static bool open_single(struct checkpoint *checkpoint, const char *folder, const char *name, struct error *error)
+/* Takes the next of the checkpoint's files, which is being watched. */
+static bool add_file(struct checkpoint *checkpoint, struct tensor_list *tensors, struct error *error)
 {
-    checkpoint->mappings = arena_alloc(&checkpoint->arena, 1, sizeof *checkpoint->mappings);
-    return checkpoint->mappings ? open_file(checkpoint, folder, name, &checkpoint->tensors, error)
-                                : fail_no_memory(error);
+    const struct watched_file *file = &checkpoint->files[checkpoint->n_files++];
+    return watched_file_check_no_writer(file, error) && list_tensors(file, &checkpoint->arena, tensors, error);
 }
 
 static bool open_shards(struct checkpoint *checkpoint, const char *folder, json_t *shards, struct error *error)
@@ -131,8 +141,8 @@ static bool open_shards(struct checkpoint *checkpoint, const char *folder, json_
         n_tensors += json_array_size(json_object_iter_value(shard));
     struct tensor_list *all = &checkpoint->tensors;
     all->items = arena_alloc(&checkpoint->arena, n_tensors, sizeof *all->items);
-    checkpoint->mappings = arena_alloc(&checkpoint->arena, json_object_size(shards), sizeof *checkpoint->mappings);
-    if (!all->items || !checkpoint->mappings)
+    checkpoint->files = arena_alloc(&checkpoint->arena, json_object_size(shards), sizeof *checkpoint->files);
+    if (!all->items || !checkpoint->files)
         return fail_no_memory(error);
 
     for (void *shard = json_object_iter(shards); shard; shard = json_object_iter_next(shards, shard)) {
@@ -141,7 +151,8 @@ static bool open_shards(struct checkpoint *checkpoint, const char *folder, json_
         if (shard_is_skipped(names))
             continue;
         struct tensor_list held;
-        if (!open_file(checkpoint, folder, file, &held, error))
+        if (!watched_file_begin(&checkpoint->files[checkpoint->n_files], &checkpoint->arena, folder, file, error) ||
+            !add_file(checkpoint, &held, error))
             return false;
         for (size_t i = 0; i < json_array_size(names); i++) {
             const char *name = json_string_value(json_array_get(names, i));
@@ -156,67 +167,86 @@ static bool open_shards(struct checkpoint *checkpoint, const char *folder, json_
     return true;
 }
 
-static const char *find_foreign_file(const char *folder, struct error *error)
+static bool has_file(const char *folder, const char *name)
 {
     char path[PATH_MAX];
+    struct error error;
+    return path_join(path, folder, name, &error) && access(path, F_OK) == 0;
+}
+
+static const char *find_foreign_file(const char *folder)
+{
     const char *const *name = checkpoint_foreign_files;
-    while (*name && !(path_join(path, folder, *name, error) && access(path, F_OK) == 0))
+    while (*name && !has_file(folder, *name))
         name++;
     return *name;
+}
+
+static void note_times(struct checkpoint *checkpoint, const char *folder)
+{
+    struct stat status;
+    if (stat(folder, &status) != 0)
+        return;
+    struct save_times times = {
+        .device = status.st_dev,
+        .inode = status.st_ino,
+        .oldest_shard = INT64_MAX,
+        .index = watched_file_time(&checkpoint->index),
+    };
+    for (size_t i = 0; i < checkpoint->n_files; i++) {
+        times.oldest_shard = MIN(times.oldest_shard, watched_file_time(&checkpoint->files[i]));
+        times.newest_shard = MAX(times.newest_shard, watched_file_time(&checkpoint->files[i]));
+    }
+    checkpoint->times = times;
 }
 
 bool checkpoint_open(const char *folder, struct checkpoint *checkpoint, struct error *error)
 {
     *checkpoint = (struct checkpoint){0};
-    json_t *shards = checkpoint_read_index(folder, error);
-    if (shards) {
-        bool ok = open_shards(checkpoint, folder, shards, error);
-        json_decref(shards);
-        return ok;
-    }
-    if (error->kind != ERROR_NOT_FOUND)
+    if (has_file(folder, CHECKPOINT_ADAPTER_FILE))
+        return checkpoint_fail_adapter(folder, error);
+    if (!watched_file_begin(&checkpoint->single, &checkpoint->arena, folder, CHECKPOINT_SINGLE_FILE, error) ||
+        !watched_file_begin(&checkpoint->index, &checkpoint->arena, folder, CHECKPOINT_INDEX_FILE, error))
         return false;
-    if (open_single(checkpoint, folder, CHECKPOINT_SINGLE_FILE, error))
-        return true;
-    if (error->kind == ERROR_NOT_FOUND)
-        checkpoint_fail_no_weights(folder, find_foreign_file(folder, error), error);
-    return false;
+    if (checkpoint->single.exists) {
+        checkpoint->files = &checkpoint->single;
+        return add_file(checkpoint, &checkpoint->tensors, error);
+    }
+    if (!checkpoint->index.exists)
+        return checkpoint_fail_no_weights(folder, find_foreign_file(folder), error);
+    json_t *shards = checkpoint_read_index(folder, error);
+    bool ok = shards && open_shards(checkpoint, folder, shards, error);
+    json_decref(shards);
+    if (ok)
+        note_times(checkpoint, folder);
+    return ok;
 }
 
 void checkpoint_close(struct checkpoint *checkpoint)
 {
-    for (size_t i = 0; i < checkpoint->n_mappings; i++)
-        munmap((void *)checkpoint->mappings[i].data, checkpoint->mappings[i].length);
     arena_free(&checkpoint->arena);
     *checkpoint = (struct checkpoint){0};
 }
 
+bool checkpoint_check_unchanged(const struct checkpoint *checkpoint, struct error *error)
+{
+    for (size_t i = 0; i < checkpoint->n_files; i++)
+        if (!watched_file_check_no_writer(&checkpoint->files[i], error))
+            return false;
+    return watched_file_check_same(&checkpoint->single, error) && watched_file_check_same(&checkpoint->index, error);
+}
+
 bool checkpoint_check_file(const char *folder, const char *name, struct error *error)
 {
-    struct checkpoint checkpoint = {0};
-    bool ok = open_single(&checkpoint, folder, name, error);
-    checkpoint_close(&checkpoint);
+    struct arena arena = {0};
+    struct watched_file file;
+    struct tensor_list tensors;
+    bool ok = watched_file_begin(&file, &arena, folder, name, error) && list_tensors(&file, &arena, &tensors, error);
+    arena_free(&arena);
     return ok;
 }
 
 const struct stored_tensor *checkpoint_find(const struct checkpoint *checkpoint, const char *name)
 {
     return find_sorted(&checkpoint->tensors, name);
-}
-
-bool checkpoint_page_in(const struct stored_tensor *tensor, struct error *error)
-{
-    enum { POPULATE_READ = 22 }; /* Linux 5.14; an older kernel refuses it, and pages then come as they are touched */
-    size_t lead = (uintptr_t)tensor->bytes.data % (size_t)sysconf(_SC_PAGESIZE);
-    if (madvise((void *)(tensor->bytes.data - lead), lead + tensor->bytes.length, POPULATE_READ) != 0 &&
-        errno == EFAULT)
-        return fail_as(error, ERROR_SYSTEM, "cannot read tensor %s: its file has shrunk, or the disk has failed",
-                       tensor->name);
-    return true;
-}
-
-void checkpoint_page_out(const struct checkpoint *checkpoint)
-{
-    for (size_t i = 0; i < checkpoint->n_mappings; i++)
-        madvise((void *)checkpoint->mappings[i].data, checkpoint->mappings[i].length, MADV_DONTNEED);
 }

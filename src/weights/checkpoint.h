@@ -1,31 +1,35 @@
-/* The weight files of a folder, mapped: one safetensors file, or the shards that an index names. */
+/* The weight files of a folder: one safetensors file, or else the shards that an index names. Another program may be
+ * writing them, so nothing that has been read counts until `checkpoint_check_unchanged` has passed. */
 #pragma once
 
 #include <jansson.h>
 
-#include "weights/safetensors.h"
+#include "weights/saves.h"
+#include "weights/tensor.h"
 
 #define CHECKPOINT_SINGLE_FILE "model.safetensors"
 #define CHECKPOINT_INDEX_FILE "model.safetensors.index.json"
+#define CHECKPOINT_ADAPTER_FILE "adapter_config.json"
 
 struct checkpoint {
     struct tensor_list tensors; /* sorted by name */
-    struct str *mappings;       /* [n_mappings], one for each file */
-    size_t n_mappings;
+    struct watched_file single, index;
+    struct watched_file *files; /* [n_files] that hold the tensors: `single`, or the shards */
+    size_t n_files;
+    struct save_times times;
     struct arena arena;
 };
 
-/* Where there is an index, it alone decides which files and tensors count. Close the checkpoint even on failure. */
+/* Reads the headers. As in transformers, the single file wins over an index. An index that is used alone decides which
+ * files and tensors count. Do not move the checkpoint, and close it even on failure. */
 bool checkpoint_open(const char *folder, struct checkpoint *checkpoint, struct error *error);
 void checkpoint_close(struct checkpoint *checkpoint);
 
 /* NULL if it is absent. */
 const struct stored_tensor *checkpoint_find(const struct checkpoint *checkpoint, const char *name);
 
-/* Brings a tensor into memory in one go, so that a read error is reported here and not as a signal later. */
-bool checkpoint_page_in(const struct stored_tensor *tensor, struct error *error);
-/* Takes what has been read out of the resident set. Tensors stay readable. */
-void checkpoint_page_out(const struct checkpoint *checkpoint);
+/* Whether every file is as it was when it was opened, and has no writer. Leaves `error` alone if so. */
+bool checkpoint_check_unchanged(const struct checkpoint *checkpoint, struct error *error);
 
 /* The folder's index as an object that the caller owns: shard file name to the list of its tensors' names. File names
  * are checked to stay inside the folder. A missing index is ERROR_NOT_FOUND. */
@@ -38,3 +42,5 @@ bool checkpoint_check_file(const char *folder, const char *name, struct error *e
 extern const char *const checkpoint_foreign_files[];
 /* Always false. `foreign_file` is the one that was found instead, or NULL. */
 bool checkpoint_fail_no_weights(const char *model, const char *foreign_file, struct error *error);
+/* Always false: `model` has a CHECKPOINT_ADAPTER_FILE. */
+bool checkpoint_fail_adapter(const char *model, struct error *error);

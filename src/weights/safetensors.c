@@ -2,7 +2,6 @@
 
 #include <ctype.h>
 #include <inttypes.h>
-#include <math.h>
 #include <stdlib.h>
 
 #include "base/json_input.h"
@@ -67,7 +66,7 @@ static bool read_type(struct str name, struct stored_tensor *tensor, int64_t *si
     return fail_as(error, ERROR_INVALID, "its dtype \"%s\" is not supported", is_printable(name) ? name.data : "");
 }
 
-static bool read_entry(const json_t *entry, struct str data, struct stored_tensor *tensor, struct error *error)
+static bool read_entry(const json_t *entry, struct byte_range data, struct stored_tensor *tensor, struct error *error)
 {
     int64_t n_bytes;
     if (!read_type(json_to_str(json_member(entry, "dtype")), tensor, &n_bytes, error))
@@ -93,11 +92,11 @@ static bool read_entry(const json_t *entry, struct str data, struct stored_tenso
     if ((uint64_t)end > data.length)
         return fail_as(error, ERROR_INVALID, "it ends %" PRIu64 " bytes past the end of the file, which is cut short",
                        (uint64_t)end - data.length);
-    tensor->bytes = (struct str){data.data + begin, (size_t)n_bytes};
+    tensor->bytes = (struct byte_range){data.offset + (size_t)begin, (size_t)n_bytes};
     return true;
 }
 
-static bool read_entries(json_t *header, struct str data, struct arena *arena, struct tensor_list *tensors,
+static bool read_entries(json_t *header, struct byte_range data, struct arena *arena, struct tensor_list *tensors,
                          struct error *error)
 {
     if (!json_is_object(header))
@@ -125,19 +124,19 @@ static bool read_entries(json_t *header, struct str data, struct arena *arena, s
 /* Empty tensors come before the one that starts at the same place. */
 static int compare_places(const void *left, const void *right)
 {
-    struct str a = ((const struct stored_tensor *)left)->bytes, b = ((const struct stored_tensor *)right)->bytes;
-    if (a.data != b.data)
-        return a.data < b.data ? -1 : 1;
+    struct byte_range a = ((const struct stored_tensor *)left)->bytes, b = ((const struct stored_tensor *)right)->bytes;
+    if (a.offset != b.offset)
+        return a.offset < b.offset ? -1 : 1;
     return (a.length > b.length) - (a.length < b.length);
 }
 
-static bool check_tiling(struct tensor_list *tensors, struct str data, struct error *error)
+static bool check_tiling(struct tensor_list *tensors, struct byte_range data, struct error *error)
 {
     qsort(tensors->items, tensors->count, sizeof *tensors->items, compare_places);
     size_t n_covered = 0;
     for (size_t i = 0; i < tensors->count; i++) {
         const struct stored_tensor *tensor = &tensors->items[i];
-        if (tensor->bytes.data != data.data + n_covered)
+        if (tensor->bytes.offset != data.offset + n_covered)
             return fail_as(error, ERROR_INVALID, "tensor %.200s overlaps another or follows a gap", tensor->name);
         n_covered += tensor->bytes.length;
     }
@@ -146,56 +145,33 @@ static bool check_tiling(struct tensor_list *tensors, struct str data, struct er
     return true;
 }
 
-bool safetensors_parse(struct str file, struct arena *arena, struct tensor_list *tensors, struct error *error)
+bool safetensors_find_data(struct str start, size_t file_size, size_t *data_offset, struct error *error)
 {
-    if (file.length < LENGTH_BYTES)
-        return fail_as(error, ERROR_INVALID, "the file is cut short: it has %zu bytes", file.length);
+    if (file_size < LENGTH_BYTES)
+        return fail_as(error, ERROR_INVALID, "the file is cut short: it has %zu bytes", file_size);
     uint64_t header_length = 0;
     for (int i = 0; i < LENGTH_BYTES; i++)
-        header_length |= (uint64_t)(unsigned char)file.data[i] << 8 * i;
+        header_length |= (uint64_t)(unsigned char)start.data[i] << 8 * i;
     if (header_length > MAX_HEADER_BYTES)
         return fail_as(error, ERROR_INVALID, "this is not a safetensors file");
-    if (header_length > file.length - LENGTH_BYTES)
+    if (header_length > file_size - LENGTH_BYTES)
         return fail_as(error, ERROR_INVALID, "the file is cut short inside its header");
+    *data_offset = LENGTH_BYTES + header_length;
+    return true;
+}
 
-    struct str text = {file.data + LENGTH_BYTES, header_length};
-    struct str data = {text.data + text.length, file.length - LENGTH_BYTES - text.length};
+bool safetensors_parse(struct str start, size_t file_size, struct arena *arena, struct tensor_list *tensors,
+                       struct error *error)
+{
+    struct byte_range data;
+    if (!safetensors_find_data(start, file_size, &data.offset, error))
+        return false;
+    data.length = file_size - data.offset;
+    struct str text = {start.data + LENGTH_BYTES, data.offset - LENGTH_BYTES};
     json_t *header = json_input_parse(text, MAX_HEADER_VALUES, error);
     if (!header)
         return fail_within(error, "the header");
     bool ok = read_entries(header, data, arena, tensors, error) && check_tiling(tensors, data, error);
     json_decref(header);
     return ok;
-}
-
-static float widen_bfloat16(uint16_t half)
-{
-    uint32_t bits = (uint32_t)half << 16;
-    float value;
-    memcpy(&value, &bits, sizeof value);
-    return value;
-}
-
-static float widen_float16(uint16_t half)
-{
-    int exponent = half >> 10 & 31, fraction = half & 1023;
-    float magnitude;
-    if (exponent == 31)
-        magnitude = fraction ? NAN : INFINITY;
-    else
-        magnitude = exponent ? ldexpf(fraction + 1024, exponent - 25) : ldexpf(fraction, -24);
-    return half >> 15 ? -magnitude : magnitude;
-}
-
-void stored_tensor_to_floats(const struct stored_tensor *tensor, float *values)
-{
-    if (tensor->dtype == DTYPE_FLOAT32) {
-        memcpy(values, tensor->bytes.data, tensor->bytes.length);
-        return;
-    }
-    for (size_t i = 0; i < tensor->bytes.length / 2; i++) {
-        uint16_t half;
-        memcpy(&half, tensor->bytes.data + 2 * i, sizeof half);
-        values[i] = tensor->dtype == DTYPE_FLOAT16 ? widen_float16(half) : widen_bfloat16(half);
-    }
 }

@@ -8,7 +8,7 @@
 enum { LENGTH_BYTES = 8, MAX_DATA_BYTES = 1 << 16 };
 
 /* Into an array of the size that the shape gives, so that ASan compares the two. */
-static void widen(const struct stored_tensor *tensor)
+static void widen(const char *file, const struct stored_tensor *tensor)
 {
     size_t count = 1;
     for (int32_t i = 0; i < tensor->rank; i++)
@@ -16,7 +16,7 @@ static void widen(const struct stored_tensor *tensor)
     require(count * (tensor->dtype == DTYPE_FLOAT32 ? 4 : 2) == tensor->bytes.length);
     float *values = malloc(MAX(count * sizeof *values, 1));
     require(values);
-    stored_tensor_to_floats(tensor, values);
+    widen_to_floats(tensor->dtype, (struct str){file + tensor->bytes.offset, tensor->bytes.length}, values);
     free(values);
 }
 
@@ -29,17 +29,17 @@ static bool parse(const char *bytes, size_t length)
     struct arena arena = {0};
     struct tensor_list tensors;
     struct error error = {0};
-    bool accepted = safetensors_parse((struct str){file, length}, &arena, &tensors, &error);
+    bool accepted = safetensors_parse((struct str){file, length}, length, &arena, &tensors, &error);
     if (accepted) {
         uint64_t header_length;
         memcpy(&header_length, file, LENGTH_BYTES);
-        const char *next = file + LENGTH_BYTES + header_length;
+        size_t next = LENGTH_BYTES + header_length;
         for (size_t i = 0; i < tensors.count; next += tensors.items[i++].bytes.length) {
-            require(tensors.items[i].bytes.data == next);
+            require(tensors.items[i].bytes.offset == next);
             if (tensors.items[i].loadable)
-                widen(&tensors.items[i]);
+                widen(file, &tensors.items[i]);
         }
-        require(next == file + length);
+        require(next == length);
     } else {
         require_refusal(&error);
     }

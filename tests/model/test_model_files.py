@@ -2,6 +2,7 @@
 refused by name."""
 
 import json
+import os
 import shutil
 
 import numpy as np
@@ -20,7 +21,7 @@ LFS_POINTER = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64
 
 def behaviour(folder, *flags):
     with Server(folder, *flags) as server:
-        reply = server.complete(prompt=TEXT, max_tokens=4, temperature=0, echo=True, logprobs=2)
+        reply = server.complete(prompt=TEXT, max_tokens=4, temperature=0, echo=True, logprobs=2, seed=0)
     return reply["choices"], reply["system_fingerprint"]
 
 
@@ -65,7 +66,7 @@ def test_gpt2_with_or_without_its_prefix_and_with_masks(tmp_path, prefix):
         masks = {
             "h.0.attn.bias": np.tri(1024, dtype=np.float32)[None, None],
             "h.1.attn.bias": np.tri(1024, dtype=bool)[None, None],
-            "h.1.attn.masked_bias": np.array(-1e4, np.float32),
+            "h.1.attn.masked_bias": np.array(-np.inf, np.float32),
         }
         return {prefix + name.removeprefix("transformer."): array for name, array in (tensors | masks).items()}
 
@@ -80,11 +81,47 @@ def test_stored_rope_frequencies_are_ignored(llama):
 
 def test_the_index_alone_decides(sharded):
     other = tiny_checkpoint("llama", seed=1) / "model.safetensors"
-    for stray in "model.safetensors", "consolidated.safetensors", "model-00009-of-00009.safetensors":
+    for stray in "consolidated.safetensors", "model-00009-of-00009.safetensors":
         shutil.copy(other, sharded / stray)
     for shard in shards_of(sharded):
         edit_tensors(sharded, lambda tensors: {"model.norm.weight": np.zeros(72, "f4")} | tensors, shard.name)
     assert behaviour(sharded) == behaviour(tiny_checkpoint("llama"))
+
+
+@pytest.mark.parametrize("stale", ["index", "single file"])
+def test_the_single_file_wins_over_an_index(sharded, stale):
+    other = tiny_checkpoint("llama", seed=1)
+    shutil.copy(other / "model.safetensors", sharded)
+    os.utime(sharded / (INDEX if stale == "index" else "model.safetensors"), (1, 1))
+    if stale == "index":
+        for shard in shards_of(sharded):
+            shard.unlink()
+    assert behaviour(sharded) == behaviour(other)
+    with Server(sharded) as server:
+        assert (f"{INDEX} is newer" in server.log) == (stale == "single file")
+
+
+def test_an_adapter_is_not_ignored(llama):
+    (llama / "adapter_config.json").write_text('{"peft_type": "LORA", "r": 8}')
+    assert "adapter_config.json, and adapters are not supported" in refusal(llama)
+
+
+@pytest.mark.parametrize(
+    "name, dtype, value",
+    [
+        (EMBEDDING, "f4", np.nan),
+        (HEAD, "f2", np.inf),
+        ("model.layers.1.self_attn.v_proj.weight", "f4", -np.inf),
+        ("model.norm.weight", "f2", np.nan),
+    ],
+)
+def test_a_weight_that_is_not_finite_is_named(llama, name, dtype, value):
+    def spoil(tensors):
+        tensors[name] = tensors[name].astype(dtype)
+        tensors[name].flat[-1] = value
+        return tensors
+
+    assert f"tensor {name} holds a NaN or an infinity" in refusal(edit_tensors(llama, spoil))
 
 
 @pytest.mark.parametrize("type_key", ["type", "rope_type"])

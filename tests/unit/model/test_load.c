@@ -1,6 +1,7 @@
-/* Who owns what when a model loads, seen by a back end that only counts. */
+/* Who owns what when a model loads, and what a change of its files does, seen by a back end that only counts. */
 #include "support/unit.h"
 
+#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -38,7 +39,9 @@ static const struct {
 struct fixture {
     struct backend backend; /* first, so that the ops can find the rest */
     int n_loads, n_live;
-    int failing_load; /* counted from 1 */
+    int failing_load;  /* counted from 1 */
+    int meddling_load; /* the one during which `meddle` runs */
+    void (*meddle)(const struct fixture *fixture);
     char folder[PATH_MAX];
     struct model_config *config;
 };
@@ -50,6 +53,8 @@ static void *count_load(struct backend *backend, struct error *error)
         fail_no_memory(error);
         return NULL;
     }
+    if (fixture->n_loads == fixture->meddling_load)
+        fixture->meddle(fixture);
     fixture->n_live++;
     return malloc(1);
 }
@@ -111,6 +116,8 @@ static void put_weights(const struct fixture *fixture, size_t n_tensors)
     }
     buffer_append_byte(&header, '}');
     struct buffer file = safetensors_file(header.data, end);
+    for (size_t i = file.length - end; i < file.length; i++)
+        file.data[i] &= 0x3f; /* finite */
     put_file(fixture, "model.safetensors", buffer_str(&file));
     buffer_free(&file);
     buffer_free(&header);
@@ -185,6 +192,56 @@ static void a_bad_checkpoint_is_refused_before_anything_loads(void **state)
     assert_int_equal(fixture->n_loads, 0);
 }
 
+static void cut_weights(const struct fixture *fixture)
+{
+    put_file(fixture, "model.safetensors", str_from("cut"));
+}
+
+static void remove_weights(const struct fixture *fixture)
+{
+    put_file(fixture, "model.safetensors", str_from(""));
+}
+
+/* In place, and with the old mtime put back, as `cp -p` could. */
+static void overwrite_a_byte(const struct fixture *fixture)
+{
+    char path[PATH_MAX];
+    struct error error;
+    struct stat before;
+    assert_true(path_join(path, fixture->folder, "model.safetensors", &error));
+    int file = open(path, O_WRONLY);
+    assert_int_equal(fstat(file, &before), 0);
+    assert_int_equal(pwrite(file, "\1", 1, before.st_size - 1), 1);
+    assert_int_equal(futimens(file, (struct timespec[]){before.st_atim, before.st_mtim}), 0);
+    close(file);
+}
+
+static void rewrite_config(const struct fixture *fixture)
+{
+    put_file(fixture, "config.json", str_from(config_text));
+}
+
+static void a_file_that_changes_at_any_point_is_refused(void **state)
+{
+    void (*const meddlings[])(const struct fixture *) = {cut_weights, remove_weights, overwrite_a_byte, rewrite_config};
+    const int loads[] = {1, COUNT_OF(tensors) / 2, COUNT_OF(tensors)};
+    struct fixture *fixture = *state;
+    for (size_t i = 0; i < COUNT_OF(meddlings) * COUNT_OF(loads); i++) {
+        struct error error;
+        put_weights(fixture, COUNT_OF(tensors));
+        fixture->n_loads = 0;
+        fixture->meddle = meddlings[i / COUNT_OF(loads)];
+        fixture->meddling_load = loads[i % COUNT_OF(loads)];
+        struct model_config *config = model_config_load(fixture->folder, &error);
+        assert_non_null(config);
+        assert_null(model_load(fixture->folder, config, &fixture->backend, &error));
+        assert_non_null(strstr(error.message, fixture->meddle == rewrite_config ? "config.json changed while"
+                                                                                : "model.safetensors changed while"));
+        assert_int_equal(fixture->n_live, 0);
+        model_config_free(config);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -192,6 +249,7 @@ int main(void)
         cmocka_unit_test_setup_teardown(a_tied_head_is_loaded_and_freed_once, set_up, tear_down),
         cmocka_unit_test_setup_teardown(a_failure_anywhere_leaves_nothing_loaded, set_up, tear_down),
         cmocka_unit_test_setup_teardown(a_bad_checkpoint_is_refused_before_anything_loads, set_up, tear_down),
+        cmocka_unit_test_setup_teardown(a_file_that_changes_at_any_point_is_refused, set_up, tear_down),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -23,7 +23,7 @@ static void lists_tensors_in_file_order(void **state)
     struct arena arena = {0};
     struct tensor_list tensors;
     struct error error;
-    assert_true(safetensors_parse(buffer_str(&file), &arena, &tensors, &error));
+    assert_true(safetensors_parse(buffer_str(&file), file.length, &arena, &tensors, &error));
 
     const char *names[] = {"first", "empty", "flag", "late"};
     assert_int_equal(tensors.count, COUNT_OF(names));
@@ -34,7 +34,7 @@ static void lists_tensors_in_file_order(void **state)
     assert_false(tensors.items[2].loadable);
     assert_true(tensors.items[3].loadable && tensors.items[3].dtype == DTYPE_BFLOAT16);
     assert_int_equal(tensors.items[3].bytes.length, 6);
-    assert_int_equal(tensors.items[3].bytes.data[0], 25);
+    assert_int_equal(file.data[tensors.items[3].bytes.offset], 25);
     arena_free(&arena);
     buffer_free(&file);
 }
@@ -71,7 +71,8 @@ static void names_each_fault(void **state)
         struct arena arena = {0};
         struct tensor_list tensors;
         struct error error = {0};
-        if (safetensors_parse(buffer_str(&file), &arena, &tensors, &error) || !strstr(error.message, cases[i].words))
+        if (safetensors_parse(buffer_str(&file), file.length, &arena, &tensors, &error) ||
+            !strstr(error.message, cases[i].words))
             fail_msg("%s gave \"%s\"", cases[i].header, error.message);
         arena_free(&arena);
         buffer_free(&file);
@@ -87,10 +88,10 @@ static bool parse_copy(const char *bytes, size_t length)
     struct arena arena = {0};
     struct tensor_list tensors;
     struct error error;
-    bool ok = safetensors_parse((struct str){copy, length}, &arena, &tensors, &error);
+    bool ok = safetensors_parse((struct str){copy, length}, length, &arena, &tensors, &error);
     for (size_t i = 0; ok && i < tensors.count; i++) {
-        struct str place = tensors.items[i].bytes;
-        assert_true(place.data >= copy + 8 && place.data + place.length <= copy + length);
+        struct byte_range place = tensors.items[i].bytes;
+        assert_true(place.offset >= 8 && place.offset + place.length <= length);
     }
     arena_free(&arena);
     free(copy);
@@ -139,7 +140,7 @@ static void widens_halves_exactly(void **state)
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         char unaligned[3] = {0, (char)cases[i].bits, (char)(cases[i].bits >> 8)};
         float value;
-        stored_tensor_to_floats(&(struct stored_tensor){.dtype = cases[i].dtype, .bytes = {unaligned + 1, 2}}, &value);
+        widen_to_floats(cases[i].dtype, (struct str){unaligned + 1, 2}, &value);
         assert_memory_equal(&value, &cases[i].value, sizeof value);
     }
 }
