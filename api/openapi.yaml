@@ -468,11 +468,26 @@ components:
           type: [string, 'null']
           description: The served model, which is also what an empty name means. Any other gets a 404
         user: {description: Has no effect}
+        spaces_between_special_tokens:
+          type: [boolean, 'null']
+          description: 'Has no effect: no space is ever added'
+        max_completion_tokens:
+          type: [integer, 'null']
+          minimum: 0
+          description: Wins over `max_tokens`
+        max_output_tokens:
+          $ref: '#/components/schemas/GenerationFields/properties/max_completion_tokens'
+        n_predict:
+          type: [integer, 'null']
+          minimum: -1
+          default: -1
+          description: Unless it is -1, wins over the other limits, as in llama.cpp
         min_tokens:
           type: [integer, 'null']
           minimum: 0
           default: 0
           description: Until then, end tokens are masked and stop strings not matched. At most `max_tokens`
+        min_new_tokens: {$ref: '#/components/schemas/GenerationFields/properties/min_tokens'}
         ignore_eos:
           type: [boolean, 'null']
           default: false
@@ -490,6 +505,7 @@ components:
           $ref: '#/components/schemas/RequestSeed'
           description: Absent or -1 draws one, under which the prompts are independent. Prompts share an ordinary seed's
             random numbers, so give them a list, with one seed for each
+        sampling_seed: {$ref: '#/components/schemas/GenerationFields/properties/seed'}
         temperature:
           type: [number, 'null']
           minimum: 0
@@ -560,6 +576,29 @@ components:
           $ref: '#/components/schemas/LogitsProcessors'
           maxItems: 8
           description: Plug-ins that the operator loaded with `--logits-processor`, in the order to run them
+        samplers:
+          type: [array, 'null']
+          items: {type: string}
+          description: llama.cpp's order of samplers. One that would change the output gets a 400
+        repeat_last_n:
+          type: [integer, 'null']
+          description: llama.cpp's window for penalties. With a penalty, it must be -1 or cover the context
+        t_max_predict_ms:
+          type: [number, 'null']
+          maximum: 0
+          description: Not implemented, so it must be off
+        top_n_sigma:
+          type: [number, 'null']
+          maximum: 0
+          description: Not implemented, so it must be off
+        adaptive_target:
+          type: [number, 'null']
+          maximum: -0.001
+          description: Not implemented, so it must be off
+        min_keep:
+          type: [number, 'null']
+          maximum: 1
+          description: Not implemented, so it must be off
         response_format:
           $ref: '#/components/schemas/ResponseFormat'
           description: A constraint on the text. A request may have one, here or in the fields that follow
@@ -592,6 +631,8 @@ components:
           type: [boolean, 'null']
           default: false
           description: Keep the stop in the text
+        no_stop_trim:
+          $ref: '#/components/schemas/GenerationFields/properties/include_stop_str_in_output'
         skip_special_tokens:
           type: [boolean, 'null']
           default: true
@@ -615,10 +656,14 @@ components:
         ebnf: {$ref: '#/components/schemas/GenerationFields/properties/guided_grammar'}
         guided_whitespace_pattern: {$ref: '#/components/schemas/Unsupported', enum: [null]}
         grammar: {$ref: '#/components/schemas/Unsupported', enum: ['', null]}
+        grammar_lazy: {$ref: '#/components/schemas/Unsupported', enum: [false, null]}
         structural_tag: {$ref: '#/components/schemas/Unsupported', enum: [null]}
         stop_regex: {$ref: '#/components/schemas/Unsupported', enum: [[], null]}
+        repetition_detection: {$ref: '#/components/schemas/Unsupported', enum: [{}, null]}
+        n_indent: {$ref: '#/components/schemas/Unsupported', enum: [0, null]}
         use_beam_search: {$ref: '#/components/schemas/Unsupported', enum: [false, null]}
         num_beams: {$ref: '#/components/schemas/Unsupported', enum: [1, null]}
+        beam_width: {$ref: '#/components/schemas/Unsupported', enum: [1, null]}
         length_penalty: {$ref: '#/components/schemas/Unsupported', enum: [1, null]}
         no_repeat_ngram_size: {$ref: '#/components/schemas/Unsupported', enum: [0, null]}
         typical_p: {$ref: '#/components/schemas/Unsupported', enum: [1, null]}
@@ -627,8 +672,38 @@ components:
         dynatemp_range: {$ref: '#/components/schemas/Unsupported', enum: [0, null]}
         dry_multiplier: {$ref: '#/components/schemas/Unsupported', enum: [0, null]}
         xtc_probability: {$ref: '#/components/schemas/Unsupported', enum: [0, null]}
+        tfs_z: {$ref: '#/components/schemas/Unsupported', enum: [1, null]}
+        watermarking: {$ref: '#/components/schemas/Unsupported', enum: [false, null]}
+        watermark:
+          $ref: '#/components/schemas/Unsupported'
+          enum:
+            - {}
+            - {enabled: false}
+            - null
+        custom_logit_processor: {$ref: '#/components/schemas/Unsupported', enum: [null]}
+        custom_params: {$ref: '#/components/schemas/Unsupported', enum: [{}, null]}
+        vllm_xargs: {$ref: '#/components/schemas/Unsupported', enum: [{}, null]}
+        thinking_token_budget: {$ref: '#/components/schemas/Unsupported', enum: [-1, null]}
+        reasoning_budget_tokens: {$ref: '#/components/schemas/Unsupported', enum: [-1, null]}
+        thinking_budget_tokens:
+          $ref: '#/components/schemas/GenerationFields/properties/reasoning_budget_tokens'
         truncate_prompt_tokens: {$ref: '#/components/schemas/Unsupported', enum: [null]}
         lora_path: {$ref: '#/components/schemas/Unsupported', enum: [null]}
+        lora: {$ref: '#/components/schemas/Unsupported', enum: [[], null]}
+        session_params: {$ref: '#/components/schemas/Unsupported', enum: [{}, null]}
+        preserved_tokens: {$ref: '#/components/schemas/Unsupported', enum: [[], null]}
+        logprob_token_ids: {$ref: '#/components/schemas/Unsupported', enum: [[], null]}
+        n_probs: {$ref: '#/components/schemas/Unsupported', enum: [0, null]}
+        post_sampling_probs: {$ref: '#/components/schemas/Unsupported', enum: [false, null]}
+        response_fields: {$ref: '#/components/schemas/Unsupported', enum: [[], null]}
+        return_tokens: {$ref: '#/components/schemas/Unsupported', enum: [false, null]}
+        return_hidden_states: {$ref: '#/components/schemas/Unsupported', enum: [false, null]}
+        return_routed_experts: {$ref: '#/components/schemas/Unsupported', enum: [false, null]}
+        return_sampling_mask: {$ref: '#/components/schemas/Unsupported', enum: [false, null]}
+        return_prompt_token_ids: {$ref: '#/components/schemas/Unsupported', enum: [false, null]}
+        return_prompt_text: {$ref: '#/components/schemas/Unsupported', enum: [false, null]}
+        return_token_offsets: {$ref: '#/components/schemas/Unsupported', enum: [false, null]}
+        return_weight_versions: {$ref: '#/components/schemas/Unsupported', enum: [false, null]}
 
     ChoiceFields:
       description: What the routes that reply with `choices` share
@@ -640,6 +715,7 @@ components:
           maximum: 128
           default: 1
           description: Choices for each prompt
+        n_cmpl: {$ref: '#/components/schemas/ChoiceFields/properties/n'}
         best_of:
           type: [integer, 'null']
           minimum: 1
@@ -683,6 +759,29 @@ components:
           default: true
           description: False allows one call
         chat_template_kwargs: {type: [object, 'null'], description: More variables for the template}
+        reasoning_effort:
+          type: [string, 'null']
+          description: Gives the template `reasoning_effort`, and `enable_thinking`, which is false for `none`
+        reasoning:
+          type: [object, 'null']
+          properties:
+            effort:
+              type: [string, 'null']
+              description: Gives the template `reasoning_effort`, and `enable_thinking`, which is false for `none`
+            enabled:
+              type: [boolean, 'null']
+              description: Gives the template `enable_thinking`, unless an effort does
+            max_tokens: {$ref: '#/components/schemas/Unsupported', enum: [null]}
+            reasoning_effort: {$ref: '#/components/schemas/Unsupported', enum: [null]}
+            enable: {$ref: '#/components/schemas/Unsupported', enum: [null]}
+        thinking:
+          type: [object, 'null']
+          properties:
+            type:
+              type: [string, 'null']
+              description: Gives the template `enable_thinking`, which is false for `disabled`, whatever the effort
+            effort: {$ref: '#/components/schemas/Unsupported', enum: [null]}
+            budget_tokens: {$ref: '#/components/schemas/Unsupported', enum: [null]}
         add_generation_prompt:
           type: [boolean, 'null']
           default: true
@@ -700,10 +799,21 @@ components:
       properties:
         store: {type: [boolean, 'null'], description: Has no effect}
         metadata: {type: [object, 'null'], description: Has no effect}
+        max_tokens:
+          type: [integer, 'null']
+          minimum: 0
+          description: By default, a reply may run to the end of the context
+        max_new_tokens: {$ref: '#/components/schemas/ConversationFields/properties/max_tokens'}
         negative_messages:
           $ref: '#/components/schemas/OptionalMessages'
           maxItems: 32768
           description: In place of `negative_prompt`
+        generation_prompt: {$ref: '#/components/schemas/Unsupported', enum: ['', null]}
+        reasoning_format: {$ref: '#/components/schemas/Unsupported', enum: [auto, deepseek, null]}
+        separate_reasoning: {$ref: '#/components/schemas/Unsupported', enum: [true, null]}
+        parse_tool_calls: {$ref: '#/components/schemas/Unsupported', enum: [true, null]}
+        chat_format: {$ref: '#/components/schemas/Unsupported', enum: [null]}
+        chat_parser: {$ref: '#/components/schemas/Unsupported', enum: [null]}
 
     CompletionRequest:
       allOf:
@@ -717,6 +827,7 @@ components:
           minimum: 0
           default: 16
           description: A full context also stops it
+        max_new_tokens: {$ref: '#/components/schemas/CompletionRequest/properties/max_tokens'}
         logprobs:
           type: [integer, 'null']
           minimum: 0
@@ -742,11 +853,6 @@ components:
       type: object
       required: [messages]
       properties:
-        max_tokens:
-          type: [integer, 'null']
-          minimum: 0
-          description: By default, a reply may run to the end of the context
-        max_completion_tokens: {$ref: '#/components/schemas/ChatRequest/properties/max_tokens'}
         logprobs:
           type: [boolean, 'null']
           default: false
@@ -755,17 +861,20 @@ components:
           type: [integer, 'null']
           minimum: 0
           description: Alternatives for each token, up to `--max-logprobs`. Needs `logprobs`
+        include_reasoning:
+          type: [boolean, 'null']
+          default: true
+          description: False leaves the reasoning out of the message. The model still writes it
         messages: {$ref: '#/components/schemas/Messages', maxItems: 32768}
         tools: {$ref: '#/components/schemas/ChatTools', maxItems: 1024}
-        reasoning_effort:
-          type: [string, 'null']
-          description: Gives the template `reasoning_effort`, and `enable_thinking`, which is false for `none`
         echo: {$ref: '#/components/schemas/Unsupported', enum: [false, null]}
         functions: {$ref: '#/components/schemas/Unsupported', enum: [[], null]}
         function_call: {$ref: '#/components/schemas/Unsupported', enum: [none, null]}
         modalities: {$ref: '#/components/schemas/Unsupported', enum: [[text], null]}
         audio: {$ref: '#/components/schemas/Unsupported', enum: [null]}
         web_search_options: {$ref: '#/components/schemas/Unsupported', enum: [null]}
+        input_ids: {$ref: '#/components/schemas/Unsupported', enum: [null]}
+        task: {$ref: '#/components/schemas/Unsupported', enum: [null]}
 
     ResponseRequest:
       allOf:
@@ -774,13 +883,11 @@ components:
         - {$ref: '#/components/schemas/ConversationFields'}
       type: object
       properties:
-        include: {description: Has no effect}
+        include:
+          not: {type: array, contains: {const: message.output_text.logprobs}}
+          description: Has no effect. Asking for logprobs gets a 400
         'n': {type: [integer, 'null'], minimum: 1, maximum: 1, default: 1}
-        max_tokens:
-          type: [integer, 'null']
-          minimum: 0
-          description: By default, a reply may run to the end of the context
-        max_output_tokens: {$ref: '#/components/schemas/ResponseRequest/properties/max_tokens'}
+        n_cmpl: {$ref: '#/components/schemas/ResponseRequest/properties/n'}
         text:
           type: [object, 'null']
           properties:
@@ -794,17 +901,14 @@ components:
           description: The user's words, or the whole conversation. Required unless there are `instructions`
         instructions: {type: [string, 'null'], description: A system message before the input}
         tools: {$ref: '#/components/schemas/ResponseTools', maxItems: 1024}
-        reasoning:
-          type: [object, 'null']
-          properties:
-            effort:
-              type: [string, 'null']
-              description: Gives the template `reasoning_effort`, and `enable_thinking`, which is false for `none`
+        include_reasoning: {$ref: '#/components/schemas/Unsupported', enum: [true, null]}
         previous_response_id: {$ref: '#/components/schemas/Unsupported', enum: [null]}
         conversation: {$ref: '#/components/schemas/Unsupported', enum: [null]}
+        previous_input_messages: {$ref: '#/components/schemas/Unsupported', enum: [null]}
         prompt: {$ref: '#/components/schemas/Unsupported', enum: [null]}
         background: {$ref: '#/components/schemas/Unsupported', enum: [false, null]}
         top_logprobs: {$ref: '#/components/schemas/Unsupported', enum: [0, null]}
+        enable_response_messages: {$ref: '#/components/schemas/Unsupported', enum: [false, null]}
 
     TokenizeRequest:
       allOf:
@@ -823,9 +927,7 @@ components:
           description: Add the tokenizer's BOS to a prompt that is plain text
         messages: {$ref: '#/components/schemas/OptionalMessages', maxItems: 32768}
         tools: {$ref: '#/components/schemas/ChatTools', maxItems: 1024}
-        reasoning_effort:
-          type: [string, 'null']
-          description: Gives the template `reasoning_effort`, and `enable_thinking`, which is false for `none`
+        return_token_strs: {$ref: '#/components/schemas/Unsupported', enum: [false, null]}
 
     DetokenizeRequest:
       type: object
@@ -834,6 +936,10 @@ components:
         model:
           type: [string, 'null']
           description: The served model, which is also what an empty name means. Any other gets a 404
+        skip_special_tokens:
+          type: [boolean, 'null']
+          default: false
+          description: Leave special tokens out of the text
         tokens:
           type: array
           maxItems: 1048576
@@ -1218,11 +1324,13 @@ components:
     ChatMessage:
       type: object
       additionalProperties: false
-      required: [role, content]
+      required: [role, content, refusal, reasoning]
       properties:
         role: {const: assistant}
         content: {type: [string, 'null']}
-        reasoning_content: {type: string}
+        refusal: {type: 'null'}
+        reasoning: {type: [string, 'null']}
+        reasoning_content: {type: string, description: 'The same as `reasoning`, but absent where that is null'}
         tool_calls: {type: array, minItems: 1, items: {$ref: '#/components/schemas/ToolCall'}}
 
     ChatDelta:
@@ -1231,7 +1339,9 @@ components:
       properties:
         role: {const: assistant}
         content: {type: [string, 'null']}
-        reasoning_content: {type: string}
+        refusal: {type: 'null'}
+        reasoning: {type: [string, 'null']}
+        reasoning_content: {type: string, description: 'The same as `reasoning`, but absent where that is null'}
         tool_calls: {type: array, minItems: 1, items: {$ref: '#/components/schemas/ToolCallDelta'}}
 
     ToolCall:

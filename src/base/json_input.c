@@ -51,6 +51,34 @@ static void mend_word(struct survey *survey, size_t start, size_t end)
         respell(survey, start + (size_t)(magnitude - word), end, LARGEST_DOUBLE);
 }
 
+enum { UNIT_ESCAPE_BYTES = 6 }; /* a backslash, a u and four digits */
+enum surrogate { SURROGATE_NONE, SURROGATE_HIGH, SURROGATE_LOW };
+
+/* Which half of a UTF-16 pair the escape at `at` spells, if any. */
+static enum surrogate surrogate_at(struct str text, size_t at)
+{
+    if (text.length - at < UNIT_ESCAPE_BYTES)
+        return SURROGATE_NONE;
+    const unsigned char *escape = (const unsigned char *)text.data + at;
+    if (escape[0] != '\\' || escape[1] != 'u' || tolower(escape[2]) != 'd' || !isxdigit(escape[3]) || escape[3] < '8' ||
+        !isxdigit(escape[4]) || !isxdigit(escape[5]))
+        return SURROGATE_NONE;
+    return tolower(escape[3]) < 'c' ? SURROGATE_HIGH : SURROGATE_LOW;
+}
+
+/* Half a pair, which JavaScript leaves when it cuts a string, becomes U+FFFD. Returns where to read on. */
+static size_t mend_escape(struct survey *survey, size_t start)
+{
+    enum surrogate half = surrogate_at(survey->text, start);
+    if (half == SURROGATE_NONE)
+        return start + 2;
+    size_t end = start + UNIT_ESCAPE_BYTES;
+    if (half == SURROGATE_HIGH && surrogate_at(survey->text, end) == SURROGATE_LOW)
+        return end + UNIT_ESCAPE_BYTES;
+    respell(survey, start, end, "\\ufffd");
+    return end;
+}
+
 static bool survey_text(struct survey *survey, size_t max_values, struct error *error)
 {
     struct str text = survey->text;
@@ -61,7 +89,7 @@ static bool survey_text(struct survey *survey, size_t max_values, struct error *
         char byte = text.data[at++];
         if (byte == '"') {
             while (at < text.length && text.data[at] != '"')
-                at += text.data[at] == '\\' ? 2 : 1;
+                at = text.data[at] == '\\' ? mend_escape(survey, at) : at + 1;
             at++;
         } else if (is_word_byte(byte)) {
             while (at < text.length && is_word_byte(text.data[at]))

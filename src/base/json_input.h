@@ -7,9 +7,10 @@
 
 enum { JSON_MAX_DEPTH = 128 };
 
-/* Parses any JSON value; the caller owns it. Beyond jansson's rules, it accepts a BOM and NUL in strings, reads an
- * integer beyond int64 as a real, and reads NaN, Infinity and numbers beyond double as ±DBL_MAX, so that a range check
- * can name the field. `max_values` bounds the memory of the result. Errors give the line and column. */
+/* Parses any JSON value; the caller owns it. Beyond jansson's rules, it accepts a BOM and NUL in strings, reads a
+ * lone surrogate as U+FFFD and an integer beyond int64 as a real, and reads NaN, Infinity and numbers beyond double as
+ * ±DBL_MAX, so that a range check can name the field. `max_values` bounds the memory of the result. Errors give the
+ * line and column. */
 json_t *json_input_parse(struct str text, size_t max_values, struct error *error);
 
 /* No fewer than the values in a text, with those in any of its strings that is parsed later. It allocates nothing. */

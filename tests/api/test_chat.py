@@ -189,7 +189,7 @@ def test_a_bad_field_is_named(tiny, param, value, words):
     [
         (CHAT, {"continue_final_message": True, "add_generation_prompt": True}),
         (CHAT, {"negative_messages": HELLO, "negative_prompt": "a"}),
-        (CHAT, {"max_tokens": 1, "max_completion_tokens": 2}),
+        (CHAT, {"max_tokens": 1, "max_new_tokens": 2}),
         ("/tokenize", {"prompt": "a", "messages": HELLO}),
     ],
 )
@@ -212,6 +212,26 @@ def test_a_think_block_is_reasoning(qwen):
     begun = [*HELLO, {"role": "assistant", "content": "<think>\nWell"}]
     with chat_server(None) as plain:
         assert thought(plain, "b</think>c", messages=begun, continue_final_message=True) == ("b", "c")
+
+
+@pytest.mark.parametrize(
+    ("text", "fields", "members"),
+    [
+        ("<think>Hm</think>Yes", {}, {"reasoning": "Hm", "reasoning_content": "Hm"}),
+        ("<think>Hm</think>Yes", {"include_reasoning": False}, {"reasoning": None}),
+        ("Yes", {}, {"reasoning": None}),
+    ],
+)
+def test_a_message_has_reasoning_and_refusal(qwen, text, fields, members):
+    (choice,) = chat_both_ways(qwen, **saying(text), **fields)
+    assert choice["message"] == {"role": "assistant", "content": "Yes", "refusal": None, **members}
+
+
+@pytest.mark.parametrize("names", [["reasoning"], ["reasoning_content"], ["reasoning", "reasoning_content"]])
+def test_reasoning_is_sent_back_under_either_name(qwen, names):
+    message = {"role": "assistant", "content": "Yes", "refusal": None, "reasoning": None, **dict.fromkeys(names, "Hm")}
+    prompt = prompt_of(qwen, [*HELLO, message], add_generation_prompt=False)
+    assert prompt == HELLO_PROMPT + "<think>\nHm\n</think>\n\nYes<|im_end|>\n"
 
 
 def test_thinking_can_be_turned_off(qwen):

@@ -108,7 +108,7 @@ def test_fields_that_are_wrong_together(tiny, fields, param):
         (b"", "invalid JSON"),
         (b'{"prompt": "x",\n "n": }', "line 2, column 7"),
         (b'{"prompt": "\xff"}', "0xff"),
-        (b'{"prompt": "\\ud800"}', "invalid Unicode"),
+        (b'{"prompt": "\\ud80"}', "invalid escape"),
         (b'{"prompt": \xe2\x82\xac\xe2}', "invalid JSON"),
         ('{"prompt": "x"}'.encode("utf-16"), "UTF-16"),
         (b'["x"]', "must be a JSON object"),

@@ -1,6 +1,8 @@
 """Input as people send it."""
 
+import itertools
 import json
+import re
 
 import pytest
 from support.api import error_of, first_choice, scripted
@@ -64,6 +66,17 @@ def test_nul_survives(tiny):
 def test_an_empty_prompt_starts_from_bos(tiny, prompt):
     choice = first_choice(tiny, prompt=prompt, echo=True, return_token_ids=True, **scripted(b"a"))
     assert (choice["text"], choice["prompt_token_ids"]) == ("a", [BOS_TOKEN])
+
+
+def test_half_a_surrogate_pair_becomes_the_replacement_character(tiny):
+    """Python's codecs are the reference. The pieces meet in every order, and the last ends its string."""
+    pieces = ["\ud83d", "\ude42", "\ud800", "\udbff", "\udc00", "\udfff", "\ud7ff", "\ue000", "\\", "ud83d", '"']
+    texts = ["".join(parts) for parts in itertools.product(pieces, repeat=3)]
+    expected = [text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace") for text in texts]
+    body = json.dumps({"prompt": texts, "echo": True, "max_tokens": 0})
+    in_capitals = re.sub(r"\\\\|\\u(\w{4})", lambda found: f"\\u{found[1].upper()}" if found[1] else found[0], body)
+    for spelling in body, in_capitals:
+        assert [choice["text"] for choice in tiny.call("/v1/completions", spelling.encode())["choices"]] == expected
 
 
 def ignored(server, **fields):

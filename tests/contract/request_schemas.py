@@ -91,7 +91,7 @@ def keywords_of(row):
         case "object" | "map":
             return of_type("object")
         case "unsupported":
-            harmless = [json.loads(row["neutral_json"])] if row["neutral_json"] else []
+            harmless = json.loads(f"[{row['neutral_json'] or ''}]")
             return ref("Unsupported") | {"enum": [*harmless, None]}
     if not row["schema"]:
         raise ValueError(f"the reader of '{row['name']}' implies no schema, so its row needs one")

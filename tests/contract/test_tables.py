@@ -57,7 +57,7 @@ def keywords_for(row):
             bias = {"type": "number", "minimum": low, "maximum": high}
             return {"items": bias, "additionalProperties": {**bias, "type": ["number", "null"]}}
         case "unsupported":
-            harmless = [json.loads(row["neutral_json"])] if row["neutral_json"] else []
+            harmless = json.loads(f"[{row['neutral_json'] or ''}]")
             return {"$ref": UNSUPPORTED, "enum": [*harmless, None]}
     return {"$ref": None}
 

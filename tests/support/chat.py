@@ -66,7 +66,7 @@ def prompt_of(server, messages, **fields):
 
 def _add_delta(message, delta):
     assert ("role" in delta) == (not message), "the role belongs in the first chunk"
-    for key in {"role", "content", "reasoning_content"} & delta.keys():
+    for key in {"role", "content", "refusal", "reasoning", "reasoning_content"} & delta.keys():
         message[key] = delta[key] if message.get(key) is None else message[key] + delta[key]
     for call in delta.get("tool_calls", []):
         calls, index = message.setdefault("tool_calls", []), call.pop("index")

@@ -1,6 +1,8 @@
 /* A body is charged as it arrives. A worker then borrows, in one claim, all that reading it could take: a worker that
  * holds no scratch may wait for others to repay theirs, and one that holds some never does, so none waits for good.
- * When the route has started, the loan gives way to what is really kept: the request, or a finished reply. */
+ * When the route has started, the loan gives way to what is really kept: the request, or a finished reply.
+ *
+ * A call whose client has left goes to sleep, which ends it, before the next piece of work. */
 #include "server/call/body.h"
 
 #include <malloc.h>
@@ -50,6 +52,17 @@ static void report_ignored_fields(struct call *call, enum field_scope scope, con
     buffer_free(&names);
 }
 
+/* A command runs even if its client leaves. */
+static bool may_be_dropped(enum field_scope scope)
+{
+    return !(scope & (SCOPE_PAUSE | SCOPE_RESUME | SCOPE_UPDATE_WEIGHTS));
+}
+
+static bool is_unwanted(const struct call *call, enum field_scope scope)
+{
+    return may_be_dropped(scope) && *call->http->client_left;
+}
+
 static bool read_fields(struct call *call, enum field_scope scope, struct error *error)
 {
     if (call->http->body.failed)
@@ -62,6 +75,7 @@ static bool read_fields(struct call *call, enum field_scope scope, struct error 
     report_ignored_fields(call, scope, body);
     struct field_context context = call->service->fields;
     context.scratch = &(struct scratch){.charge = &call->charge, .n_text_bytes = call->n_body_bytes};
+    context.unwanted = may_be_dropped(scope) ? call->http->client_left : NULL;
     bool valid = fields_read(&context, scope, body, &call->input, &call->fields, error);
     json_decref(body);
     return valid;
@@ -75,16 +89,20 @@ static long pages_touched(void)
 
 static enum http_next read_and_start(struct call *call, enum field_scope scope, call_handler *start)
 {
+    if (is_unwanted(call, scope))
+        return HTTP_SLEEP;
     struct error error;
     int64_t n_scratch = fields_read_bytes(scope, buffer_str(&call->http->body));
     if (!charge_add(&call->charge, CLAIM_SCRATCH, n_scratch, &error))
         return refuse_for_memory(call, &error);
     long n_pages_before = pages_touched();
-    bool valid = read_fields(call, scope, &error);
+    bool valid = !is_unwanted(call, scope) && read_fields(call, scope, &error); /* the claim may have waited */
     /* Each worker has a heap of its own, which would otherwise stay as large as it has ever been. A small body
      * can make it grow too, through a grammar or a template. */
     if (n_scratch > TRIMMED_SCRATCH_BYTES || pages_touched() - n_pages_before > TRIMMED_PAGES)
         malloc_trim(0);
+    if (is_unwanted(call, scope))
+        return HTTP_SLEEP;
     return valid ? start(call) : call_fail(call, &error);
 }
 

@@ -9,11 +9,20 @@
 #include "server/fields/bounds.h"
 #include "server/fields/messages.h"
 #include "server/fields/prompts.h"
+#include "server/fields/sampler_chain.h"
 #include "server/fields/seeds.h"
 
 static bool is_filled(const json_t *text_or_list)
 {
     return json_string_length(text_or_list) > 0 || json_array_size(text_or_list) > 0;
+}
+
+static int32_t choose_max_tokens(const struct parsed_body *parsed)
+{
+    if (parsed->n_predict >= 0)
+        return parsed->n_predict;
+    return parsed->given.max_completion_tokens.value ? parsed->max_completion_tokens
+                                                     : parsed->fields.sampling.max_tokens;
 }
 
 static bool check_counts(const struct parsed_body *parsed, struct error *error)
@@ -55,7 +64,9 @@ static bool check_conversation(const struct parsed_body *parsed, struct error *e
 
 static bool check_combinations(struct parsed_body *parsed, struct error *error)
 {
-    if (!check_counts(parsed, error))
+    const struct sample_knobs *knobs = &parsed->fields.sampling.knobs;
+    if (!check_counts(parsed, error) || !sampler_chain_check_order(&parsed->given.samplers, knobs) ||
+        !sampler_chain_check_window(&parsed->given.repeat_last_n, knobs))
         return false;
     if (parsed->constraints.count > 1)
         return fail_field(&parsed->constraints.asked[1].reading,
@@ -63,19 +74,24 @@ static bool check_combinations(struct parsed_body *parsed, struct error *error)
     return tools_choose(&parsed->given.tool_choice, &parsed->tools) && check_conversation(parsed, error);
 }
 
-/* The template's own variables win over those that the effort implies. */
-static bool add_reasoning_effort(struct parsed_body *parsed)
+/* Clients have four ways to say whether the model should think, ranked here as in SGLang. The template's own variables
+ * win over them all. */
+static bool add_thinking_variables(struct parsed_body *parsed)
 {
-    const struct field_reading *effort = &parsed->given.reasoning_effort;
-    if (!effort->value)
+    const struct field_reading *reading = &parsed->given.nested_effort;
+    const json_t *effort = reading->value ? reading->value : parsed->given.reasoning_effort.value;
+    const json_t *type = parsed->given.thinking_type.value, *enabled = parsed->given.reasoning_enabled.value;
+    if (!type && !effort && !enabled)
         return true;
-    bool thinks = !json_is_text(effort->value, "none");
-    json_t *implied = json_pack("{sO sb}", "reasoning_effort", effort->value, "enable_thinking", thinks);
-    if (!field_keep(effort, implied))
+    bool thinks = effort ? !json_is_text(effort, "none") : json_is_true(enabled);
+    if (type)
+        thinks = !json_is_text(type, "disabled");
+    json_t *implied = json_pack("{sO* sb}", "reasoning_effort", effort, "enable_thinking", thinks);
+    if (!field_keep(reading, implied))
         return false;
     /* json_object_update_missing would not report a member that it had no memory for. */
     if (json_object_update(implied, parsed->variables) != 0)
-        return fail_no_memory(effort->error);
+        return fail_no_memory(reading->error);
     parsed->variables = implied;
     return true;
 }
@@ -93,6 +109,8 @@ static bool add_instructions(struct parsed_body *parsed)
 static bool render(const struct parsed_body *parsed, const struct field_reading *reading, json_t *messages,
                    bool may_continue, struct chat_prompt *prompt)
 {
+    if (!field_check_wanted(reading))
+        return false;
     const struct chat_model *model = reading->context->chat;
     if (!model->template)
         return fail_param(reading->error, reading->name, "%s", model->refusal.message);
@@ -124,7 +142,7 @@ static bool make_conversation(struct parsed_body *parsed)
     fields->prompts[0].tokens = prompt.tokens;
     fields->n_prompts = 1;
     const struct constraint *constraint = parsed->constraints.count > 0 ? &parsed->constraints.asked[0] : NULL;
-    return tools_shape_reply(reading, &parsed->tools, constraint, &prompt, fields);
+    return field_check_wanted(reading) && tools_shape_reply(reading, &parsed->tools, constraint, &prompt, fields);
 }
 
 /* It is continued only if it has a message of the assistant's to continue. */
@@ -181,9 +199,11 @@ static bool make_inputs(struct parsed_body *parsed, enum field_scope scope, cons
     struct fields *fields = &parsed->fields;
     if (scope == SCOPE_COMPLETIONS && !prompts_make(&parsed->given.prompt, fields))
         return false;
-    if (!prompts_make_negative(&parsed->given.negative_prompt, fields) || !add_reasoning_effort(parsed))
+    if (!prompts_make_negative(&parsed->given.negative_prompt, fields) || !add_thinking_variables(parsed))
         return false;
-    if (parsed->constraints.count > 0 && !constraint_compile(&parsed->constraints.asked[0], &fields->sampling))
+    struct constraint *constraint = &parsed->constraints.asked[0];
+    if (parsed->constraints.count > 0 &&
+        !(field_check_wanted(&constraint->reading) && constraint_compile(constraint, &fields->sampling)))
         return false;
     if (scope == SCOPE_TOKENIZE)
         return make_tokens(parsed);
@@ -196,9 +216,10 @@ static bool make_inputs(struct parsed_body *parsed, enum field_scope scope, cons
 
 bool fields_combine(struct parsed_body *parsed, enum field_scope scope, const json_t *body, struct error *error)
 {
+    struct fields *fields = &parsed->fields;
+    fields->sampling.max_tokens = choose_max_tokens(parsed);
     if (!check_combinations(parsed, error))
         return false;
-    struct fields *fields = &parsed->fields;
     if (fields->wants_logprobs)
         fields->sampling.logprobs = parsed->top_logprobs;
     /* An echoed prompt is scored too. */

@@ -8,6 +8,7 @@ struct parsed_body {
     struct fields fields; /* first, so that no other member's offset is 0 */
 
     int32_t top_logprobs;
+    int32_t max_completion_tokens, n_predict; /* either may replace `max_tokens` */
     struct constraints constraints;
     struct tool_set tools;
     json_t *messages, *negative_messages; /* as templates expect them, or NULL */
@@ -16,10 +17,12 @@ struct parsed_body {
 
     /* The readings of the fields that mean nothing without others, or that combining may have to blame. */
     struct {
-        struct field_reading best_of, seed;
+        struct field_reading best_of, seed, max_completion_tokens;
+        struct field_reading samplers, repeat_last_n;
         struct field_reading prompt, negative_prompt, text_to_tokenize;
         struct field_reading messages, negative_messages, instructions;
-        struct field_reading tool_choice, reasoning_effort, add_generation_prompt;
+        struct field_reading tool_choice, add_generation_prompt;
+        struct field_reading reasoning_effort, nested_effort, reasoning_enabled, thinking_type;
     } given;
 };
 

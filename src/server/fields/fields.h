@@ -1,6 +1,8 @@
 /* What a request's body becomes. read.h makes it, by the table in table.c. */
 #pragma once
 
+#include <stdatomic.h>
+
 #include "base/json_input.h"
 #include "engine/info.h"
 #include "engine/request/request.h"
@@ -25,7 +27,8 @@ struct field_context {
     bool processed_logprobs; /* the default of `logprobs_mode` */
     json_t *defaults;        /* values for fields that a body leaves out, or NULL */
     struct chat_model *chat;
-    struct scratch *scratch; /* in one call's copy; otherwise NULL */
+    struct scratch *scratch;     /* in one call's copy; otherwise NULL */
+    const atomic_bool *unwanted; /* the same, if the call may be dropped: true once its client has left */
 };
 
 /* A prompt's text, to be repeated before the output. Empty without `echo`. */
@@ -49,6 +52,7 @@ struct fields {
 
     bool add_special_tokens;
     bool echo;
+    bool include_reasoning;
     bool wants_logprobs;     /* chat's `logprobs` */
     int32_t prompt_logprobs; /* as asked, or -1; `echo` may make the engine score more */
     bool return_token_ids, return_tokens_as_token_ids;

@@ -19,6 +19,12 @@ bool field_check_model(const struct field_context *context, struct str name, str
     return false;
 }
 
+bool field_check_wanted(const struct field_reading *reading)
+{
+    const atomic_bool *unwanted = reading->context->unwanted;
+    return !unwanted || !*unwanted || fail_as(reading->error, ERROR_UNAVAILABLE, "the client has left");
+}
+
 static void release_json(void *value)
 {
     json_decref(value);
@@ -69,6 +75,8 @@ bool field_keep_tokens(const struct field_reading *reading, struct token_list en
 bool field_tokenize(const struct field_reading *reading, struct str text, bool add_special_tokens,
                     struct token_list *tokens)
 {
+    if (!field_check_wanted(reading))
+        return false;
     struct token_list encoded;
     if (tokenizer_encode(reading->context->engine->tokenizer, text, add_special_tokens, &encoded, reading->error))
         return field_keep_tokens(reading, encoded, tokens);

@@ -27,7 +27,7 @@ struct field {
     bool required;
     double min, max;          /* of a number, of a string's bytes or of a list's items */
     double neutral;           /* what an absent number or boolean means */
-    const char *neutral_json; /* for read_unimplemented: the one value that is let through, or NULL for none */
+    const char *neutral_json; /* for read_unimplemented: the values let through, with commas between, or NULL */
 
     /* For api/openapi.yaml. A reader of one of JSON's plain types implies the schema. Any other needs one here: the
      * name of one in that file, to which `min` and `max` add a count of items, or a short and whole one in braces. */
@@ -43,6 +43,9 @@ bool field_blame(const struct field_reading *reading);
 
 /* False, with ERROR_NOT_FOUND, for any model but the served one. */
 bool field_check_model(const struct field_context *context, struct str name, struct error *error);
+
+/* False once nobody waits for the result. It comes before each piece of work that takes time. */
+bool field_check_wanted(const struct field_reading *reading);
 
 /* Keeps a new value until the body is read. NULL, with the error filled, if it is NULL or memory runs out. */
 json_t *field_keep(const struct field_reading *reading, json_t *value);

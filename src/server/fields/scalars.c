@@ -1,6 +1,7 @@
 #include "server/fields/scalars.h"
 
 #include <float.h>
+#include <stdio.h>
 
 bool read_switch(const struct field_reading *reading)
 {
@@ -82,16 +83,7 @@ static bool is_neutral(const json_t *value, const json_t *neutral)
 {
     if (json_is_number(value) && json_is_number(neutral))
         return json_number_value(value) == json_number_value(neutral);
-    if (!json_is_object(value) || !json_is_object(neutral))
-        return json_equal(value, neutral);
-    const char *key;
-    json_t *member;
-    json_object_foreach((json_t *)value, key, member)
-    {
-        if (!json_is_null(member) && !json_equal(member, json_object_get(neutral, key)))
-            return false;
-    }
-    return true;
+    return json_equal(value, neutral);
 }
 
 bool read_unimplemented(const struct field_reading *reading)
@@ -101,12 +93,33 @@ bool read_unimplemented(const struct field_reading *reading)
         return true;
     if (!spelling)
         return fail_field(reading, "is not supported");
-    json_t *neutral = json_loads(spelling, JSON_DECODE_ANY, NULL);
-    if (!neutral)
+    char list[128];
+    snprintf(list, sizeof list, "[%s]", spelling);
+    json_t *neutrals = json_loads(list, 0, NULL);
+    if (!neutrals)
         return fail_no_memory(reading->error);
-    bool harmless = is_neutral(reading->value, neutral);
-    json_decref(neutral);
+    bool harmless = false;
+    for (size_t i = 0; i < json_array_size(neutrals); i++)
+        harmless |= is_neutral(reading->value, json_array_get(neutrals, i));
+    json_decref(neutrals);
     return harmless || fail_field(reading, "is not supported, except as %s", spelling);
+}
+
+bool read_unimplemented_above(const struct field_reading *reading)
+{
+    double max = reading->field->max;
+    return !reading->value || (json_is_number(reading->value) && json_number_value(reading->value) <= max) ||
+           fail_field(reading, "is not supported, except as a number of at most %g", max);
+}
+
+/* All else that it may name belongs to tools and items that this server never makes. */
+bool read_include(const struct field_reading *reading)
+{
+    static const char logprobs[] = "message.output_text.logprobs";
+    for (size_t i = 0; i < json_array_size(reading->value); i++)
+        if (str_equal(json_to_str(json_array_get(reading->value, i)), str_from(logprobs)))
+            return fail_field(reading, "is not supported with %s: chat has logprobs", logprobs);
+    return true;
 }
 
 bool read_stored_state(const struct field_reading *reading)

@@ -14,4 +14,4 @@ field_reader read_logprobs_mode;
 
 /* These only check, and have no target. An object's members are rows of their own; a map's are not. */
 field_reader read_object, read_map, read_switch, read_text, read_model;
-field_reader read_unimplemented, read_stored_state;
+field_reader read_unimplemented, read_unimplemented_above, read_stored_state, read_include;

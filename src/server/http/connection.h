@@ -4,6 +4,7 @@
 
 #include <microhttpd.h>
 #include <pthread.h>
+#include <stdatomic.h>
 #include <sys/queue.h>
 
 #include "base/util.h"
@@ -16,8 +17,8 @@ struct connection {
     int fd;
     int64_t deadline; /* in ms, for the request that is awaited; 0 while one is being answered */
     bool suspended;
-    bool is_surplus; /* it has no seat */
-    bool abandoned;  /* by the client */
+    bool is_surplus;       /* it has no seat */
+    atomic_bool abandoned; /* by the client; any thread may read it */
     LIST_ENTRY(connection) link;
 
     /* Guarded by the set's lock. */

@@ -240,6 +240,7 @@ enum MHD_Result exchange_on_request(void *context, struct MHD_Connection *handle
         return MHD_NO;
     exchange->shared = (struct http_exchange){.method = method, .path = path, .status = 200, .state = exchange->state};
     exchange->shared.is_surplus = connection->is_surplus;
+    exchange->shared.client_left = &connection->abandoned;
     exchange->set = set;
     exchange->connection = connection;
     exchange->next = HTTP_FLUSH;

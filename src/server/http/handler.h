@@ -4,6 +4,8 @@
  */
 #pragma once
 
+#include <stdatomic.h>
+
 #include "base/buffer.h"
 
 /* One request and its reply. */
@@ -15,6 +17,9 @@ struct http_exchange {
     bool body_declined;  /* by `keeps_body`; `body` is then empty */
     bool is_surplus;     /* its connection is beyond the limit, and should be answered briefly and closed */
     bool on_worker;      /* this run may take its time */
+
+    /* May turn true during a run on a worker, which can then give up with HTTP_SLEEP: no other run follows. */
+    const atomic_bool *client_left;
 
     /* The status and the headers leave with the first output. If `headers` or `output` fails, the connection drops. */
     int32_t status;

@@ -71,8 +71,14 @@ static void write_message(struct buffer *json, const struct call *call, struct c
         write_text(json, "content", delta, SEGMENT_CONTENT);
     else if (part.is_first)
         json_write_null(json, "content");
-    if (adds(delta, SEGMENT_REASONING))
+    if (part.is_first)
+        json_write_null(json, "refusal");
+    if (call->fields.include_reasoning && adds(delta, SEGMENT_REASONING)) {
+        write_text(json, "reasoning", delta, SEGMENT_REASONING);
         write_text(json, "reasoning_content", delta, SEGMENT_REASONING);
+    } else if (part.is_first) {
+        json_write_null(json, "reasoning");
+    }
     if (adds(delta, SEGMENT_CALL)) {
         json_open_array(json, "tool_calls");
         for (int32_t i = first_segment(delta); i < delta.parser->n_segments; i++)
@@ -134,7 +140,8 @@ static void write_prompt(struct buffer *json, const struct call *call)
 
 static int64_t part_bytes(const struct call *call, struct choice_part part)
 {
-    return choice_list_part_bytes(call, part, LOGPROBS_ENTRY);
+    /* Any of the text may be reasoning, which is written under two names. */
+    return choice_list_part_bytes(call, part, LOGPROBS_ENTRY) + generation_text_bytes(part);
 }
 
 static const struct choice_list list = {

@@ -17,7 +17,8 @@ enum http_next route_tokenize(struct call *call)
 enum http_next route_detokenize(struct call *call)
 {
     struct buffer text = {0};
-    tokenizer_decode(call->service->fields.engine->tokenizer, call->fields.tokens, false, &text);
+    tokenizer_decode(call->service->fields.engine->tokenizer, call->fields.tokens,
+                     call->fields.sampling.skip_special_tokens, &text);
     struct buffer *json = call_begin_json(call);
     json_open_object(json, NULL);
     json_write_string(json, "prompt", buffer_str(&text));

@@ -52,6 +52,8 @@ static void errors_name_the_cause(void **state)
     assert_refused(str_from("{\n\"a\": tru}"), 10, "line 2, column 8");
     assert_refused((struct str){NULL, 0}, 10, "line 1");
     assert_refused(str_from("\"unfinished\\"), 10, "line 1");
+    assert_refused(str_from("[\"\\ud83d\", x]"), 10, "line 1, column 12");
+    assert_refused(str_from("\"\\ud83d\\ude4"), 10, "line 1");
     assert_refused((struct str){"\xff\xfe{\0}\0", 6}, 10, "UTF-16");
 }
 
