@@ -36,7 +36,7 @@ def test_chat_draws_what_completions_draw(tiny, fields):
     fields = {"seed": 7, "max_tokens": 30, "return_token_ids": True, **fields}
     expected = tiny.complete(prompt=HELLO_PROMPT, **fields)["choices"]
     for choice in expected:
-        choice["message"] = {"role": "assistant", "content": choice.pop("text")}
+        choice["message"] = {"role": "assistant", "content": choice.pop("text"), "refusal": None, "reasoning": None}
     assert chat_both_ways(tiny, **fields) == expected
 
 
@@ -232,6 +232,13 @@ def test_reasoning_is_sent_back_under_either_name(qwen, names):
     message = {"role": "assistant", "content": "Yes", "refusal": None, "reasoning": None, **dict.fromkeys(names, "Hm")}
     prompt = prompt_of(qwen, [*HELLO, message], add_generation_prompt=False)
     assert prompt == HELLO_PROMPT + "<think>\nHm\n</think>\n\nYes<|im_end|>\n"
+
+
+def test_a_template_finds_the_reasoning_under_any_name():
+    template = "{% for m in messages %}{{ m.content }}{{ m.reasoning }}{{ m.reasoning_content }}{% endfor %}"
+    with chat_server(template) as server:
+        for members in {"reasoning": "?"}, {"reasoning_content": "?"}, {"reasoning_content": "", "reasoning": "?"}:
+            assert prompt_of(server, [*HELLO, {"role": "assistant", "content": "Yes", **members}]) == "HelloYes??"
 
 
 def test_thinking_can_be_turned_off(qwen):

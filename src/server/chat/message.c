@@ -73,19 +73,21 @@ static bool read_text(json_t *message, const char *key, struct error *error)
     return json_object_set_new(message, key, json_take_text(&joined)) == 0 || fail_no_memory(error);
 }
 
-/* As in transformers, a template finds the reasoning under either name that it may know. */
+/* A template finds the reasoning under whichever name it knows. */
 static bool read_reasoning(json_t *message, struct error *error)
 {
     static const char *const keys[] = {"reasoning_content", "thinking", "reasoning"};
-    for (size_t i = 0; i < COUNT_OF(keys); i++) {
-        if (!json_member(message, keys[i]))
-            continue;
+    json_t *reasoning = NULL;
+    for (size_t i = 0; i < COUNT_OF(keys) && json_string_length(reasoning) == 0; i++) {
         if (!read_text(message, keys[i], error))
             return false;
-        json_t *reasoning = json_member(message, keys[i]);
-        return (json_object_set(message, "reasoning_content", reasoning) == 0 &&
-                (json_member(message, "thinking") || json_object_set(message, "thinking", reasoning) == 0)) ||
-               fail_no_memory(error);
+        if (json_member(message, keys[i]))
+            reasoning = json_member(message, keys[i]);
+    }
+    for (size_t i = 0; reasoning && i < COUNT_OF(keys); i++) {
+        const json_t *own = json_member(message, keys[i]);
+        if ((!own || json_is_text(own, "")) && own != reasoning && json_object_set(message, keys[i], reasoning) != 0)
+            return fail_no_memory(error);
     }
     return true;
 }
