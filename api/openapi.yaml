@@ -875,6 +875,8 @@ components:
         web_search_options: {$ref: '#/components/schemas/Unsupported', enum: [null]}
         input_ids: {$ref: '#/components/schemas/Unsupported', enum: [null]}
         task: {$ref: '#/components/schemas/Unsupported', enum: [null]}
+        return_input_ids_in_sglext: {$ref: '#/components/schemas/Unsupported', enum: [false, null]}
+        return_output_ids_in_sglext: {$ref: '#/components/schemas/Unsupported', enum: [false, null]}
 
     ResponseRequest:
       allOf:

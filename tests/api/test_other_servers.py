@@ -48,6 +48,7 @@ REFUSED = [
 REFUSED_IN_CHAT = [
     ("input_ids", [1], None),
     ("task", "title", None),
+    *((f"return_{side}_ids_in_sglext", True, False) for side in ("input", "output")),
     ("separate_reasoning", False, True),
     ("reasoning_format", "none", "auto", "deepseek"),
     ("generation_prompt", "<think>", ""),
