@@ -24,14 +24,40 @@ PRINTF_LIKE(3) static bool format_path(char path[PATH_MAX], struct error *error,
     return length < PATH_MAX || fail_as(error, ERROR_INVALID, "the cache's path is too long");
 }
 
-/* A "~" reaches us unexpanded from .env files and unit files. */
+/* The value of the $NAME or ${NAME} that `text` starts with, whose length it gives, or NULL. */
+static const char *read_variable(const char *text, size_t *length)
+{
+    if (text[0] != '$')
+        return NULL;
+    size_t brace = text[1] == '{';
+    const char *start = text + 1 + brace, *end = start;
+    while (isalnum((unsigned char)*end) || *end == '_')
+        end++;
+    char name[NAME_MAX];
+    snprintf(name, sizeof name, "%.*s", (int)(end - start), start);
+    *length = (size_t)(end - text) + brace;
+    return brace && *end != '}' ? NULL : getenv(name);
+}
+
+/* A "~" or a variable reaches us unexpanded from .env files and unit files. As in Python's expandvars, a variable that
+ * is not set stays as it is. */
 static bool expand_path(char path[PATH_MAX], const char *setting, const char *suffix, struct error *error)
 {
-    if (setting[0] != '~' || (setting[1] != '/' && setting[1] != '\0'))
-        return format_path(path, error, "%s%s", setting, suffix);
-    const char *home = hub_setting("HOME", NULL);
-    return home ? format_path(path, error, "%s%s%s", home, setting + 1, suffix)
-                : fail_as(error, ERROR_INVALID, "HOME is not set: set HF_HOME to a folder for downloaded models");
+    bool is_in_home = setting[0] == '~' && (setting[1] == '/' || setting[1] == '\0');
+    const char *home = is_in_home ? hub_setting("HOME", NULL) : "";
+    if (!home)
+        return fail_as(error, ERROR_INVALID, "HOME is not set: set HF_HOME to a folder for downloaded models");
+    struct buffer rest = {0};
+    for (const char *at = setting + is_in_home; *at;) {
+        size_t length;
+        const char *value = read_variable(at, &length);
+        buffer_append(&rest, value ? value : at, value ? strlen(value) : 1);
+        at += value ? length : 1;
+    }
+    bool ok =
+        rest.failed ? fail_no_memory(error) : format_path(path, error, "%s%s%s", home, buffer_str(&rest).data, suffix);
+    buffer_free(&rest);
+    return ok;
 }
 
 /* The path that `setting` gives, or else the named entry of the Hugging Face home folder. */
@@ -203,10 +229,10 @@ static int lock_blob(const struct hub_cache *cache, const struct hub_file *file,
 }
 
 /* On a file system with no links the snapshot takes the blob itself. */
-static bool link_blob(const char *blob, const char *etag, const char *link, struct error *error)
+static bool link_blob(const char *blob, const struct hub_file *file, const char *link, struct error *error)
 {
     char target[PATH_MAX], present[PATH_MAX] = "";
-    snprintf(target, sizeof target, "../../blobs/%s", etag);
+    snprintf(target, sizeof target, "%s../../blobs/%s", strchr(file->name, '/') ? "../" : "", file->etag);
     if (readlink(link, present, sizeof present - 1) > 0 && strcmp(present, target) == 0)
         return true;
     unlink(link);
@@ -225,7 +251,7 @@ bool hub_cache_add(const struct hub_cache *cache, struct hub_client *client, con
     int lock = lock_blob(cache, file, error);
     if (lock < 0)
         return false;
-    bool ok = hub_download(client, file, blob, error) && link_blob(blob, file->etag, link, error);
+    bool ok = hub_download(client, file, blob, error) && link_blob(blob, file, link, error);
     close(lock);
     return ok;
 }

@@ -6,7 +6,7 @@
  *                     refs/REVISION           a commit
  *   .locks/models--ORG--NAME/ETAG.lock
  *
- * Callers check that names and revisions stay inside it. */
+ * Callers check that names and revisions stay inside it. A FILE is at most one folder deep. */
 #pragma once
 
 #include <limits.h>

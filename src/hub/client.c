@@ -9,10 +9,13 @@
 #include <unistd.h>
 
 #include "base/buffer.h"
+#include "base/log.h"
 
 enum {
     MAX_REDIRECTS = 10,
-    MAX_DESCRIBE_TRIES = 3,
+    MAX_RETRIES = 5,
+    MAX_BACK_OFF_SECONDS = 8,
+    MAX_ASKED_WAIT_SECONDS = 900,
     CONNECT_SECONDS = 10,
     DEFAULT_SILENCE_SECONDS = 30,
     MAX_SILENCE_SECONDS = 3600,
@@ -26,6 +29,9 @@ struct hub_client {
     struct buffer endpoint;           /* no slash at its end */
     char origin[ORIGIN_SIZE];         /* the endpoint's scheme, host and port */
     struct curl_slist *authorization; /* NULL without a token */
+    bool is_token_refused;            /* and so no longer sent */
+    bool retries;
+    int64_t wait_seconds; /* before a retry, if the last exchange has settled that, or -1 */
     char failure[CURL_ERROR_SIZE];
 };
 
@@ -33,6 +39,7 @@ struct hub_client {
 struct reply_headers {
     char commit[VALUE_SIZE], etag[VALUE_SIZE], linked_etag[VALUE_SIZE], linked_size[VALUE_SIZE];
     char length[VALUE_SIZE], range[VALUE_SIZE], error_code[VALUE_SIZE];
+    char retry_after[VALUE_SIZE], rate_limit[VALUE_SIZE];
 };
 
 /* One request and the redirects that it leads to. */
@@ -99,6 +106,8 @@ static size_t on_header(char *data, size_t size, size_t count, void *context)
     match_header(line, "x-linked-etag:", headers->linked_etag);
     match_header(line, "x-linked-size:", headers->linked_size);
     match_header(line, "x-error-code:", headers->error_code);
+    match_header(line, "retry-after:", headers->retry_after);
+    match_header(line, "ratelimit:", headers->rate_limit);
     match_header(line, "etag:", headers->etag);
     match_header(line, "content-length:", headers->length);
     match_header(line, "content-range:", headers->range);
@@ -130,6 +139,11 @@ static size_t on_body(char *data, size_t size, size_t count, void *context)
     return taken ? bytes.length : 0;
 }
 
+static bool is_at_hub(const struct hub_client *client, const struct exchange *exchange)
+{
+    return strcasecmp(exchange->origin, client->origin) == 0;
+}
+
 static bool perform_hop(struct hub_client *client, const char *url, struct exchange *exchange)
 {
     struct error *error = exchange->error;
@@ -137,31 +151,44 @@ static bool perform_hop(struct hub_client *client, const char *url, struct excha
     if (!read_origin(url, exchange->origin) || (was_secure && strncmp(exchange->origin, "https:", 6) != 0))
         return fail_as(error, ERROR_SYSTEM, "the hub redirects to an address that is not %s",
                        was_secure ? "HTTPS" : "HTTP or HTTPS");
-    bool is_hub = strcasecmp(exchange->origin, client->origin) == 0;
+    bool sends_token = is_at_hub(client, exchange) && !client->is_token_refused;
     if (curl_easy_setopt(client->curl, CURLOPT_URL, url) ||
-        curl_easy_setopt(client->curl, CURLOPT_HTTPHEADER, is_hub ? client->authorization : NULL))
+        curl_easy_setopt(client->curl, CURLOPT_HTTPHEADER, sends_token ? client->authorization : NULL))
         return fail_no_memory(error);
 
     CURLcode code = curl_easy_perform(client->curl);
     curl_easy_getinfo(client->curl, CURLINFO_RESPONSE_CODE, &exchange->status);
+    bool is_lasting = code == CURLE_PEER_FAILED_VERIFICATION || code == CURLE_SSL_CACERT_BADFILE;
     if (code != CURLE_OK && !exchange->sink_failed)
-        fail_as(error, ERROR_UNAVAILABLE, "the connection to %s failed: %s", exchange->origin,
-                client->failure[0] ? client->failure : curl_easy_strerror(code));
+        fail_as(error, is_lasting ? ERROR_SYSTEM : ERROR_UNAVAILABLE, "the connection to %s failed: %s",
+                exchange->origin, client->failure[0] ? client->failure : curl_easy_strerror(code));
     return code == CURLE_OK;
 }
 
-static bool append_escaped(struct buffer *url, CURL *curl, const char *segment)
+static bool append_escaped(struct buffer *url, CURL *curl, struct str segment)
 {
-    char *escaped = curl_easy_escape(curl, segment, 0);
+    char *escaped = curl_easy_escape(curl, segment.data, (int)segment.length);
     if (escaped)
         buffer_printf(url, "/%s", escaped);
     curl_free(escaped);
     return escaped != NULL;
 }
 
+/* A file's name keeps its slashes, unlike a revision. */
+static bool append_file_name(struct buffer *url, CURL *curl, const char *name)
+{
+    for (size_t length;; name += length + 1) {
+        length = strcspn(name, "/");
+        if (!append_escaped(url, curl, (struct str){name, length}))
+            return false;
+        if (!name[length])
+            return true;
+    }
+}
+
 /* Succeeds on any final status. */
-static bool perform(struct hub_client *client, const char *revision, const char *name, int64_t offset,
-                    struct exchange *exchange)
+static bool follow_redirects(struct hub_client *client, const char *revision, const char *name, int64_t offset,
+                             struct exchange *exchange)
 {
     CURL *curl = exchange->curl = client->curl;
     const char *timeout = hub_setting(exchange->sink ? "HF_HUB_DOWNLOAD_TIMEOUT" : "HF_HUB_ETAG_TIMEOUT", NULL);
@@ -170,7 +197,7 @@ static bool perform(struct hub_client *client, const char *revision, const char 
     snprintf(range, sizeof range, "%" PRId64 "-", offset);
     struct buffer url = {0};
     buffer_printf(&url, "%s/%s/resolve", client->endpoint.data, client->repo);
-    bool ok = (append_escaped(&url, curl, revision) && append_escaped(&url, curl, name) && !url.failed &&
+    bool ok = (append_escaped(&url, curl, str_from(revision)) && append_file_name(&url, curl, name) && !url.failed &&
                !curl_easy_setopt(curl, exchange->sink ? CURLOPT_HTTPGET : CURLOPT_NOBODY, 1L) &&
                !curl_easy_setopt(curl, CURLOPT_RANGE, offset > 0 ? range : NULL) &&
                !curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, (long)MIN(silence, MAX_SILENCE_SECONDS)) &&
@@ -194,6 +221,52 @@ static bool perform(struct hub_client *client, const char *revision, const char 
     return ok;
 }
 
+/* The hub's own header reads `"resolvers";r=0;t=55`: no request remains for 55 seconds, rounded down. */
+static int64_t read_asked_wait(const struct exchange *exchange)
+{
+    const char *spent = exchange->status == 429 ? strstr(exchange->headers.rate_limit, ";r=0;t=") : NULL;
+    int64_t seconds = spent ? parse_count(spent + strlen(";r=0;t=")) : -1;
+    return seconds >= 0 ? seconds + 1 : parse_count(exchange->headers.retry_after);
+}
+
+/* The hub refuses an expired token even for a public model, so a refused request is made again without it. */
+static bool perform(struct hub_client *client, const char *revision, const char *name, int64_t offset,
+                    struct exchange *exchange)
+{
+    const struct exchange fresh = *exchange;
+    bool ok = follow_redirects(client, revision, name, offset, exchange);
+    if (ok && exchange->status == 401 && is_at_hub(client, exchange) && client->authorization &&
+        !client->is_token_refused) {
+        client->is_token_refused = true;
+        *exchange = fresh;
+        ok = follow_redirects(client, revision, name, offset, exchange);
+        if (ok && exchange->status != 401)
+            log_warning("the hub refuses the token, which may have expired; going on without it");
+    }
+    /* A transfer that broke is no sign of an overloaded hub, so its wait does not grow. */
+    client->wait_seconds = !ok && exchange->sink ? exchange->n_received == 0 : read_asked_wait(exchange);
+    return ok;
+}
+
+void hub_client_set_retrying(struct hub_client *client, bool retries)
+{
+    client->retries = retries;
+}
+
+bool hub_client_back_off(const struct hub_client *client, const char *name, int n_failures, struct error *error)
+{
+    if (!client->retries || error->kind != ERROR_UNAVAILABLE || n_failures > MAX_RETRIES)
+        return false;
+    int64_t seconds = client->wait_seconds;
+    if (seconds < 0)
+        seconds = MIN((1 << n_failures) / 2, MAX_BACK_OFF_SECONDS);
+    if (seconds > MAX_ASKED_WAIT_SECONDS)
+        return fail_as(error, ERROR_UNAVAILABLE, "%s, and asks us to wait %" PRId64 " s", error->message, seconds);
+    log_warning("%s: %s; trying again in %" PRId64 " s", name, error->message, seconds);
+    sleep((unsigned)seconds);
+    return true;
+}
+
 static bool check_status(const struct hub_client *client, const char *revision, const struct exchange *exchange)
 {
     struct error *error = exchange->error;
@@ -206,13 +279,13 @@ static bool check_status(const struct hub_client *client, const char *revision, 
         return fail_as(error, ERROR_INVALID, "the model is gated: accept its terms on its hub page, and %s", advice);
     if (strcmp(code, "RevisionNotFound") == 0)
         return fail_as(error, ERROR_NOT_FOUND, "the hub has no revision %s of it", revision);
-    bool is_hub = strcasecmp(exchange->origin, client->origin) == 0;
-    if (strcmp(code, "RepoNotFound") == 0 || (is_hub && (status == 401 || status == 403)))
+    if (strcmp(code, "RepoNotFound") == 0 || (is_at_hub(client, exchange) && (status == 401 || status == 403)))
         return fail_as(error, ERROR_NOT_FOUND,
                        "there is no such folder, and the hub shows no such model (HTTP %ld); if it is private, %s",
                        status, advice);
-    return fail_as(error, status == 429 || status >= 500 ? ERROR_UNAVAILABLE : ERROR_SYSTEM, "%s answered HTTP %ld",
-                   exchange->origin, status);
+    bool may_pass = status == 408 || status == 429 || status >= 500;
+    return fail_as(error, may_pass ? ERROR_UNAVAILABLE : ERROR_SYSTEM, "%s answered HTTP %ld", exchange->origin,
+                   status);
 }
 
 static bool read_description(const struct reply_headers *headers, struct hub_file *file, struct error *error)
@@ -231,24 +304,28 @@ static bool read_description(const struct reply_headers *headers, struct hub_fil
     return true;
 }
 
+static bool describe_once(struct hub_client *client, const char *revision, struct hub_file *file, struct error *error)
+{
+    struct exchange exchange = {.error = error};
+    if (!perform(client, revision, file->name, 0, &exchange))
+        return false;
+    /* Mirrors give no error code. */
+    const char *code = exchange.headers.error_code;
+    if (exchange.status == 404 && (!code[0] || strcmp(code, "EntryNotFound") == 0)) {
+        file->is_never_there = code[0] && strcmp(exchange.headers.commit, revision) == 0;
+        return true;
+    }
+    return check_status(client, revision, &exchange) && read_description(&exchange.headers, file, error);
+}
+
 bool hub_client_describe(struct hub_client *client, const char *revision, const char *name, struct hub_file *file,
                          struct error *error)
 {
     *file = (struct hub_file){.name = name};
-    for (int n_tries = 1;; n_tries++) {
-        struct exchange exchange = {.error = error};
-        if (!perform(client, revision, name, 0, &exchange))
+    for (int n_failures = 1; !describe_once(client, revision, file, error); n_failures++)
+        if (!hub_client_back_off(client, name, n_failures, error))
             return false;
-        /* Mirrors give no error code. */
-        const char *code = exchange.headers.error_code;
-        if (exchange.status == 404 && (!code[0] || strcmp(code, "EntryNotFound") == 0))
-            return true;
-        if (check_status(client, revision, &exchange))
-            return read_description(&exchange.headers, file, error);
-        if (error->kind != ERROR_UNAVAILABLE || n_tries == MAX_DESCRIBE_TRIES)
-            return false;
-        usleep(n_tries * 500 * 1000);
-    }
+    return true;
 }
 
 bool hub_client_get(struct hub_client *client, const struct hub_file *file, int64_t offset, hub_sink_fn *sink,
@@ -313,6 +390,7 @@ struct hub_client *hub_client_open(const char *repo, const char *token, struct e
         return NULL;
     }
     client->repo = repo;
+    client->retries = true;
     if (set_up(client, token, error))
         return client;
     hub_client_close(client);

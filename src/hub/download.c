@@ -15,7 +15,6 @@
 #include "base/log.h"
 
 enum {
-    MAX_FRUITLESS_TRIES = 3,
     SHOWN_FROM_BYTES = 1000 * 1000,
     TERMINAL_PROGRESS_MS = 200,
     LOGGED_PROGRESS_MS = 5000,
@@ -115,10 +114,8 @@ static bool transfer(struct hub_client *client, struct download *download, struc
             fail_as(error, ERROR_UNAVAILABLE, "the reply ended early");
         n_fruitless = download->length > furthest ? 0 : n_fruitless + 1;
         furthest = MAX(furthest, download->length);
-        if (error->kind != ERROR_UNAVAILABLE || n_fruitless == MAX_FRUITLESS_TRIES)
+        if (!hub_client_back_off(client, file->name, n_fruitless, error))
             return false;
-        log_warning("%s: %s; trying again", file->name, error->message);
-        usleep(n_fruitless * 500 * 1000);
     }
     return true;
 }

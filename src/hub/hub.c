@@ -11,19 +11,30 @@
 #include "hub/cache.h"
 #include "model/config.h"
 #include "weights/checkpoint.h"
+#include "weights/skipped.h"
 
 enum { MAX_ID_PART = 96 };
 
-static const char *const optional_files[] = {"generation_config.json", "tokenizer_config.json",
-                                             "special_tokens_map.json", "chat_template.jinja"};
+static const char *const optional_files[] = {
+    "generation_config.json",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "chat_template.jinja",
+    /* Of a model's named templates, transformers picks only these two by itself. */
+    "additional_chat_templates/default.jinja",
+    "additional_chat_templates/tool_use.jinja",
+};
 
 /* A pass over one commit's files. Without a client it only looks in the cache. */
 struct gathering {
     const struct hub_cache *cache;
     struct hub_client *client;
     char commit[HUB_COMMIT_LENGTH + 1];
-    char *folder;   /* [PATH_MAX]: the commit's snapshot */
-    bool uncertain; /* the cache does not know whether some file exists */
+    char *folder;        /* [PATH_MAX]: the commit's snapshot */
+    bool uncertain;      /* the cache does not know whether some file exists */
+    bool doubts_absence; /* asks again about files that the cache has as absent, which another client may have got wrong
+                          */
     struct error *error;
 };
 
@@ -33,6 +44,8 @@ static bool fetch(struct gathering *gathering, const char *name, bool *present)
     if (!hub_client_describe(gathering->client, gathering->commit, name, &file, gathering->error))
         return false;
     *present = file.exists;
+    if (file.is_never_there)
+        hub_cache_note_absent(gathering->cache, gathering->commit, name);
     if (!file.exists)
         return true;
     if (strcmp(file.commit, gathering->commit) != 0)
@@ -61,23 +74,22 @@ static bool fetch_again(struct gathering *gathering, const char *name, bool *pre
     return fetch(gathering, name, present);
 }
 
+/* For a file that is not in the snapshot, and that the model need not have. */
+static bool fetch_if_there(struct gathering *gathering, const char *name, bool *present)
+{
+    *present = false;
+    if (hub_cache_look_up(gathering->cache, gathering->commit, name) == CACHE_ABSENT && !gathering->doubts_absence)
+        return true;
+    gathering->uncertain |= !gathering->client;
+    return !gathering->client || fetch(gathering, name, present);
+}
+
 static bool gather_optional(struct gathering *gathering, const char *name, bool *present)
 {
-    enum cache_entry entry = hub_cache_look_up(gathering->cache, gathering->commit, name);
-    *present = entry == CACHE_PRESENT;
-    if (*present && is_damaged_json(gathering, name))
-        return fetch_again(gathering, name, present);
-    if (entry != CACHE_UNKNOWN)
-        return true;
-    if (!gathering->client) {
-        gathering->uncertain = true;
-        return true;
-    }
-    if (!fetch(gathering, name, present))
-        return false;
+    *present = hub_cache_look_up(gathering->cache, gathering->commit, name) == CACHE_PRESENT;
     if (!*present)
-        hub_cache_note_absent(gathering->cache, gathering->commit, name);
-    return true;
+        return fetch_if_there(gathering, name, present);
+    return !is_damaged_json(gathering, name) || fetch_again(gathering, name, present);
 }
 
 static bool fail_missing(const struct gathering *gathering, const char *name)
@@ -104,16 +116,13 @@ static bool gather_weight_file(struct gathering *gathering, const char *name, bo
         return true;
     if (gathering->error->kind != ERROR_NOT_FOUND)
         return fetch_again(gathering, name, present);
-    return !gathering->client || fetch(gathering, name, present);
+    return fetch_if_there(gathering, name, present);
 }
 
-static bool gather_single_file(struct gathering *gathering)
+static bool fail_no_weights(struct gathering *gathering)
 {
-    bool present;
-    if (!gather_weight_file(gathering, CHECKPOINT_SINGLE_FILE, &present))
-        return false;
-    if (present || !gathering->client)
-        return present || fail_missing(gathering, CHECKPOINT_SINGLE_FILE);
+    if (!gathering->client)
+        return fail_missing(gathering, CHECKPOINT_SINGLE_FILE);
     struct hub_file foreign = {0};
     for (const char *const *name = checkpoint_foreign_files; *name && !foreign.exists; name++)
         if (!hub_client_describe(gathering->client, gathering->commit, *name, &foreign, gathering->error))
@@ -128,10 +137,25 @@ static bool gather_shards(struct gathering *gathering)
     for (void *shard = json_object_iter(shards); ok && shard; shard = json_object_iter_next(shards, shard)) {
         const char *name = json_object_iter_key(shard);
         bool present;
-        ok = gather_weight_file(gathering, name, &present) && (present || fail_missing(gathering, name));
+        if (!shard_is_skipped(json_object_iter_value(shard)))
+            ok = gather_weight_file(gathering, name, &present) && (present || fail_missing(gathering, name));
+        else if (gathering->client)
+            log_info("not fetching %s: it holds only vision, audio or mtp tensors", name);
     }
     json_decref(shards);
     return ok;
+}
+
+/* The single file wins, as in transformers: a second save_pretrained leaves the first one's index behind. */
+static bool gather_weights(struct gathering *gathering)
+{
+    bool present;
+    if (!gather_weight_file(gathering, CHECKPOINT_SINGLE_FILE, &present))
+        return false;
+    if (present)
+        return true;
+    return gather_optional(gathering, CHECKPOINT_INDEX_FILE, &present) &&
+           (present ? gather_shards(gathering) : fail_no_weights(gathering));
 }
 
 /* Spares the user a long download of a model that would be refused. */
@@ -156,8 +180,9 @@ static bool gather(struct gathering *gathering)
     for (size_t i = 0; i < COUNT_OF(optional_files); i++)
         if (!gather_optional(gathering, optional_files[i], &present))
             return false;
-    return gather_optional(gathering, CHECKPOINT_INDEX_FILE, &present) &&
-           (present ? gather_shards(gathering) : gather_single_file(gathering));
+    if (!gather_optional(gathering, CHECKPOINT_ADAPTER_FILE, &present))
+        return false;
+    return present ? checkpoint_fail_adapter("the model", gathering->error) : gather_weights(gathering);
 }
 
 static bool resolve_revision(struct gathering *gathering, const char *revision)
@@ -174,23 +199,58 @@ static bool resolve_revision(struct gathering *gathering, const char *revision)
     return true;
 }
 
-/* A snapshot that is `usable` is completed at its own commit, and serves as it is if the hub does not answer. */
-static bool gather_from_hub(struct gathering *gathering, const char *repo, const char *revision, bool usable)
+static bool open_client(struct gathering *gathering, const char *repo)
 {
     struct buffer token = {0};
     if (hub_cache_read_token(&token, gathering->error))
         gathering->client = hub_client_open(repo, buffer_str(&token).data, gathering->error);
     buffer_free(&token);
+    return gathering->client != NULL;
+}
 
-    bool ok = usable;
-    if (gathering->client && resolve_revision(gathering, usable ? gathering->commit : revision)) {
-        if (!usable)
-            log_info("fetching %s into %s", repo, gathering->cache->folder);
-        ok = gather(gathering) && hub_cache_write_ref(gathering->cache, revision, gathering->commit, gathering->error);
-    } else if (usable) {
-        log_warning("using the cached files of %s as they are: %s", repo, gathering->error->message);
-    }
+static void close_client(struct gathering *gathering)
+{
     hub_client_close(gathering->client);
+    gathering->client = NULL;
+}
+
+/* After the hub has failed us. The snapshot is looked over again, since what did arrive may rule it out. */
+static bool fall_back_on_cache(struct gathering *gathering, const char *repo)
+{
+    struct error cause = *gathering->error;
+    if (!gather(gathering))
+        return false;
+    log_warning("using the cached files of %s as they are: %s", repo, cause.message);
+    return true;
+}
+
+/* Asks for the files that a usable snapshot may lack, at its own commit. That is not worth a retry. */
+static bool complete_snapshot(struct gathering *gathering, const char *repo)
+{
+    bool ok = open_client(gathering, repo);
+    if (ok)
+        hub_client_set_retrying(gathering->client, false);
+    ok = ok && resolve_revision(gathering, gathering->commit) && gather(gathering);
+    close_client(gathering);
+    return ok || fall_back_on_cache(gathering, repo);
+}
+
+/* Fetches the revision's newest commit. If the hub cannot say which that is, a `usable` snapshot stands in. */
+static bool fetch_revision(struct gathering *gathering, const char *repo, const char *revision, bool usable)
+{
+    if (!open_client(gathering, repo))
+        return false;
+    hub_client_set_retrying(gathering->client, !usable);
+    if (!resolve_revision(gathering, revision)) {
+        close_client(gathering);
+        bool hub_faltered = gathering->error->kind == ERROR_UNAVAILABLE || gathering->error->kind == ERROR_SYSTEM;
+        return usable && hub_faltered && fall_back_on_cache(gathering, repo);
+    }
+    log_info("fetching %s into %s", repo, gathering->cache->folder);
+    hub_client_set_retrying(gathering->client, true);
+    gathering->doubts_absence = true;
+    bool ok = gather(gathering) && hub_cache_write_ref(gathering->cache, revision, gathering->commit, gathering->error);
+    close_client(gathering);
     return ok;
 }
 
@@ -208,8 +268,6 @@ static bool locate_repo(const char *repo, const char *revision, bool refreshes, 
     if (!hub_cache_find(repo, &cache, error))
         return false;
     struct gathering gathering = {.cache = &cache, .folder = folder, .error = error};
-    if (refreshes && !is_offline())
-        return gather_from_hub(&gathering, repo, revision, false);
     bool usable =
         hub_cache_read_ref(&cache, revision, gathering.commit)
             ? gather(&gathering)
@@ -217,7 +275,10 @@ static bool locate_repo(const char *repo, const char *revision, bool refreshes, 
                       revision, cache.folder);
     if (is_offline())
         return usable || fail_as(error, error->kind, "%s (HF_HUB_OFFLINE is set)", error->message);
-    return (usable && !gathering.uncertain) || gather_from_hub(&gathering, repo, revision, usable);
+    bool may_have_moved = refreshes && !hub_is_hash(revision, HUB_COMMIT_LENGTH);
+    if (!usable || may_have_moved)
+        return fetch_revision(&gathering, repo, revision, usable);
+    return !gathering.uncertain || complete_snapshot(&gathering, repo);
 }
 
 static bool is_word_byte(char byte)

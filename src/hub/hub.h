@@ -7,5 +7,5 @@
 
 /* `model` is a folder or a hub id, and `revision` may be NULL. Downloads what is missing, then writes the folder that
  * holds the files. With `refreshes` it follows the revision to its newest commit, even if an older one is cached. Call
- * it before any thread starts. */
+ * it before any thread but the log's starts. */
 bool hub_locate(const char *model, const char *revision, bool refreshes, char folder[PATH_MAX], struct error *error);

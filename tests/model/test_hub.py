@@ -5,66 +5,18 @@ import os
 import shutil
 import ssl
 import subprocess
-import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 from support.checkpoints import tiny_checkpoint
-from support.mock_hub import Fault, MockHub, etag_of
+from support.hub_user import REPO, TOKEN, WEIGHTS, User
+from support.mock_hub import Fault, MockHub, contents, etag_of
 from support.model_files import copy_of, edit_json
-from support.server import Server, command, refusal
+from support.server import command
 
 pytestmark = pytest.mark.sanitize
-
-REPO, WEIGHTS = "some-org/tiny.model", "model.safetensors"
-TOKEN = "hf_made_up_for_this_test"
-
-
-class User:
-    """Someone with an empty cache, and a hub that has REPO."""
-
-    def __init__(self, hub, home, folder=None):
-        self.hub, self.home = hub, home
-        self.source = folder or tiny_checkpoint("llama")
-        self.commit = hub.publish(REPO, self.source)
-        self.env = hub.environment(home)
-        self.cache = home / "hub" / "models--some-org--tiny.model"
-        self.snapshot = self.cache / "snapshots" / self.commit
-
-    @property
-    def partial(self):
-        return self.cache / "blobs" / f"{etag_of(WEIGHTS, (self.source / WEIGHTS).read_bytes())}.incomplete"
-
-    def serve(self, *flags, model=REPO, **env):
-        """Returns the server, stopped, with its `fingerprint`."""
-        with Server(model, *flags, env=self.env | env) as server:
-            server.fingerprint = server.complete(prompt="Hello", max_tokens=1)["system_fingerprint"]
-        return server
-
-    def refusal(self, *flags, model=REPO, **env):
-        return refusal(model, *flags, env=self.env | env)
-
-    def python(self, code, **env):
-        run = subprocess.run([sys.executable, "-c", code], env=os.environ | self.env | env, capture_output=True)
-        assert run.returncode == 0, run.stderr.decode()
-        return run.stdout.decode()
-
-    def assert_has_everything(self):
-        assert contents(self.snapshot) == contents(self.source)
-        assert not list(self.cache.glob("blobs/*.incomplete"))
-
-    def assert_next_try_succeeds(self):
-        assert not (self.snapshot / WEIGHTS).exists()
-        self.hub.faults.clear()
-        log = self.serve().log
-        self.assert_has_everything()
-        return log
-
-
-def contents(folder):
-    return {path.name: path.read_bytes() for path in folder.iterdir()}
 
 
 def wait_until(condition):
@@ -99,7 +51,8 @@ def test_a_model_is_fetched_once_and_then_needs_no_network(tmp_path, mirror, sha
 
         hub.seen.clear()
         assert user.serve().fingerprint == first.fingerprint == user.serve(model=user.source).fingerprint
-        assert hub.seen == []
+        # A mirror's bare 404 is not remembered.
+        assert {seen.method for seen in hub.seen} == ({"HEAD"} if mirror else set())
 
 
 def test_huggingface_hub_reuses_our_files(user):
@@ -159,6 +112,8 @@ def test_a_renamed_model_is_followed(user):
         ({"HF_HOME": "~/b", "XDG_CACHE_HOME": "~/c"}, "b/hub"),
         ({"XDG_CACHE_HOME": "~/c"}, "c/huggingface/hub"),
         ({}, ".cache/huggingface/hub"),
+        ({"HF_HOME": "$HOME/${PART}s/$PART-$NOT_SET-${PART", "PART": "d"}, "ds/d-$NOT_SET-${PART/hub"),
+        ({"HF_HUB_CACHE": "~/$PART", "PART": "e"}, "e"),
     ],
 )
 def test_where_the_cache_is(user, settings, cache):
@@ -213,13 +168,6 @@ def test_a_missing_model_is_explained(user):
     for model in "a/b/c", "../a-missing-folder", "a--b", "a b", "a/":
         assert "neither a folder nor a hub id" in user.refusal(model=model)
     assert user.hub.seen == [] and not user.home.exists()
-
-
-def test_a_hub_that_does_not_answer(user):
-    user.hub.faults["config.json"] = Fault(statuses=[503] * 3)
-    assert "HTTP 503" in user.refusal()
-    user.hub.faults = {"config.json": Fault(statuses=[429])}
-    user.serve()
 
 
 def test_what_cannot_be_run_is_refused_before_its_weights_are_fetched(user, tmp_path):
@@ -409,6 +357,7 @@ def test_a_redirect_to_a_local_file_is_refused(user):
     "shard", ["../../../../escaped.safetensors", "{}/escaped.safetensors", "..", "..\0.safetensors"]
 )
 def test_an_index_from_the_hub_cannot_lead_out_of_the_cache(user, tmp_path, shard):
+    del user.hub.files[user.commit][WEIGHTS]
     index = {"weight_map": {"a": shard.format(tmp_path)}}
     user.hub.files[user.commit][f"{WEIGHTS}.index.json"] = json.dumps(index).encode()
     assert "other than a .safetensors file beside it" in user.refusal()

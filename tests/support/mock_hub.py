@@ -26,7 +26,8 @@ class Fault:
     """What goes wrong with one file."""
 
     headers: dict = field(default_factory=dict)  # replace those of the hub's first reply
-    statuses: list = field(default_factory=list)  # given to the next requests, one each
+    statuses: list = field(default_factory=list)  # given to the next requests, one each; None drops the connection
+    status_headers: dict = field(default_factory=dict)  # sent with those
     cut_after: int | None = None  # each body breaks off after this many bytes
     stall_after: int | None = None  # each body pauses there until `resume` is set
     body: bytes | None = None  # sent in place of the real contents
@@ -39,6 +40,10 @@ def etag_of(name, data):
     return hashlib.sha1(b"blob %d\0" % len(data) + data).hexdigest()
 
 
+def contents(folder):
+    return {str(path.relative_to(folder)): path.read_bytes() for path in sorted(folder.rglob("*")) if path.is_file()}
+
+
 class MockHub:
     """A context manager. With `mirror` it never redirects and gives no error codes. `tls` is an SSLContext for the
     hub's origin."""
@@ -48,6 +53,7 @@ class MockHub:
         self.commits = {}  # (repo, revision) -> commit
         self.files = {}  # commit -> {name: bytes}
         self.gated = {}  # repo -> the token that opens it
+        self.expired_tokens = set()
         self.renamed = {}  # old id -> new id
         self.faults = {}  # file name -> Fault
         self.seen = []
@@ -74,7 +80,7 @@ class MockHub:
 
     def publish(self, repo, folder, revision="main"):
         """Returns the commit."""
-        files = {path.name: path.read_bytes() for path in sorted(Path(folder).iterdir())}
+        files = contents(Path(folder))
         commit = hashlib.sha1("".join(name + etag_of(name, data) for name, data in files.items()).encode()).hexdigest()
         self.files[commit] = files
         self.commits[repo, revision] = self.commits[repo, commit] = commit
@@ -113,17 +119,24 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_GET(self):
         hub, path = self.server.hub, urlsplit(self.path).path
-        name = unquote(path.rpartition("/")[2])
+        resolving = re.fullmatch(r"/(.+)/resolve/([^/]+)/(.+)", path)
+        fetching = re.fullmatch(r"/(?:store|api/resolve-cache)/(\w+)/(.+)", path)
+        name = unquote(resolving[3] if resolving else fetching[2] if fetching else path.rpartition("/")[2])
         headers = {key.lower(): value for key, value in self.headers.items()}
         hub.seen.append(Seen(self.server.at_store, self.command, self.path, headers, name))
         self.fault = hub.faults.get(name, Fault())
         if self.fault.statuses:
-            self.reply(self.fault.statuses.pop(0))
-        elif match := re.fullmatch(r"/(.+)/resolve/([^/]+)/[^/]+", path):
-            self.resolve(match[1], unquote(match[2]), name)
-        elif match := re.fullmatch(r"/(?:store|api/resolve-cache)/(\w+)/[^/]+", path):
-            data = hub.files[match[1]][name]
-            described = {"ETag": f'W/"{etag_of(name, data)}"', "X-Repo-Commit": match[1]}
+            if status := self.fault.statuses.pop(0):
+                self.reply(status, self.fault.status_headers)
+            else:
+                self.close_connection = True
+        elif headers.get("authorization", "").removeprefix("Bearer ") in hub.expired_tokens:
+            self.reply(401, {"X-Error-Message": "Invalid credentials in Authorization header"})
+        elif resolving:
+            self.resolve(resolving[1], unquote(resolving[2]), name)
+        elif fetching:
+            data = hub.files[fetching[1]][name]
+            described = {"ETag": f'W/"{etag_of(name, data)}"', "X-Repo-Commit": fetching[1]}
             self.send_file(data, {"ETag": '"an-etag-of-the-store"'} if self.server.at_store else described)
         else:
             self.reply(404)
