@@ -12,6 +12,8 @@ info:
 
     Under `--allowed-origins`, a CORS preflight from one of those origins gets a 204 on any path, and needs no key.
 
+    Any route may also give a 403 (OtherSite), a 431 (LargeHeaders), or a 400 for headers that contradict each other.
+
     OpenAPI 3.1 cannot describe a stream, so for `text/event-stream`, `x-event-data` gives the schema of each event's
     data. That is JSON, except for the `[DONE]` that ends a stream.
   license: {name: Apache-2.0, identifier: Apache-2.0}
@@ -430,12 +432,23 @@ components:
         x-request-id: {$ref: '#/components/headers/RequestId'}
         Allow: {required: true, schema: {type: string}}
       content: *error
+    OtherSite:
+      description: What any route gives for a Host or Origin that needs `--allowed-hosts` or `--allowed-origins`
+      headers:
+        x-request-id: {$ref: '#/components/headers/RequestId'}
+      content: *error
+    LargeHeaders:
+      description: What any route gives for a request line and headers over 32 KiB
+      headers:
+        x-request-id: {$ref: '#/components/headers/RequestId'}
+      content: *error
     TooLarge:
       description: The body is over 16 MiB, or too large to read within `--max-request-memory`
       headers: *body-headers
       content: *error
     Overloaded:
-      description: The queue is full, other requests hold the memory, or too many connections are open
+      description: The queue is full (`queue_full`), other requests hold the memory (`memory_full`), or too many
+        connections are open (`too_many_connections`)
       headers:
         x-request-id: {$ref: '#/components/headers/RequestId'}
         x-ignored-fields: {$ref: '#/components/headers/IgnoredFields'}
@@ -1134,7 +1147,8 @@ components:
             message: {type: string, minLength: 1}
             type: {enum: [invalid_request_error, rate_limit_error, server_error]}
             param: {type: [string, 'null'], description: The field at fault}
-            code: {enum: [context_length_exceeded, invalid_api_key, model_not_found, queue_full, unavailable, null]}
+            code: {enum: [context_length_exceeded, invalid_api_key, site_not_allowed, model_not_found, queue_full,
+              memory_full, too_many_connections, unavailable, null]}
 
     Model:
       type: object

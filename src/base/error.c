@@ -23,7 +23,9 @@ void error_prepend(struct error *error, const char *format, ...)
     va_start(arguments, format);
     vsnprintf(context, sizeof context, format, arguments);
     va_end(arguments);
+    const char *code = error->code;
     error_fill(error, error->kind, error->param, "%s: %s", context, error->message);
+    error->code = code;
 }
 
 enum error_kind error_kind_of_errno(int cause)

@@ -16,6 +16,7 @@ enum error_kind {
 
 struct error {
     enum error_kind kind;
+    const char *code;  /* a constant that names the cause more closely than `kind` does, or NULL */
     char param[64];    /* the request field at fault, or empty */
     char message[512]; /* one line; it may quote input or be cut short, so it need not be valid UTF-8 */
 };

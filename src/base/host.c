@@ -88,14 +88,29 @@ static int64_t cpu_allowance(const char *folder)
     return quota > 0 && period > 0 ? divide_up(quota, period) : INT64_MAX;
 }
 
+static int64_t read_limit(const char *folder, const char *name)
+{
+    int64_t limit = read_number(folder, name, "", 0);
+    return limit == UNKNOWN ? INT64_MAX : limit;
+}
+
+static int64_t read_usage(const char *folder, const char *key)
+{
+    int64_t n_bytes = read_number(folder, "memory.stat", key, 0);
+    return MAX(n_bytes, 0);
+}
+
+/* Beyond memory.high a group is throttled to a crawl. Shared memory and tmpfs are listed among its cached files, but
+ * cannot be dropped as those can. */
 static int64_t memory_allowance(const char *folder)
 {
-    int64_t limit = read_number(folder, "memory.max", "", 0), used = read_number(folder, "memory.stat", "anon ", 0);
-    if (limit < 0) {
-        limit = read_number(folder, "memory.limit_in_bytes", "", 0);
-        used = read_number(folder, "memory.stat", "total_rss ", 0);
+    int64_t hard = read_limit(folder, "memory.max"), soft = read_limit(folder, "memory.high");
+    int64_t limit = MIN(hard, soft), used = read_usage(folder, "anon ") + read_usage(folder, "shmem ");
+    if (limit == INT64_MAX) {
+        limit = read_limit(folder, "memory.limit_in_bytes");
+        used = read_usage(folder, "total_rss ") + read_usage(folder, "total_shmem ");
     }
-    return limit < 0 ? INT64_MAX : MAX(limit - MAX(used, 0), 0);
+    return MAX(limit - used, 0);
 }
 
 int32_t host_usable_cpus(const char *root)

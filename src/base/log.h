@@ -1,4 +1,4 @@
-/* Whole lines on standard error, from any thread. */
+/* Whole lines on standard error, from any thread. Any text may be logged: what is unsafe in it is escaped here. */
 #pragma once
 
 #include "base/util.h"
@@ -12,7 +12,7 @@ void log_error(const char *format, ...) PRINTF_LIKE(1);
 
 struct log_field {
     const char *name;
-    const char *text; /* visible ASCII with no spaces, or NULL for a number */
+    const char *text; /* or NULL for a number */
     double number;
 };
 

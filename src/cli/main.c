@@ -5,6 +5,7 @@
 
 #include "base/buffer.h"
 #include "base/log.h"
+#include "base/log_queue.h"
 #include "cli/command.h"
 
 enum { EXIT_USAGE = 2 };
@@ -70,9 +71,9 @@ int main(int argc, char **argv)
     }
     if (strcmp(options.log_format, "json") == 0)
         log_use_json();
-    if (!command->run(&options, &error)) {
+    bool succeeded = command->run(&options, &error);
+    if (!succeeded)
         log_error("%s", error.message);
-        return EXIT_FAILURE;
-    }
-    return EXIT_SUCCESS;
+    log_queue_flush();
+    return succeeded ? EXIT_SUCCESS : EXIT_FAILURE;
 }

@@ -16,6 +16,7 @@ enum flag_type {
     FLAG_SHARE,
     FLAG_KEY,
     FLAG_ORIGINS,
+    FLAG_HOSTS,
     FLAG_ON,
     FLAG_OFF
 };
@@ -60,6 +61,9 @@ static const struct flag flags[] = {
     TEXT("--ssl-keyfile", "FILE", key_path, "The certificate's private key: PEM, with no passphrase."),
     {"--allowed-origins", "LIST", FLAG_ORIGINS, AT(server.origins),
      "Sites whose pages may call the API: origins between commas or as a JSON list, or *. Default: none.", 0, 0},
+    {"--allowed-hosts", "LIST", FLAG_HOSTS, AT(server.hosts),
+     "Public names that requests may give as their Host, or *. Default: none on loopback with no key, or else any.", 0,
+     0},
     TEXT("--served-model-name", "NAME", server.model_name, "The model's name in the API. Default: MODEL as typed."),
     TEXT("--revision", "NAME", revision, "The branch, tag or commit of a hub model. Default: main."),
     TEXT("--device", "auto|cpu|cuda[:N]", device, "auto takes CUDA if it is usable, and otherwise the CPU."),
@@ -87,7 +91,7 @@ static const struct flag flags[] = {
             "MiB that all requests together may hold; more get 429. Default: a third of the free memory."),
     INTEGER("--max-connections", 1, 1 << 20, server.max_connections, "Open connections; more get 429. Default: 16384."),
     INTEGER("--client-timeout", 1, 86400, server.client_timeout,
-            "Seconds that a client may idle, take to send a request, or leave a reply unread. Default: 60."),
+            "Seconds that a client may idle, take to send a request, or take none of a reply. Default: 60."),
     SWITCH("--enable-prefix-caching", FLAG_ON, limits.caches_prefixes,
            "Compute a prefix that prompts share only once. This is the default."),
     SWITCH("--no-enable-prefix-caching", FLAG_OFF, limits.caches_prefixes, "Compute every prompt in full."),
@@ -217,6 +221,8 @@ static bool set_value(const struct flag *flag, char *value, void *member, struct
         return api_keys_add(member, value, error) || fail_within(error, "%s", flag->name);
     if (flag->type == FLAG_ORIGINS)
         return origins_parse(member, value, error) || fail_within(error, "%s", flag->name);
+    if (flag->type == FLAG_HOSTS)
+        return hosts_parse(member, value, error) || fail_within(error, "%s", flag->name);
     if (flag->type == FLAG_INTEGER)
         return parse_integer(value, flag->least, flag->most, member) ||
                fail_as(error, ERROR_INVALID, "%s must be a whole number from %d to %d, not \"%s\"", flag->name,
@@ -259,11 +265,15 @@ static bool parse_flag(const char *command, const char *allowed, char ***argumen
     return set_value(flag, value, member, error);
 }
 
-/* An empty variable counts as absent, since that is what a compose file makes of one that is not set. */
+/* An empty one is most often a secret that failed to arrive, and must not leave the server open. */
 static bool read_key_variable(struct api_keys *keys, struct error *error)
 {
     char *key = getenv(KEY_VARIABLE);
-    return keys->count > 0 || !key || !*key || api_keys_add(keys, key, error) || fail_within(error, KEY_VARIABLE);
+    if (keys->count > 0 || !key)
+        return true;
+    if (!*key)
+        return fail_as(error, ERROR_INVALID, KEY_VARIABLE " is empty: give it a key, or unset it to serve without one");
+    return api_keys_add(keys, key, error) || fail_within(error, KEY_VARIABLE);
 }
 
 /* Checks and derives what the table cannot. */
@@ -281,8 +291,6 @@ static bool complete(const char *command, struct options *options, struct error 
         return fail_as(error, ERROR_INVALID, "--metrics-prefix takes letters, digits and _, and no digit first");
     if (!options->certificate_path != !options->key_path)
         return fail_as(error, ERROR_INVALID, "--ssl-certfile and --ssl-keyfile go together; they may name one file");
-    if (!read_key_variable(&options->server.keys, error))
-        return false;
 
     if (!options->server.model_name)
         options->server.model_name = options->model;
@@ -307,7 +315,8 @@ bool options_parse(const char *command, const char *allowed, char **arguments, s
             options->model = *arguments++;
         }
     }
-    return complete(command, options, error);
+    bool takes_keys = !allowed || is_one_of(KEY_FLAG, allowed);
+    return complete(command, options, error) && (!takes_keys || read_key_variable(&options->server.keys, error));
 }
 
 void options_print_synopsis(const char *allowed)

@@ -2,9 +2,11 @@
  * function below owns what it opens, and calls the next; the main thread only starts and stops the others. */
 #include <malloc.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "base/host.h"
 #include "base/log.h"
+#include "base/log_queue.h"
 #include "cli/command.h"
 #include "cli/device.h"
 #include "engine/engine.h"
@@ -51,10 +53,12 @@ static bool serve_until_stopped(struct options *options, const struct engine_set
     if (strcmp(options->generation_config, "model") == 0)
         front.generation_config_folder = setup->folder;
     struct server *server = server_start(&front, engine, error);
+    shutdown_unwatch();
     if (server) {
         announce(&front, server_port(server));
         shutdown_await(server, &options->drain);
     }
+    shutdown_watch_stopping(!server || engine_stats(engine).failed ? EXIT_FAILURE : EXIT_SUCCESS);
     engine_halt(engine);
     if (server)
         server_stop(server);
@@ -78,6 +82,7 @@ static bool serve_config(struct options *options, const struct model_config *con
     options->backend.precision = choose_precision(options->dtype, config);
 
     shutdown_block_signals();
+    shutdown_watch_start_up();
     struct tokenizer *tokenizer = tokenizer_load(folder, error);
     if (!tokenizer)
         return false;
@@ -110,12 +115,15 @@ static bool serve_model(struct options *options, const struct plugins *plugins, 
         return false;
     struct model_config *config = model_config_load(options->folder, error);
     bool served = config && serve_config(options, config, plugins, error);
+    shutdown_unwatch();
     model_config_free(config);
     return served;
 }
 
 static bool serve(struct options *options, struct error *error)
 {
+    if (!log_queue_start(error))
+        return false;
     struct plugins plugins = {0};
     struct tls_identity identity = {0};
     options->server.tls = options->key_path ? &identity : NULL;

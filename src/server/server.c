@@ -96,8 +96,20 @@ static enum http_next ask_for_key(struct call *call)
             http_header(call->http, "Authorization")
                 ? "the API key is not valid"
                 : "this server needs an API key, sent as 'Authorization: Bearer KEY'");
+    error.code = "invalid_api_key";
     http_add_header(call->http, "WWW-Authenticate", "Bearer");
     return call_refuse(call, 401, &error);
+}
+
+/* A key keeps other sites' pages out by itself, and a server beyond loopback has names that it cannot know. */
+static bool is_from_allowed_site(const struct service *service, const struct http_exchange *exchange,
+                                 struct error *error)
+{
+    const struct server_options *options = service->options;
+    if (site_list_is_empty(&options->hosts) && (options->keys.count > 0 || !exchange->is_on_loopback))
+        return true;
+    struct site_policy policy = {.origins = &options->origins, .hosts = &options->hosts, .own_name = options->host};
+    return site_policy_admits(&policy, http_header(exchange, "Host"), http_header(exchange, "Origin"), error);
 }
 
 static bool is_usable_request_id(const char *id)
@@ -133,6 +145,14 @@ static enum http_next dispatch(struct call *call)
         return call_fail(call, &error);
     if (call->service->phase != SERVER_SERVING || http->is_surplus)
         http_add_header(call->http, "Connection", "close");
+    if (http->flaw.status) {
+        fail_as(&error, ERROR_INVALID, "%s", http->flaw.message);
+        return call_refuse(call, http->flaw.status, &error);
+    }
+    if (!is_from_allowed_site(call->service, http, &error)) {
+        error.code = "site_not_allowed";
+        return call_refuse(call, 403, &error);
+    }
     if (cors_answer(&call->service->options->origins, call->http))
         return HTTP_FINISH;
     call->route = find_route(http->path);
@@ -152,6 +172,7 @@ static enum http_next dispatch(struct call *call)
         return ask_for_key(call);
     if (http->is_surplus && !is_probe(call->route)) {
         fail_as(&error, ERROR_OVERLOADED, "too many connections are open (--max-connections)");
+        error.code = "too_many_connections";
         return call_fail(call, &error);
     }
     if (http->body_too_large) {
@@ -183,8 +204,9 @@ static bool keeps_body(void *server, struct http_exchange *exchange, size_t leng
     if (length > 0)
         return body_charge(call, length);
     const struct route *route = find_route(exchange->path);
+    struct error refusal;
     return route && route->scope && allows_method(route, exchange->method) && has_key(call->service, exchange) &&
-           !exchange->is_surplus;
+           !exchange->is_surplus && is_from_allowed_site(call->service, exchange, &refusal);
 }
 
 static enum http_next run_handler(void *server, struct http_exchange *exchange)

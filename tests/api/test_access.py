@@ -1,6 +1,7 @@
-"""API keys and CORS."""
+"""API keys, CORS, and other sites' pages."""
 
 import http.client
+import os
 import socket
 import subprocess
 from contextlib import closing
@@ -88,11 +89,14 @@ def test_a_body_without_a_key_is_refused_unsent_or_read_to_its_end(locked):
     ("host", "key", "warns"), [("0.0.0.0", "", True), ("0.0.0.0", KEYS[0], False), ("localhost", "", False)]
 )
 def test_the_variable_and_the_warning(host, key, warns):
-    with Server(tiny_checkpoint("llama"), "--host", host, "--threads", 1, env={"TOMBOLA_API_KEY": key}) as server:
+    env = {"TOMBOLA_API_KEY": key} if key else {}
+    with Server(tiny_checkpoint("llama"), "--host", host, "--threads", 1, env=env) as server:
         server.url = f"http://127.0.0.1:{server.port}"
         assert ("anyone who can reach" in server.log) == warns
         assert server.send("/version")[0] == (401 if key else 200)
         assert server.send("/version", headers=bearer(KEYS[0]))[0] == 200
+        named = server.send("/version", headers={"Host": "llm.example.com", **bearer(KEYS[0])})
+        assert named[0] == (403 if host == "localhost" else 200)
         assert b"KEY=first" not in Path(f"/proc/{server.process.pid}/environ").read_bytes()
 
 
@@ -110,6 +114,7 @@ def test_the_variable_and_the_warning(host, key, warns):
         (["a", "--allowed-origins", "https://*.example.com"], "neither * nor an origin"),
         (["a", "--allowed-origins", "https://example.com/app"], "neither * nor an origin"),
         (["a", "--allowed-origins", "https://example.com,"], "neither * nor an origin"),
+        (["a", "--allowed-hosts", "example.com:8000"], "with no port"),
         (["a", "--allowed-origins", "[1]"], "must hold strings"),
         (["a", "--allowed-origins", "[*]"], "invalid JSON"),
         (["a", "--allowed-origins", ",".join(ORIGINS * 100)], "longer than 4096 bytes"),
@@ -123,6 +128,13 @@ def test_a_mistake_is_named_and_no_key_is(arguments, words):
 def test_a_faulty_variable_is_refused():
     line = refusal("a", env={"TOMBOLA_API_KEY": "my s3cret"})
     assert "TOMBOLA_API_KEY" in line and "s3cret" not in line
+
+
+@pytest.mark.parametrize("key", ["", " ", "\n"])
+def test_a_blank_variable_does_not_leave_the_server_open(key):
+    assert "TOMBOLA_API_KEY" in refusal("no/such/model", env={"TOMBOLA_API_KEY": key})
+    pull = subprocess.run([PROGRAM, "pull", tiny_checkpoint("llama")], env=os.environ | {"TOMBOLA_API_KEY": key})
+    assert pull.returncode == 0
 
 
 def preflight(server, origin):
@@ -163,8 +175,49 @@ def test_other_origins_are_told_nothing(locked, origin):
 
 def test_cors_is_off_unless_asked_for(tiny):
     status, headers = preflight(tiny, ORIGINS[0])
-    assert status == 405 and not cors_headers(headers)
-    assert not cors_headers(tiny.send("/health", headers={"Origin": ORIGINS[0]})[1])
+    assert status == 403 and not cors_headers(headers)
+    status, headers, _ = tiny.send("/health", headers={"Origin": ORIGINS[1]})
+    assert status == 200 and not cors_headers(headers)
+
+
+@pytest.mark.parametrize(
+    ("host", "origin", "flag"),
+    [
+        *[(host, None, None) for host in ("LocalHost:1", "localhost.", "a.localhost", "[::1]:80", "192.0.2.1:80")],
+        *[(host, None, None) for host in ("replica-1:8000", "host.docker.internal:8000")],
+        *[("localhost", origin, None) for origin in ("http://127.0.0.1:3000", "https://localhost", "http://[::1]:1")],
+        ("localhost", "chrome-extension://abc", None),
+        ("192.0.2.1:80", "http://192.0.2.1:80", None),  # the playground, through a proxy
+        *[(host, None, "--allowed-hosts") for host in ("example.com", "localhost.example.com", "127.0.0.1.test:80")],
+        ("example.com:80", "http://example.com:80", "--allowed-hosts"),
+        *[("localhost", origin, "--allowed-origins") for origin in ("null", "https://example.com", "http://192.0.2.1")],
+        *[("localhost", origin, "--allowed-origins") for origin in ("http://127.0.0.1.test", "http://notlocalhost")],
+        ("printer.local", "http://printer.local", "--allowed-origins"),
+    ],
+)
+def test_other_sites_cannot_drive_a_keyless_server_on_loopback(tiny, host, origin, flag):
+    headers = {"Host": host} | ({"Origin": origin} if origin else {})
+    for reply in tiny.send("/v1/completions", QUICK, headers=headers), tiny.send("/v1/models", headers=headers):
+        if flag:
+            error = error_of(reply, 403)
+            assert error["code"] == "site_not_allowed" and flag in error["message"]
+        else:
+            assert reply[0] == 200
+
+
+@pytest.mark.parametrize(("hosts", "other_status"), [("a.test, LLM.example.com", 403), ("*", 200)])
+@pytest.mark.parametrize("key_flags", [[], ["--api-key", KEYS[0]]])
+def test_named_sites_can(hosts, other_status, key_flags):
+    flags = ["--allowed-hosts", hosts, "--allowed-origins", ORIGINS[0], "--threads", 1, *key_flags]
+    with Server(tiny_checkpoint("llama"), *flags) as server:
+
+        def status(**headers):
+            return server.send("/v1/completions", QUICK, headers=headers | bearer(KEYS[0]))[0]
+
+        assert status(Host="llm.example.com:8443", Origin="https://llm.example.com:8443") == 200
+        assert status(Origin=ORIGINS[0]) == 200
+        assert status(Host="other.example.com") == other_status
+        assert status(Host="llm.example.com", Origin="https://other.example.com") == 403
 
 
 @pytest.mark.parametrize(

@@ -207,7 +207,8 @@ def test_the_queue():
         queued = [open_request(server, QUICK) for _ in range(20)]
         wait_until(lambda: server.metric("num_requests_waiting") == 20)
         for _ in range(200):
-            assert "--max-queue" in error_of(server.send(COMPLETIONS, QUICK), 429)["message"]
+            error = error_of(server.send(COMPLETIONS, QUICK), 429)
+            assert "--max-queue" in error["message"] and error["code"] == "queue_full"
         server.call("/resume", {})
         assert {read_reply(client)[0] for client in queued} == {200}
 
@@ -222,7 +223,7 @@ def test_connections():
         assert server.metric("num_requests_running") == 0
         reply = server.send(COMPLETIONS, QUICK)
         assert "--max-connections" in error_of(reply, 429)["message"] and reply[1]["Retry-After"]
-        error_of(server.send("/v1/models"), 429)
+        assert error_of(server.send("/v1/models"), 429)["code"] == "too_many_connections"
         assert all(is_dropped(client, 30) for client in silent), "long before --client-timeout"
 
         for client in seated:

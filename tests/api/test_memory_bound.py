@@ -37,6 +37,7 @@ def held(server):
 
 def assert_full(reply):
     assert "--max-request-memory" in error_of(reply, 429)["message"] and int(reply[1]["Retry-After"]) > 0
+    assert error_of(reply, 429)["code"] == "memory_full"
 
 
 def post(server, path, body, *, unsent=0):

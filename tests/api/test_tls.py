@@ -3,11 +3,13 @@
 import http.client
 import json
 import os
+import signal
 import socket
 import ssl
 import subprocess
+import time
 import warnings
-from contextlib import closing
+from contextlib import ExitStack, closing
 
 import openai
 import pytest
@@ -141,6 +143,29 @@ def test_stalled_clients_cost_no_cpu_and_are_dropped(files, trust):
                 while client.recv(4096):  # perhaps an alert
                     pass
         assert cpu_seconds(server) - before < 0.25
+
+
+@pytest.mark.slow
+def test_clients_that_stall_in_the_handshake_give_up_their_places(files, trust):
+    """They take every place, the spare ones too, and then all run out of time at once."""
+    n_places = 1 + 512
+    flags = "--client-timeout", 2, "--max-connections", 1
+    with start(files / "both", files / "both", *flags) as server, ExitStack() as stack:
+
+        def n_open():
+            return len(os.listdir(f"/proc/{server.process.pid}/fd"))
+
+        n_at_rest, patience = n_open(), time.monotonic() + 1
+        for _ in range(n_places):
+            stalled = stack.enter_context(socket.create_connection(("127.0.0.1", server.port), 30))
+            stalled.sendall(b"\x16\x03\x01\x02\x00\x01")
+        wait_until(lambda: n_open() == n_at_rest + n_places or time.monotonic() > patience)
+        server.process.send_signal(signal.SIGSTOP)
+        time.sleep(2.1)
+        server.process.send_signal(signal.SIGCONT)
+        wait_until(lambda: n_open() == n_at_rest)
+        with socket.create_connection(("127.0.0.1", server.port), 20) as client:
+            assert trust.wrap_socket(client, server_hostname="127.0.0.1").version()
 
 
 @pytest.mark.parametrize(

@@ -87,3 +87,8 @@ def test_the_autoscaler_follows_a_metric_that_the_server_has():
     assert metric["pods"]["metric"]["name"] == rule["name"]["as"]
     with Server(tiny_checkpoint("llama")) as server:
         assert server.metric(re.match(r"tombola:(\w+)", rule["seriesQuery"])[1]) == 0
+
+
+def test_compose_leaves_an_unset_key_unset():
+    """A name with no value is passed on only if it is set, while ${TOMBOLA_API_KEY} would become an empty key."""
+    assert [SERVICES[name]["environment"]["TOMBOLA_API_KEY"] for name in ("replica-1", "replica-2")] == [None, None]

@@ -12,6 +12,7 @@ import yaml
 SPEC_FILE = Path(__file__).resolve().parents[2] / "api/openapi.yaml"
 SPEC = yaml.load(SPEC_FILE.read_text(), Loader=getattr(yaml, "CSafeLoader", yaml.SafeLoader))
 # Of the servers that are running, to tell their replies from those of a mock hub.
+ON_ANY_ROUTE = {403: "OtherSite", 431: "LargeHeaders"}
 SERVER_PORTS = set()
 
 
@@ -53,6 +54,8 @@ def _route(path):
 def _response(method, path, status):
     route = _route(unquote(urlsplit("http://server" + path).path))
     method = "get" if method == "HEAD" else method.lower()
+    if status in ON_ANY_ROUTE:
+        return f"#/components/responses/{ON_ANY_ROUTE[status]}"
     if not route or method not in SPEC["paths"][route]:
         expected, name = (405, "WrongMethod") if route else (404, "NotFound")
         assert status == expected, f"{method} {path} is not in {SPEC_FILE.name}, yet gave {status}"

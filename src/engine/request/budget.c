@@ -7,6 +7,7 @@
 
 const struct error budget_full = {
     .kind = ERROR_OVERLOADED,
+    .code = "memory_full",
     .message = "other requests hold the memory that this one needs (--max-request-memory)",
 };
 

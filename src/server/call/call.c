@@ -2,6 +2,7 @@
 
 #include <ctype.h>
 #include <math.h>
+#include <stdio.h>
 
 #include "base/clock.h"
 #include "base/log.h"
@@ -55,27 +56,28 @@ void call_take_back_reply(struct call *call)
     buffer_free(&call->http->output);
 }
 
-static void write_error(struct buffer *json, const struct error *error, const char *code)
+static const char *code_of(const struct error *error)
+{
+    return error->code ? error->code : error_styles[error->kind].code;
+}
+
+void call_write_error(struct buffer *json, const struct error *error)
 {
     json_open_object(json, "error");
     json_write_text(json, "message", error->message);
     json_write_text(json, "type", error_styles[error->kind].type);
     json_write_text(json, "param", error->param[0] ? error->param : NULL);
-    json_write_text(json, "code", code);
+    json_write_text(json, "code", code_of(error));
     json_close_object(json);
-}
-
-void call_write_error(struct buffer *json, const struct error *error)
-{
-    write_error(json, error, error_styles[error->kind].code);
 }
 
 enum http_next call_refuse(struct call *call, int32_t status, const struct error *error)
 {
     call->http->status = status;
+    call->failure = *error;
     struct buffer *json = call_begin_json(call);
     json_open_object(json, NULL);
-    write_error(json, error, status == 401 ? "invalid_api_key" : error_styles[error->kind].code);
+    call_write_error(json, error);
     json_close_object(json);
     return HTTP_FINISH;
 }
@@ -91,6 +93,7 @@ static int32_t status_for(const struct call *call, const struct error *error)
 void call_note_failure(struct call *call, const struct error *error)
 {
     call->late_status = status_for(call, error);
+    call->failure = *error;
 }
 
 enum http_next call_fail(struct call *call, const struct error *error)
@@ -117,24 +120,60 @@ static int32_t status_of(const struct call *call)
     return call->http->delivered || call->http->status >= 400 ? call->http->status : STATUS_CLIENT_LEFT;
 }
 
-/* Error messages quote the request, so they stay out of the line. */
+/* Where the first quotation opens that is not the name of the field at fault, or NULL. */
+static const char *find_quotation(const struct error *error)
+{
+    size_t n_param = strlen(error->param);
+    for (const char *at = error->message; (at = strpbrk(at, "'\"")); at++) {
+        if (at > error->message && isalnum((unsigned char)at[-1]))
+            continue; /* an apostrophe */
+        if (strncmp(at + 1, error->param, n_param) != 0 || at[n_param + 1] != *at)
+            return at;
+        at += n_param + 1;
+    }
+    return NULL;
+}
+
+/* A message may quote the request, and the log holds no prompt. What is quoted may hold quotes, so all goes up to the
+ * last one, or to the end of a message that was cut short. */
+static const char *without_quotations(const struct error *error, char *copy, size_t size)
+{
+    const char *open = find_quotation(error);
+    if (!open)
+        return error->message;
+    const char *close = strrchr(open + 1, *open);
+    bool is_whole = close && strlen(error->message) < sizeof error->message - 1;
+    snprintf(copy, size, "%.*s'...'%s", (int)(open - error->message), error->message, is_whole ? close + 1 : "");
+    return copy;
+}
+
 void call_log_add(struct call_log *log, const struct call *call, bool routine)
 {
     int32_t status = status_of(call);
     log->n_by_status[status]++;
     if (!log->writes_lines || (routine && status == 200))
         return;
-    char method[16], path[128];
-    const struct log_field fields[] = {
+    const struct error *failure = &call->failure;
+    char method[16], path[128], reason[sizeof failure->message];
+    const struct log_field always[] = {
         {"id", .text = call->request_id},
         {"method", .text = tamed(call->http->method, method, sizeof method)},
         {"path", .text = tamed(call->http->path, path, sizeof path)},
         {"status", .number = status},
         {"seconds", .number = round((clock_seconds() - call->arrived) * 1000) / 1000},
-        {"prompt_tokens", .number = (double)call->usage.n_prompt_tokens},
-        {"cached_tokens", .number = (double)call->usage.n_cached_tokens},
-        {"completion_tokens", .number = (double)call->usage.n_output_tokens},
     };
-    enum { N_USAGE_FIELDS = 3 };
-    log_record("request", fields, COUNT_OF(fields) - (call->generation ? 0 : N_USAGE_FIELDS));
+    enum { MAX_FURTHER_FIELDS = 6 };
+    struct log_field fields[COUNT_OF(always) + MAX_FURTHER_FIELDS], *next = mempcpy(fields, always, sizeof always);
+    if (call->generation) {
+        *next++ = (struct log_field){"prompt_tokens", .number = (double)call->usage.n_prompt_tokens};
+        *next++ = (struct log_field){"cached_tokens", .number = (double)call->usage.n_cached_tokens};
+        *next++ = (struct log_field){"completion_tokens", .number = (double)call->usage.n_output_tokens};
+    }
+    if (code_of(failure))
+        *next++ = (struct log_field){"code", .text = code_of(failure)};
+    if (failure->param[0])
+        *next++ = (struct log_field){"param", .text = failure->param};
+    if (failure->message[0])
+        *next++ = (struct log_field){"reason", .text = without_quotations(failure, reason, sizeof reason)};
+    log_record("request", fields, (size_t)(next - fields));
 }

@@ -21,6 +21,7 @@ struct call {
     char request_id[MAX_REQUEST_ID_BYTES + 1]; /* the client's own, or `id` */
     double arrived;                            /* on the clock */
     int32_t late_status;                       /* that of a failure after the reply had begun, or 0 */
+    struct error failure;                      /* for the log; zeroed if there was none */
 
     struct arena arena;   /* for what the engine does not see */
     struct charge charge; /* for the body and its reading, until the request takes that over; then for a large reply */

@@ -26,7 +26,7 @@ struct server_options {
     int32_t max_memory_mib;   /* for all requests together */
     int32_t max_live_choices; /* no fewer than a batch can hold */
     struct api_keys keys;
-    struct origins origins;
+    struct site_list origins, hosts;
     const struct tls_identity *tls; /* or NULL */
 };
 

@@ -1,11 +1,16 @@
-/* What libmicrohttpd does not do for a connection: notice a client that leaves while it is suspended, end a request
- * that drips, and answer clients beyond the limit.
+/* What libmicrohttpd does not do for a connection: notice a client that leaves while it is suspended, keep its
+ * deadlines, and answer clients beyond the limit.
+ *
+ * The library's own timeout is off, since it goes by calls on the socket. A request that drips would never meet it,
+ * and a steady reader would, whenever it takes longer than that to work through the megabytes that a socket holds.
  *
  * A connection with nothing to send is suspended. Only the I/O thread may resume it, so another thread puts it on the
  * `ready` list and writes to `wake_fd`. One that a worker has is never resumed, and so never closed under the worker.
  */
 #include "server/http/connection.h"
 
+#include <linux/tcp.h>
+#include <netinet/in.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
@@ -20,10 +25,23 @@ struct connection *connection_of(struct MHD_Connection *handle)
     return MHD_get_connection_info(handle, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
 }
 
+static int64_t full_deadline(const struct connection_set *set)
+{
+    return clock_ms() + (int64_t)set->timeout_seconds * 1000;
+}
+
 void connection_await_request(const struct connection_set *set, struct connection *connection)
 {
     bool is_hurried = connection->abandoned || connection->is_surplus;
-    connection->deadline = clock_ms() + (is_hurried ? SWEEP_INTERVAL_MS : set->timeout_seconds * 1000);
+    connection->is_answering = false;
+    connection->deadline = is_hurried ? clock_ms() + SWEEP_INTERVAL_MS : full_deadline(set);
+}
+
+void connection_begin_answer(const struct connection_set *set, struct connection *connection)
+{
+    connection->is_answering = true;
+    connection->has_output = true;
+    connection->deadline = full_deadline(set);
 }
 
 /* Gives a surplus connection a seat, if one is free. */
@@ -51,13 +69,18 @@ static bool watch(const struct connection_set *set, int fd, uint32_t events, str
     return epoll_ctl(set->epoll_fd, EPOLL_CTL_ADD, fd, &event) == 0;
 }
 
+static int descriptor_of(struct MHD_Connection *handle)
+{
+    return MHD_get_connection_info(handle, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
+}
+
 static struct connection *connection_open(struct connection_set *set, struct MHD_Connection *handle)
 {
     struct connection *connection = calloc(1, sizeof *connection);
     if (!connection)
         return NULL;
     connection->handle = handle;
-    connection->fd = MHD_get_connection_info(handle, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
+    connection->fd = descriptor_of(handle);
     /* libmicrohttpd does not notice that a client left while its connection is suspended. */
     if (!watch(set, connection->fd, EPOLLRDHUP | EPOLLONESHOT, connection)) {
         free(connection);
@@ -82,12 +105,18 @@ static void connection_close(struct connection_set *set, struct connection *conn
     free(connection);
 }
 
-void connection_on_change(void *set, struct MHD_Connection *handle, void **slot,
+void connection_on_change(void *context, struct MHD_Connection *handle, void **slot,
                           enum MHD_ConnectionNotificationCode change)
 {
-    if (change == MHD_CONNECTION_NOTIFY_STARTED)
+    struct connection_set *set = context;
+    if (change == MHD_CONNECTION_NOTIFY_STARTED) {
         *slot = connection_open(set, handle);
-    else if (*slot)
+        if (!*slot) /* it would have no deadline */
+            shutdown(descriptor_of(handle), SHUT_RDWR);
+        return;
+    }
+    set->has_shrunk = true;
+    if (*slot)
         connection_close(set, *slot);
 }
 
@@ -95,6 +124,9 @@ void connection_on_change(void *set, struct MHD_Connection *handle, void **slot,
 void *connection_on_request_line(void *set, const char *target, struct MHD_Connection *handle)
 {
     (void)target;
+    /* libmicrohttpd copies and splits the first Cookie header, which takes many times its size out of the room for
+     * headers. Nothing here reads cookies, so it gets a short one first. */
+    MHD_set_connection_value(handle, MHD_HEADER_KIND, MHD_HTTP_HEADER_COOKIE, "unread=1");
     struct connection *connection = connection_of(handle);
     if (connection) {
         connection_seat(set, connection);
@@ -107,7 +139,7 @@ static void abandon(struct connection_set *set, struct connection *connection)
 {
     connection->abandoned = true;
     /* libmicrohttpd also misses a hang-up that arrives together with part of a request. */
-    if (connection->deadline)
+    if (!connection->is_answering)
         connection_await_request(set, connection);
     pthread_mutex_lock(&set->lock);
     connection_mark_ready(set, connection);
@@ -124,11 +156,13 @@ bool connection_set_wait(struct connection_set *set, int timeout_ms)
     return count > 0;
 }
 
-static void resume(struct connection *connection)
+static void resume(const struct connection_set *set, struct connection *connection)
 {
-    if (connection->suspended)
-        MHD_resume_connection(connection->handle);
+    if (!connection->suspended)
+        return;
+    MHD_resume_connection(connection->handle);
     connection->suspended = false;
+    connection->deadline = full_deadline(set);
 }
 
 void connection_set_resume_ready(struct connection_set *set)
@@ -141,7 +175,7 @@ void connection_set_resume_ready(struct connection_set *set)
         TAILQ_REMOVE(&set->ready, connection, ready_link);
         connection->ready = false;
         if (!connection->with_worker)
-            resume(connection);
+            resume(set, connection);
     }
     pthread_mutex_unlock(&set->lock);
 }
@@ -149,15 +183,32 @@ void connection_set_resume_ready(struct connection_set *set)
 void connection_set_resume_all(struct connection_set *set)
 {
     for (struct connection *each = LIST_FIRST(&set->all); each; each = LIST_NEXT(each, link))
-        resume(each);
+        resume(set, each);
 }
 
-/* libmicrohttpd's own timeout starts again with every byte, so it never ends a request that drips. */
+/* Puts off the deadline of a client that has taken more of its reply, as TCP's acknowledgements show. */
+static void credit_reading(const struct connection_set *set, struct connection *connection)
+{
+    struct tcp_info info = {0};
+    socklen_t length = sizeof info;
+    if (getsockopt(connection->fd, IPPROTO_TCP, TCP_INFO, &info, &length))
+        return;
+    if (info.tcpi_bytes_acked != connection->n_taken)
+        connection->deadline = full_deadline(set);
+    connection->n_taken = info.tcpi_bytes_acked;
+    connection->has_output = connection->is_answering || info.tcpi_unacked > 0 || info.tcpi_notsent_bytes > 0;
+}
+
 void connection_set_drop_overdue(const struct connection_set *set, int64_t now)
 {
-    for (struct connection *each = LIST_FIRST(&set->all); each; each = LIST_NEXT(each, link))
-        if (each->deadline && each->deadline <= now)
+    for (struct connection *each = LIST_FIRST(&set->all); each; each = LIST_NEXT(each, link)) {
+        if (each->suspended)
+            continue;
+        if (each->has_output)
+            credit_reading(set, each);
+        if (each->deadline <= now)
             shutdown(each->fd, SHUT_RDWR);
+    }
 }
 
 void connection_set_init(struct connection_set *set, int32_t timeout_seconds)

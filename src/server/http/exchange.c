@@ -181,7 +181,7 @@ static enum MHD_Result start_reply(struct exchange *exchange)
 
 static enum MHD_Result answer(struct exchange *exchange)
 {
-    exchange->connection->deadline = 0;
+    connection_begin_answer(exchange->set->connections, exchange->connection);
     enum progress progress = pump(exchange);
     if (progress == PROGRESS_OUTPUT)
         return start_reply(exchange);
@@ -199,8 +199,45 @@ static bool keeps_body(struct exchange *exchange, size_t length)
     return !shared->body_too_large && !shared->body_declined;
 }
 
+/* libmicrohttpd goes by the first of repeated headers, and a proxy may have gone by another. The two would then
+ * disagree on where the request ends, or on whom it is for. */
+static enum MHD_Result check_header(void *context, enum MHD_ValueKind kind, const char *name, const char *value)
+{
+    (void)kind;
+    struct http_exchange *exchange = context;
+    const char *message = NULL;
+    if (strpbrk(name, " \t"))
+        message = "the name of a header has a space in it";
+    else if (strcasecmp(name, "Content-Length") == 0 && strcmp(value, http_header(exchange, name)) != 0)
+        message = "the request has Content-Length headers that differ";
+    else if (strcasecmp(name, "Host") == 0 && strcasecmp(value, http_header(exchange, name)) != 0)
+        message = "the request has Host headers that differ";
+    else if (strcasecmp(name, "Transfer-Encoding") == 0 && strcasecmp(value, "chunked") != 0)
+        message = "the only Transfer-Encoding that is supported is chunked";
+    if (!message)
+        return MHD_YES;
+    exchange->flaw = (struct http_flaw){.status = 400, .message = message};
+    return MHD_NO;
+}
+
+static bool check_headers(struct exchange *exchange)
+{
+    struct http_exchange *shared = &exchange->shared;
+    struct MHD_Connection *handle = exchange->connection->handle;
+    if (MHD_get_connection_info(handle, MHD_CONNECTION_INFO_REQUEST_HEADER_SIZE)->header_size > MAX_HEADER_BYTES)
+        shared->flaw = (struct http_flaw){.status = 431, .message = "the headers are larger than the limit of 32 KiB"};
+    else
+        MHD_get_connection_values(handle, MHD_HEADER_KIND, check_header, shared);
+    /* The chunks count, and nothing that follows them can be trusted (RFC 9112, 6.1). */
+    if (http_header(shared, "Transfer-Encoding") && http_header(shared, "Content-Length"))
+        http_add_header(shared, "Connection", "close");
+    return shared->flaw.status == 0;
+}
+
 static enum MHD_Result on_headers(struct exchange *exchange)
 {
+    if (!check_headers(exchange))
+        return answer(exchange);
     size_t max_body = exchange->set->max_body;
     const char *declared = http_header(&exchange->shared, "Content-Length");
     const char *expect = http_header(&exchange->shared, "Expect");
@@ -241,6 +278,7 @@ enum MHD_Result exchange_on_request(void *context, struct MHD_Connection *handle
     exchange->shared = (struct http_exchange){.method = method, .path = path, .status = 200, .state = exchange->state};
     exchange->shared.is_surplus = connection->is_surplus;
     exchange->shared.client_left = &connection->abandoned;
+    exchange->shared.is_on_loopback = set->is_on_loopback;
     exchange->set = set;
     exchange->connection = connection;
     exchange->next = HTTP_FLUSH;

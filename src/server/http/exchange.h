@@ -10,7 +10,7 @@
 struct exchange_set {
     struct http_handler handler;
     size_t max_body;
-    bool uses_tls;
+    bool uses_tls, is_on_loopback;
     struct connection_set *connections;
     struct workers *workers;
 

@@ -8,15 +8,25 @@
 
 #include "base/buffer.h"
 
+enum { MAX_HEADER_BYTES = 32 << 10 }; /* with the request line */
+
+/* Why a request is not HTTP that may be acted on. */
+struct http_flaw {
+    int32_t status; /* 0 if it is */
+    const char *message;
+};
+
 /* One request and its reply. */
 struct http_exchange {
     const char *method;
-    const char *path;    /* percent-decoded, without the query */
-    struct buffer body;  /* whole by the first run; the handler may free it */
-    bool body_too_large; /* `body` is then empty */
-    bool body_declined;  /* by `keeps_body`; `body` is then empty */
-    bool is_surplus;     /* its connection is beyond the limit, and should be answered briefly and closed */
-    bool on_worker;      /* this run may take its time */
+    const char *path;      /* percent-decoded, without the query */
+    struct buffer body;    /* whole by the first run; the handler may free it */
+    struct http_flaw flaw; /* with one, the body is not read and the reply closes the connection */
+    bool body_too_large;   /* `body` is then empty */
+    bool body_declined;    /* by `keeps_body`; `body` is then empty */
+    bool is_surplus;       /* its connection is beyond the limit, and should be answered briefly and closed */
+    bool is_on_loopback;   /* the server listens there only */
+    bool on_worker;        /* this run may take its time */
 
     /* May turn true during a run on a worker, which can then give up with HTTP_SLEEP: no other run follows. */
     const atomic_bool *client_left;

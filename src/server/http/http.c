@@ -16,6 +16,8 @@
 enum {
     STOP_GRACE_MS = 2000,
     MAX_SURPLUS = 512,
+    /* libmicrohttpd keeps a request's headers, a record for each of them and the reply's headers in one pool. */
+    POOL_BYTES = MAX_HEADER_BYTES + (16 << 10),
     MAX_SPINS = 8,
     SPIN_WAIT_MS = 50,
 };
@@ -24,7 +26,6 @@ struct http {
     struct http_options options;
     struct MHD_Daemon *daemon;
     pthread_t thread;
-    bool is_on_loopback;
 
     struct connection_set connections;
     struct exchange_set exchanges;
@@ -38,6 +39,11 @@ static void await_events(struct http *http)
     MHD_UNSIGNED_LONG_LONG wanted;
     if (MHD_get_timeout(http->daemon, &wanted) == MHD_YES)
         timeout = (int)MIN(wanted, SWEEP_INTERVAL_MS);
+
+    /* At its limit libmicrohttpd stops listening, and starts again only in the run after a connection has closed. */
+    if (http->connections.has_shrunk)
+        timeout = 0;
+    http->connections.has_shrunk = false;
 
     if (http->exchanges.progressed)
         http->n_spins = 0;
@@ -101,7 +107,7 @@ static bool start_daemon(struct http *http, struct error *error)
     int listener = listener_open(options->host, &options->port, error);
     if (listener < 0)
         return false;
-    http->is_on_loopback = listener_is_on_loopback(listener);
+    http->exchanges.is_on_loopback = listener_is_on_loopback(listener);
     const struct tls_identity *tls = options->tls;
     struct MHD_OptionItem tls_options[] = {
         {tls ? MHD_OPTION_HTTPS_MEM_CERT : MHD_OPTION_END, 0, tls ? tls->certificates.data : NULL},
@@ -114,7 +120,7 @@ static bool start_daemon(struct http *http, struct error *error)
     http->daemon = MHD_start_daemon(flags, 0, NULL, NULL, exchange_on_request, &http->exchanges,
         MHD_OPTION_LISTEN_SOCKET, listener,
         MHD_OPTION_CONNECTION_LIMIT, (unsigned)max_connections,
-        MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)options->timeout_seconds,
+        MHD_OPTION_CONNECTION_MEMORY_LIMIT, (size_t)POOL_BYTES,
         MHD_OPTION_NOTIFY_CONNECTION, connection_on_change, &http->connections,
         MHD_OPTION_URI_LOG_CALLBACK, connection_on_request_line, &http->connections,
         MHD_OPTION_NOTIFY_COMPLETED, exchange_on_end, &http->exchanges,
@@ -162,7 +168,7 @@ int32_t http_port(const struct http *http)
 
 bool http_is_on_loopback(const struct http *http)
 {
-    return http->is_on_loopback;
+    return http->exchanges.is_on_loopback;
 }
 
 bool http_is_idle(const struct http *http)

@@ -10,7 +10,7 @@ struct http_options {
     int32_t port; /* 0 takes a free one */
     size_t max_body;
     int32_t max_connections; /* a few more are taken for a moment, as surplus */
-    int32_t timeout_seconds; /* to stay idle, to send a request, and to leave a reply unread */
+    int32_t timeout_seconds; /* to stay idle, to send a request, and to take none of a reply */
     int32_t n_workers;
     struct http_handler handler;
     const struct tls_identity *tls; /* borrowed, or NULL */

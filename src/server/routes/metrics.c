@@ -1,6 +1,7 @@
 /* /metrics, in Prometheus's text format. Where vLLM has the same figure, the name after the prefix is vLLM's. */
 #include <stdio.h>
 
+#include "base/log_queue.h"
 #include "server/routes/routes.h"
 
 struct metric {
@@ -97,6 +98,8 @@ enum http_next route_metrics(struct call *call)
         {"prefix_cache_hits_total", "counter", "Prompt tokens found in the cache.", stats.n_cached_tokens},
         {"spec_decode_num_draft_tokens_total", "counter", "Tokens guessed ahead.", stats.n_draft_tokens},
         {"spec_decode_num_accepted_tokens_total", "counter", "Guesses that saved a step.", stats.n_accepted_tokens},
+        {"log_lines_dropped_total", "counter", "Log lines that standard error did not take.",
+         log_queue_count_dropped()},
     };
     http_add_header(call->http, "Content-Type", "text/plain; version=0.0.4; charset=utf-8");
     for (const struct metric *metric = metrics; metric < metrics + COUNT_OF(metrics); metric++) {

@@ -91,12 +91,30 @@ static void a_version_1_container_sees_its_group_at_the_mount(void **state)
     assert_int_equal(host_available_memory(*state), 2000000);
 }
 
+static void the_soft_limit_counts_and_shared_memory_is_not_free(void **state)
+{
+    put(*state, "proc/self/cgroup", "0::/\n");
+    put(*state, "sys/fs/cgroup/memory.max", "max\n");
+    put(*state, "sys/fs/cgroup/memory.high", "6000000\n");
+    assert_int_equal(host_available_memory(*state), 6000000);
+    put(*state, "sys/fs/cgroup/memory.stat", "anon 1000000\nfile 3000000\nshmem_thp 7\nshmem 2000000\n");
+    assert_int_equal(host_available_memory(*state), 3000000);
+    put(*state, "sys/fs/cgroup/memory.max", "5000000\n");
+    assert_int_equal(host_available_memory(*state), 2000000);
+
+    put(*state, "proc/self/cgroup", "4:memory:/\n");
+    put(*state, "sys/fs/cgroup/memory/memory.limit_in_bytes", "3000000\n");
+    put(*state, "sys/fs/cgroup/memory/memory.stat", "total_rss 1000000\ntotal_shmem 500000\n");
+    assert_int_equal(host_available_memory(*state), 1500000);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_setup_teardown(without_limits_the_machine_counts, make_root, remove_root),
         cmocka_unit_test_setup_teardown(the_tightest_ancestor_counts, make_root, remove_root),
         cmocka_unit_test_setup_teardown(a_version_1_container_sees_its_group_at_the_mount, make_root, remove_root),
+        cmocka_unit_test_setup_teardown(the_soft_limit_counts_and_shared_memory_is_not_free, make_root, remove_root),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
