@@ -140,6 +140,29 @@ def latency(bench: Bench) -> None:
     print(f"A stream's gaps while those arrive: median {statistics.median(gaps):.3f} s, 99th percentile {worst:.2f} s")
 
 
+def fairness(bench: Bench) -> None:
+    def seconds_for(body: Body) -> float:
+        start = time.perf_counter()
+        server.complete(body)
+        return time.perf_counter() - start
+
+    loads: dict[str, Callable[[random.Random], Body]] = {
+        "128 long choices": lambda generator: workloads.request(generator, 32, 96, n=128),
+        "a prompt of 8,000 tokens": lambda generator: workloads.request(generator, 8000, 1),
+    }
+    generator = random.Random(1)
+    with bench.plain() as server, server.awake(), ThreadPoolExecutor() as clients:
+        for name, load in loads.items():
+            rounds = []
+            for _ in range(bench.n_rounds):
+                large = clients.submit(seconds_for, load(generator))
+                time.sleep(0.5)
+                small = seconds_for(workloads.request(generator, 16, 8))
+                rounds.append((small / large.result(), small, large.result()))
+            share, small, whole = statistics.median_low(rounds)
+            print(f"A small request behind {name}: {small:.2f} s of their {whole:.1f} s, or {share:.1%}")
+
+
 def poll_health(server: Server, done: threading.Event) -> list[float]:
     """The seconds that each answer took, on a new connection as a probe's is."""
     waits = []
@@ -199,7 +222,7 @@ def streams(bench: Bench) -> None:
 
 FEATURES = {
     feature.__name__: feature
-    for feature in (schema, guidance, int8, speculation, long_prefill, crowd, streams, latency)
+    for feature in (schema, guidance, int8, speculation, long_prefill, crowd, streams, latency, fairness)
 }
 
 

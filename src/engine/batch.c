@@ -10,7 +10,7 @@
  * in a step of its own, so drafts change how many steps a reply takes and none of its bits.
  *
  * Nothing is kept in a row from one step to the next. A bad row fails its own request, whose choices stay in the batch
- * until batch_drop_failed, so that the plan never points at a freed job. */
+ * until batch_sweep, so that the plan never points at a freed job. */
 #include "engine/batch.h"
 
 #include "base/clock.h"
@@ -19,6 +19,7 @@
 bool batch_init(struct batch *batch, const struct scheduler_limits *limits, const struct step_limits *step_limits)
 {
     *batch = (struct batch){.max_top = step_limits->max_top};
+    TAILQ_INIT(&batch->unmasked);
     return scheduler_init(&batch->scheduler, limits) && pack_init(&batch->step, step_limits, &batch->arena);
 }
 
@@ -28,40 +29,91 @@ void batch_destroy(struct batch *batch)
     arena_free(&batch->arena);
 }
 
-void batch_start_choice(struct batch *batch, struct submission *submission)
+void batch_add(struct batch *batch, struct submission *submission)
 {
-    struct error error;
-    bool speculates = batch->scheduler.limits.n_free_tokens > 0;
-    struct choice *choice = choice_create(submission, submission->n_started++, speculates, &error);
-    if (!choice) {
-        request_fail(submission->request, &error);
-        return;
-    }
-    submission->n_live++;
-    histogram_add(&batch->totals.until_start, clock_seconds() - submission->request->arrived);
-    scheduler_add(&batch->scheduler, &choice->job);
+    seating_add_group(&batch->scheduler.seating, &submission->group);
 }
 
-static void drop(struct batch *batch, struct choice *choice)
+static void free_choice(struct choice *choice)
 {
-    scheduler_remove(&batch->scheduler, &choice->job);
     choice->submission->n_live--;
     choice_free(choice);
 }
 
-static void drop_failed_from(struct batch *batch, struct job_list *jobs)
+static void drop(struct batch *batch, struct choice *choice)
 {
-    for (struct job *job = TAILQ_FIRST(jobs), *next; job; job = next) {
-        next = TAILQ_NEXT(job, link);
-        if (request_has_failed(choice_of(job)->submission->request))
-            drop(batch, choice_of(job));
-    }
+    seating_remove_job(&batch->scheduler.seating, &choice->job);
+    if (choice->job.is_held)
+        choice->is_dropped = true;
+    else
+        free_choice(choice);
 }
 
-void batch_drop_failed(struct batch *batch)
+bool batch_sweep(struct batch *batch)
 {
-    drop_failed_from(batch, &batch->scheduler.running);
-    drop_failed_from(batch, &batch->scheduler.waiting);
+    struct seating *seating = &batch->scheduler.seating;
+    bool changed = false;
+    for (struct job_group *group = TAILQ_FIRST(&seating->groups), *next; group; group = next) {
+        next = TAILQ_NEXT(group, link);
+        struct submission *submission = submission_of(group);
+        if (request_has_failed(submission->request)) {
+            group->n_unmade = 0;
+            for (; !TAILQ_EMPTY(&group->jobs); changed = true)
+                drop(batch, choice_of(TAILQ_FIRST(&group->jobs)));
+        }
+        if (group->n_unmade == 0 && submission->n_live == 0) {
+            seating_remove_group(seating, group);
+            submission_free(submission);
+        }
+    }
+    return changed;
+}
+
+void batch_fail_all(struct batch *batch, const struct error *error)
+{
+    for (struct job_group *group = TAILQ_FIRST(&batch->scheduler.seating.groups); group;
+         group = TAILQ_NEXT(group, link))
+        request_fail(submission_of(group)->request, error);
+}
+
+static void ask_for_mask(struct batch *batch, struct choice *choice)
+{
+    choice->n_masks_ahead = MAX(batch->scheduler.limits.n_free_tokens / MAX(batch->scheduler.plan.n_work, 1) - 1, 0);
+    TAILQ_INSERT_TAIL(&batch->unmasked, choice, link);
+}
+
+static struct job *make_choice(void *context, struct job_group *group)
+{
+    struct batch *batch = context;
+    struct submission *submission = submission_of(group);
+    if (request_has_failed(submission->request))
+        return NULL;
+    struct error error;
+    bool speculates = batch->scheduler.limits.n_free_tokens > 0;
+    struct choice *choice = choice_create(submission, submission->n_choices - group->n_unmade, speculates, &error);
+    if (!choice) {
+        request_fail(submission->request, &error);
+        return NULL;
+    }
+    submission->n_live++;
+    if (choice->job.is_held)
+        ask_for_mask(batch, choice);
+    return &choice->job;
+}
+
+void batch_seat(struct batch *batch, bool holds_new, const char fingerprint[FINGERPRINT_SIZE])
+{
+    struct seating *seating = &batch->scheduler.seating;
+    seating_deal(seating, (struct job_maker){.make = make_choice, .context = batch}, holds_new);
+    for (struct job *job = TAILQ_FIRST(&seating->running); job; job = TAILQ_NEXT(job, link)) {
+        struct choice *choice = choice_of(job);
+        struct submission *submission = choice->submission;
+        if (!submission->has_fingerprint)
+            memcpy(submission->request->fingerprint, fingerprint, FINGERPRINT_SIZE);
+        if (!choice->has_started)
+            histogram_add(&batch->totals.until_start, clock_seconds() - submission->request->arrived);
+        submission->has_fingerprint = choice->has_started = true;
+    }
 }
 
 static bool draws(const struct work *work)
@@ -69,7 +121,8 @@ static bool draws(const struct work *work)
     return work->completes && choice_of(work->job)->max_new_tokens > 0;
 }
 
-static bool read_result(const struct batch *batch, int32_t row, struct token_score *score, struct error *error)
+static bool read_result(const struct batch *batch, const struct choice *choice, int32_t row, struct token_score *score,
+                        struct error *error)
 {
     const struct sample_result *result = &batch->step.result[row];
     switch (result->status) {
@@ -87,7 +140,10 @@ static bool read_result(const struct batch *batch, int32_t row, struct token_sco
     case SAMPLE_HOOK_FAILED:
         return fail_param(error, "logits_processors", "a logits processor failed");
     default:
-        return fail_as(error, ERROR_INVALID, "the logits for this request are not numbers");
+        /* The sampler checks the model's logits before any plug-in sees them. */
+        if (batch->step.row[row].hook && choice->row->was_processed)
+            return fail_param(error, "logits_processors", "a logits processor wrote logits that are not numbers");
+        return fail_as(error, ERROR_SYSTEM, "the model gave logits that are not numbers");
     }
 }
 
@@ -107,24 +163,54 @@ static void count_event(struct engine_stats *totals, struct choice *choice, enum
         histogram_add(&totals->until_end, age);
 }
 
+/* Logs the token that the choice has accepted. A choice that it ends is freed. */
+static bool report(struct batch *batch, struct choice *choice, enum finish_reason *finish, struct error *error)
+{
+    if (!choice_report(choice, finish, error))
+        return false;
+    count_event(&batch->totals, choice, *finish);
+    if (*finish != FINISH_NONE)
+        drop(batch, choice);
+    return true;
+}
+
+void batch_hand_back(struct batch *batch, struct choice *choice)
+{
+    struct request *request = choice->submission->request;
+    struct error error;
+    enum finish_reason finish;
+    choice->job.is_held = false;
+    if (choice->is_dropped) {
+        free_choice(choice);
+    } else if (choice->mask_error.kind != ERROR_NONE || request_has_failed(request)) {
+        request_fail(request, &choice->mask_error);
+        drop(batch, choice);
+    } else if (choice->n_generated > 0 && !report(batch, choice, &finish, &error)) {
+        request_fail(request, &error);
+        drop(batch, choice);
+    }
+}
+
 /* Takes the draw at `row`, and those after it for as long as the draft that they rest on comes true. */
 static bool accept_draws(struct batch *batch, const struct work *work, int32_t row, struct error *error)
 {
     struct choice *choice = choice_of(work->job);
     const struct track *track = &work->job->track[0];
-    for (int32_t n_drafted = work->n_drafted;; n_drafted--, row++) {
+    for (int32_t i = 0;; i++, row++) {
         struct token_score score = {0};
-        if (draws(work) && !read_result(batch, row, &score, error))
+        if (draws(work) && !read_result(batch, choice, row, &score, error))
             return false;
         int32_t token = draws(work) ? batch->step.result[row].token : -1;
         /* Before the choice appends the token, which overwrites that of the draft. */
-        bool was_drafted = n_drafted > 0 && track->tokens[track->n_known] == token;
+        bool was_drafted = i < work->n_drafted && track->tokens[track->n_known] == token;
+        choice_accept(choice, token, &score, was_drafted ? &choice->row[i + 1] : NULL);
+        if (choice->job.is_held) {
+            ask_for_mask(batch, choice);
+            return true;
+        }
         enum finish_reason finish;
-        if (!choice_accept(choice, token, &score, &finish, error))
+        if (!report(batch, choice, &finish, error))
             return false;
-        count_event(&batch->totals, choice, finish);
-        if (finish != FINISH_NONE)
-            drop(batch, choice);
         if (finish != FINISH_NONE || !was_drafted)
             return true;
         scheduler_accept_draft_token(&batch->scheduler, work->job);
@@ -138,7 +224,7 @@ static bool finish_work(struct batch *batch, const struct work *work, int32_t ro
     struct choice *choice = choice_of(work->job);
     struct token_score score = {0};
     for (int32_t i = 0; i < work->n_scored; i++) {
-        if (!read_result(batch, row++, &score, error))
+        if (!read_result(batch, choice, row++, &score, error))
             return false;
         score_sheet_record(work->job->track[0].sheet, work->first_scored + i, &score);
     }

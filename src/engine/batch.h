@@ -1,4 +1,5 @@
-/* The choices in flight, and one step of them: plan, pack, run, and hand each result back. Engine thread only. */
+/* The accepted requests, their choices in flight, and one step of them: plan, pack, run, and hand each result back. It
+ * has no thread or lock of its own: the engine thread calls it, and so does the simulator. */
 #pragma once
 
 #include "engine/choice.h"
@@ -11,27 +12,27 @@ struct batch {
     struct step step;
     int32_t max_top;
     struct arena arena;
-    struct engine_stats totals; /* only the counts of steps, tokens and ends, and the times */
+    struct choice_list unmasked; /* held, for the caller to take away, give to choice_make_mask and hand back */
+    struct engine_stats totals;  /* only the counts of steps, tokens and ends, and the times */
 };
 
-/* After a failure it must still be destroyed. */
+/* It may not move. After a failure it must still be destroyed. */
 bool batch_init(struct batch *batch, const struct scheduler_limits *limits, const struct step_limits *step_limits);
 void batch_destroy(struct batch *batch);
 
-static inline int32_t batch_size(const struct batch *batch)
-{
-    return batch->scheduler.n_running + batch->scheduler.n_waiting;
-}
+/* Takes the submission, and frees it once it is over. */
+void batch_add(struct batch *batch, struct submission *submission);
+/* Drops the choices of requests that have failed or been cancelled, and frees the submissions that are over. False if
+ * that changed nothing. */
+bool batch_sweep(struct batch *batch);
+void batch_fail_all(struct batch *batch, const struct error *error);
 
-static inline int32_t batch_free_seats(const struct batch *batch)
-{
-    return batch->scheduler.limits.max_tracks - batch_size(batch);
-}
+/* Deals the seats, and makes the choices whose turn has come. A request takes `fingerprint` as it begins. `holds_new`
+ * keeps back those that have not begun; one that has is never held, so no reply mixes two sets of weights. */
+void batch_seat(struct batch *batch, bool holds_new, const char fingerprint[FINGERPRINT_SIZE]);
 
-/* Starts the submission's next choice, or fails its request. */
-void batch_start_choice(struct batch *batch, struct submission *submission);
-/* Frees the choices of requests that have failed or been cancelled. */
-void batch_drop_failed(struct batch *batch);
+/* Between steps: takes back a choice of `unmasked`, once its mask is made or its request has failed. */
+void batch_hand_back(struct batch *batch, struct choice *choice);
 
-/* False only when the device is lost; a bad row fails just its own request. */
+/* After batch_seat. False only when the device is lost; a bad row fails just its own request. */
 bool batch_step(struct batch *batch, struct backend *backend, const struct bound_program *program, struct error *error);

@@ -3,8 +3,11 @@
  * sheets.
  *
  * row[0] is the state for the next draw. row[i] is what it would be after i draft tokens, and is made afresh from
- * row[i - 1] for each step that has them. An accepted token always advances row[0], so a wrong draft leaves no trace.
- */
+ * row[i - 1] for each step that has them. It takes row[0]'s place only if they come true, so a wrong draft leaves no
+ * trace.
+ *
+ * A constraint's masks, those of a draft too, are made on another thread. Meanwhile the job is held, so nothing is
+ * drawn or appended, and that thread has the row states to itself. */
 #include "engine/choice.h"
 
 #include <stdlib.h>
@@ -44,6 +47,10 @@ static bool prepare(struct choice *choice, bool speculates, struct error *error)
         return false;
     if (row_state_is_finished(choice->row)) /* only the empty text meets the constraint */
         choice->max_new_tokens = 0;
+    choice->job.is_held = choice->max_new_tokens > 0 && choice->row->lacks_mask;
+    if (params->grammar && params->logprobs > 0 &&
+        !(choice->top = malloc((size_t)params->logprobs * sizeof *choice->top)))
+        return fail_no_memory(error);
     /* A plug-in cannot take a token back, and a guided draft token would cost two rows. */
     speculates = speculates && choice->max_new_tokens > 2 && params->n_processors == 0 && choice->job.n_tracks == 1;
     return !speculates || ngram_drafter_init(&choice->drafter, sequence, choice->max_new_tokens) ||
@@ -74,7 +81,7 @@ int64_t choice_most_bytes(const struct submission *submission)
         int64_t n_bytes = (int64_t)sizeof(struct choice) + tracks + rows + ngram_drafter_bytes(n_prompt + n_new);
         most = MAX(most, n_bytes);
     }
-    return most;
+    return most + MAX(request->params.logprobs, 0) * (int64_t)sizeof(struct token_logprob);
 }
 
 struct choice *choice_create(struct submission *submission, int32_t index, bool speculates, struct error *error)
@@ -94,6 +101,7 @@ struct choice *choice_create(struct submission *submission, int32_t index, bool 
 
 void choice_free(struct choice *choice)
 {
+    free(choice->top);
     buffer_free(&choice->released);
     if (choice->text)
         text_stream_free(choice->text);
@@ -104,7 +112,7 @@ void choice_free(struct choice *choice)
     free(choice);
 }
 
-int32_t choice_draft(struct choice *choice, int32_t most)
+static int32_t draft(struct choice *choice, int32_t most)
 {
     int32_t n_after_next = MAX(choice->max_new_tokens - choice->n_generated - 1, 0);
     int32_t n_offered = ngram_drafter_propose(&choice->drafter, choice->row->sequence, MIN(most, n_after_next));
@@ -112,6 +120,17 @@ int32_t choice_draft(struct choice *choice, int32_t most)
     while (count < n_offered && row_state_suppose(&choice->row[count + 1], &choice->row[count]))
         count++;
     return count;
+}
+
+int32_t choice_draft(struct choice *choice, int32_t most)
+{
+    return choice->row->matcher ? MIN(choice->n_masks_ahead, most) : draft(choice, most);
+}
+
+void choice_make_mask(struct choice *choice)
+{
+    bool draws = row_state_make_mask(choice->row, &choice->mask_error) && !row_state_is_finished(choice->row);
+    choice->n_masks_ahead = draws ? draft(choice, choice->n_masks_ahead) : 0;
 }
 
 /* Sets the event's reason to finish, if the token gives one, and releases the token's text. */
@@ -132,11 +151,10 @@ static void read_token(struct choice *choice, struct output_event *event)
         event->finish = FINISH_STOP;
 }
 
-bool choice_accept(struct choice *choice, int32_t token, const struct token_score *score, enum finish_reason *finish,
-                   struct error *error)
+void choice_accept(struct choice *choice, int32_t token, const struct token_score *score, struct row_state *supposed)
 {
-    struct request *request = choice->submission->request;
-    struct output_event event = {
+    struct output_event *event = &choice->event;
+    *event = (struct output_event){
         .choice = choice->index,
         .token = token,
         .score = *score,
@@ -144,21 +162,34 @@ bool choice_accept(struct choice *choice, int32_t token, const struct token_scor
         .stop_string = -1,
     };
     buffer_truncate(&choice->released, 0);
-    if (token >= 0) {
-        read_token(choice, &event);
-        job_append(&choice->job, token);
-        choice->n_generated++;
-        if (!row_state_advance(choice->row, event.finish != FINISH_NONE, error))
-            return false;
-        ngram_drafter_observe(&choice->drafter, choice->row->sequence);
+    if (token < 0)
+        return;
+    read_token(choice, event);
+    job_append(&choice->job, token);
+    choice->n_generated++;
+    if (supposed) {
+        struct row_state spent = choice->row[0];
+        choice->row[0] = *supposed;
+        *supposed = spent;
+    } else {
+        row_state_advance(choice->row, event->finish != FINISH_NONE);
     }
+    ngram_drafter_observe(&choice->drafter, choice->row->sequence);
+    choice->job.is_held = choice->row->lacks_mask;
+    if (choice->job.is_held && score->n_top > 0) /* the next step overwrites the sampler's */
+        event->score.top = memcpy(choice->top, score->top, (size_t)score->n_top * sizeof *score->top);
+}
+
+bool choice_report(struct choice *choice, enum finish_reason *finish, struct error *error)
+{
+    struct output_event *event = &choice->event;
     if (row_state_is_finished(choice->row))
-        event.finish = FINISH_STOP;
-    if (event.finish == FINISH_NONE && choice->n_generated == choice->max_new_tokens)
-        event.finish = FINISH_LENGTH;
-    *finish = event.finish;
-    if (event.finish != FINISH_NONE && event.stop_string < 0)
+        event->finish = FINISH_STOP;
+    if (event->finish == FINISH_NONE && choice->n_generated == choice->max_new_tokens)
+        event->finish = FINISH_LENGTH;
+    *finish = event->finish;
+    if (event->finish != FINISH_NONE && event->stop_string < 0)
         text_stream_finish(choice->text, &choice->released);
-    event.text = buffer_str(&choice->released);
-    return (!choice->released.failed && request_append(request, &event)) || fail_no_memory(error);
+    event->text = buffer_str(&choice->released);
+    return (!choice->released.failed && request_append(choice->submission->request, event)) || fail_no_memory(error);
 }

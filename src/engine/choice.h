@@ -1,4 +1,5 @@
-/* One choice in flight: turns drawn tokens into the request's events, and decides when it ends. Engine thread only. */
+/* One choice in flight: turns drawn tokens into the request's events, and decides when it ends. Engine thread only,
+ * but for choice_make_mask. */
 #pragma once
 
 #include "engine/draft/ngram.h"
@@ -15,13 +16,26 @@ struct choice {
     struct ngram_drafter drafter;
     struct text_stream *text;
     struct buffer released;
+    bool has_started; /* it has had a seat */
+
+    /* While the job is held, for its mask. */
+    struct output_event event; /* of the last token: whether that met the constraint is not known yet */
+    struct token_logprob *top; /* [logprobs], for the event; NULL without a constraint */
+    int32_t n_masks_ahead;     /* draft tokens to make masks for too; afterwards, how many have one */
+    struct error mask_error;   /* of kind ERROR_NONE unless making it failed */
+    bool is_dropped;           /* it has left the scheduler, and is to be freed when it is handed back */
+    uint64_t ticket;           /* maskers.c's */
+    TAILQ_ENTRY(choice) link;
 };
+
+TAILQ_HEAD(choice_list, choice);
 
 static inline struct choice *choice_of(struct job *job)
 {
     return (struct choice *)job;
 }
 
+/* A choice with a constraint begins with its job held. */
 struct choice *choice_create(struct submission *submission, int32_t index, bool speculates, struct error *error);
 void choice_free(struct choice *choice);
 
@@ -33,6 +47,12 @@ struct prompt *choice_prompt(const struct choice *choice);
 /* Drafts at most `most` tokens after the known ones, readies a row for the draw after each, and returns how many. */
 int32_t choice_draft(struct choice *choice, int32_t most);
 
-/* `token` was drawn with `score`; it is -1 for a choice that draws nothing. Logs the event and sets `finish`. */
-bool choice_accept(struct choice *choice, int32_t token, const struct token_score *score, enum finish_reason *finish,
-                   struct error *error);
+/* `token` was drawn with `score`; it is -1 for a choice that draws nothing. If it was the draft's next, `supposed` is
+ * the row that was readied for it. Otherwise that is NULL, and a choice with a constraint has its job held. */
+void choice_accept(struct choice *choice, int32_t token, const struct token_score *score, struct row_state *supposed);
+
+/* For a held job, on any thread, while the engine's leaves all but the job alone. It may take seconds. */
+void choice_make_mask(struct choice *choice);
+
+/* Logs the event of the accepted token, once the job is not held, and sets `finish`. */
+bool choice_report(struct choice *choice, enum finish_reason *finish, struct error *error);

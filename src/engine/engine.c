@@ -1,12 +1,12 @@
 /* The engine thread, and the one lock through which other threads reach it.
  *
- * The thread owns the weights, the back end and the batch. Between two steps it takes the lock, moves choices from the
- * queue into the batch, publishes its counts and runs a command if one is due. A step runs with no lock held, and its
- * results go straight to each request's own log. Other threads only add to the queue and the commands, and read the
- * counts, so none of them ever waits for a step.
+ * The thread owns the weights, the back end and the batch. Between two steps it takes the lock, only to collect new
+ * requests, publish its counts and see whether a command is due. Choices are made and freed, and steps run, with no
+ * lock held, and results go straight to each request's own log. Other threads only add requests and commands, and read
+ * the counts, so none of them ever waits for that work.
  *
- * A pause or a reload runs only on an empty batch, and no request begins while a command waits. So each reply comes
- * from one set of weights, the one that its fingerprint names.
+ * A pause or a reload runs only once every request that has begun is over, and none begins while a command waits. So
+ * each reply comes from one set of weights, the one that its fingerprint names.
  *
  * Locks are taken in this order: the engine's, then a request's or a command's, then the front end's, to wake it. The
  * memory budget's lock is taken last of all. */
@@ -18,11 +18,13 @@
 
 #include "base/clock.h"
 #include "base/log.h"
-#include "engine/queue.h"
+#include "engine/batch.h"
+#include "engine/maskers.h"
 #include "engine/sizing.h"
 #include "engine/weights.h"
 
 enum { MAX_COMMANDS = 64 };
+static const double LEAST_MASK_WAIT = 0.001; /* seconds: enough to wake a thread */
 
 struct engine {
     /* Constant once the thread runs. */
@@ -37,13 +39,16 @@ struct engine {
     char fingerprint[FINGERPRINT_SIZE];
     bool paused;
     struct batch batch;
+    struct maskers *maskers;
+    double step_seconds; /* of the last one */
 
     atomic_uint_fast64_t n_submitted;
 
     pthread_mutex_t lock; /* for all below; never held during a step */
     pthread_cond_t has_work;
-    struct queue queue;
-    int32_t n_free_seats;                   /* in the batch, as of the last step */
+    bool has_news;                          /* since the thread last looked */
+    struct submission_list arrivals;        /* that it has yet to collect */
+    int32_t n_queued, n_free_seats;         /* as of the last step, and with the arrivals among those queued */
     STAILQ_HEAD(, engine_command) commands; /* oldest first; one reference on each */
     int32_t n_commands;
     struct engine_stats stats;
@@ -59,12 +64,33 @@ struct engine_stats engine_stats(struct engine *engine)
 {
     pthread_mutex_lock(&engine->lock);
     struct engine_stats stats = engine->stats;
-    stats.n_waiting += engine->queue.n_waiting_choices;
     pthread_mutex_unlock(&engine->lock);
     return stats;
 }
 
 static const struct error shutting_down = {.kind = ERROR_UNAVAILABLE, .message = "the server is shutting down"};
+
+/* Holds the lock. */
+static void announce(struct engine *engine)
+{
+    engine->has_news = true;
+    pthread_cond_signal(&engine->has_work);
+}
+
+static void announce_mask(void *context)
+{
+    struct engine *engine = context;
+    pthread_mutex_lock(&engine->lock);
+    announce(engine);
+    pthread_mutex_unlock(&engine->lock);
+}
+
+/* Holds the lock. */
+static void count_arrival(struct engine *engine, const struct submission *submission)
+{
+    engine->n_queued++;
+    engine->stats.n_waiting += submission->n_choices;
+}
 
 /* Holds the lock. */
 static bool check_running(const struct engine *engine, struct error *error)
@@ -80,12 +106,13 @@ static bool enqueue(struct engine *engine, struct submission *submission, struct
     bool queued = check_running(engine, error);
     /* Requests that only wait for the current step to end do not count against the limit. */
     int32_t max_queue = engine->setup.limits.max_queue;
-    if (queued && engine->queue.n_waiting - engine->n_free_seats >= max_queue)
+    if (queued && engine->n_queued - engine->n_free_seats >= max_queue)
         queued =
             fail_as(error, ERROR_OVERLOADED, "the queue is full: %d requests are waiting (--max-queue)", max_queue);
     if (queued) {
-        queue_add(&engine->queue, submission);
-        pthread_cond_signal(&engine->has_work);
+        TAILQ_INSERT_TAIL(&engine->arrivals, submission, link);
+        count_arrival(engine, submission);
+        announce(engine);
     }
     pthread_mutex_unlock(&engine->lock);
     return queued;
@@ -97,6 +124,8 @@ bool engine_submit(struct engine *engine, struct request *request, struct error 
         submission_create(request, &engine->vocabulary, engine->capacity, ++engine->n_submitted, error);
     if (!submission)
         return false;
+    if (engine->setup.limits.ignores_priority)
+        submission->group.priority = 0;
     bool queued =
         submission_reserve(submission, choice_most_bytes(submission), error) && enqueue(engine, submission, error);
     if (!queued)
@@ -114,25 +143,28 @@ bool engine_send(struct engine *engine, struct engine_command *command, struct e
         engine_command_retain(command);
         STAILQ_INSERT_TAIL(&engine->commands, command, link);
         engine->n_commands++;
-        pthread_cond_signal(&engine->has_work);
+        announce(engine);
     }
     pthread_mutex_unlock(&engine->lock);
     return queued;
 }
 
 /* Holds the lock. */
-static void publish_stats(struct engine *engine)
+static void publish_stats(struct engine *engine, struct seating_counts counts)
 {
     const struct scheduler *scheduler = &engine->batch.scheduler;
     struct engine_stats stats = engine->batch.totals;
-    stats.n_running = scheduler->n_running;
-    stats.n_waiting = scheduler->n_waiting;
+    stats.n_running = counts.n_running;
+    stats.n_waiting = counts.n_waiting;
     stats.n_blocks = scheduler->limits.n_blocks;
     stats.n_held_blocks = stats.n_blocks - block_pool_available(&scheduler->store.pool);
     stats.n_preemptions = scheduler->n_preemptions;
     stats.failed = engine->stats.failed;
     engine->stats = stats;
-    engine->n_free_seats = engine->paused ? 0 : batch_free_seats(&engine->batch);
+    engine->n_free_seats = engine->paused ? 0 : counts.n_free_seats;
+    engine->n_queued = counts.n_queued;
+    for (struct submission *each = TAILQ_FIRST(&engine->arrivals); each; each = TAILQ_NEXT(each, link))
+        count_arrival(engine, each);
 }
 
 static bool update_weights(struct engine *engine, const char *folder, struct error *error)
@@ -158,10 +190,10 @@ static void run_command(struct engine *engine, struct engine_command *command)
 }
 
 /* Holds the lock, but lets go of it to run the command. False if none is due. */
-static bool run_next_command(struct engine *engine)
+static bool run_next_command(struct engine *engine, struct seating_counts counts)
 {
     struct engine_command *command = STAILQ_FIRST(&engine->commands);
-    if (!command || (command->kind != ENGINE_RESUME && batch_size(&engine->batch) > 0))
+    if (!command || (command->kind != ENGINE_RESUME && counts.n_begun > 0))
         return false;
     STAILQ_REMOVE_HEAD(&engine->commands, link);
     engine->n_commands--;
@@ -174,7 +206,7 @@ static bool run_next_command(struct engine *engine)
 /* Holds the lock. Nothing signals a cancellation, so held requests are looked over now and then. */
 static void wait_for_work(struct engine *engine)
 {
-    if (engine->queue.n_waiting == 0) {
+    if (engine->n_queued == 0 && engine->stats.n_running == 0) {
         pthread_cond_wait(&engine->has_work, &engine->lock);
         return;
     }
@@ -184,25 +216,78 @@ static void wait_for_work(struct engine *engine)
     pthread_cond_timedwait(&engine->has_work, &engine->lock, &deadline);
 }
 
-/* Everything between two steps. Sleeps while there is nothing to do; false once the engine is to halt. */
-static bool gather_work(struct engine *engine)
+static void add_all(struct batch *batch, struct submission_list *submissions)
 {
-    batch_drop_failed(&engine->batch);
-    pthread_mutex_lock(&engine->lock);
-    while (!engine->halting) {
-        bool holds_new = engine->paused || engine->n_commands > 0;
-        queue_feed_batch(&engine->queue, &engine->batch, holds_new, engine->fingerprint);
-        publish_stats(engine);
-        if (run_next_command(engine))
-            continue;
-        if (batch_size(&engine->batch) > 0)
-            break;
-        wait_for_work(engine);
+    for (struct submission *submission; (submission = TAILQ_FIRST(submissions));) {
+        TAILQ_REMOVE(submissions, submission, link);
+        batch_add(batch, submission);
     }
+}
+
+/* All that takes the lock between two steps. If the thread `is_stuck`, it sleeps until there is news. False once the
+ * engine is to halt. */
+static bool gather_work(struct engine *engine, bool is_stuck, bool *holds_new)
+{
+    struct submission_list arrivals = TAILQ_HEAD_INITIALIZER(arrivals);
+    struct seating_counts counts = seating_count(&engine->batch.scheduler.seating);
+    pthread_mutex_lock(&engine->lock);
+    publish_stats(engine, counts);
+    while (!engine->halting && run_next_command(engine, counts)) {
+        publish_stats(engine, counts);
+        is_stuck = false;
+    }
+    if (is_stuck && !engine->has_news)
+        wait_for_work(engine);
+    engine->has_news = false;
+    TAILQ_CONCAT(&arrivals, &engine->arrivals, link);
+    *holds_new = engine->paused || engine->n_commands > 0;
     engine->stats.step_began = clock_seconds();
     bool goes_on = !engine->halting;
     pthread_mutex_unlock(&engine->lock);
+    add_all(&engine->batch, &arrivals);
     return goes_on;
+}
+
+static void hand_all_back(struct batch *batch, struct choice_list *choices)
+{
+    for (struct choice *choice; (choice = TAILQ_FIRST(choices));) {
+        TAILQ_REMOVE(choices, choice, link);
+        batch_hand_back(batch, choice);
+    }
+}
+
+/* A row that sits a step out loses its part of that step, so its mask is worth waiting for up to half of that part.
+ * Most take microseconds. False if none came back. */
+static bool exchange_masks(struct engine *engine)
+{
+    struct batch *batch = &engine->batch;
+    int32_t n_unmasked = 0;
+    for (struct choice *choice = TAILQ_FIRST(&batch->unmasked); choice; choice = TAILQ_NEXT(choice, link))
+        n_unmasked++;
+    double part = (double)n_unmasked / MAX(batch->scheduler.plan.n_work, MAX(n_unmasked, 1));
+    struct choice_list back = TAILQ_HEAD_INITIALIZER(back);
+    maskers_exchange(engine->maskers, &batch->unmasked, MAX(engine->step_seconds * part / 2, LEAST_MASK_WAIT), &back);
+    bool any = !TAILQ_EMPTY(&back);
+    hand_all_back(batch, &back);
+    return any;
+}
+
+/* False if the device is lost. */
+static bool serve(struct engine *engine, struct error *error)
+{
+    struct batch *batch = &engine->batch;
+    for (bool is_stuck = true, holds_new; gather_work(engine, is_stuck, &holds_new);) {
+        batch_seat(batch, holds_new, engine->fingerprint);
+        bool got_masks = exchange_masks(engine);
+        double start = clock_seconds();
+        if (!batch_step(batch, engine->setup.backend, model_program(engine->weights.model), error))
+            return false;
+        bool stepped = batch->scheduler.plan.n_work > 0;
+        if (stepped)
+            engine->step_seconds = clock_seconds() - start;
+        is_stuck = !batch_sweep(batch) && !got_masks && !stepped;
+    }
+    return true;
 }
 
 /* Fails all that is open. Nothing is added once `halting` is set. */
@@ -217,11 +302,15 @@ static void wind_up(struct engine *engine, const struct error *error, bool devic
         STAILQ_REMOVE_HEAD(&engine->commands, link);
         engine_command_finish(command, &(struct command_result){.error = *error});
     }
-    queue_fail_all(&engine->queue, error);
-    batch_drop_failed(&engine->batch);
+    struct batch *batch = &engine->batch;
+    add_all(batch, &engine->arrivals);
+    batch_fail_all(batch, error);
+    maskers_stop(engine->maskers, &batch->unmasked);
+    hand_all_back(batch, &batch->unmasked);
+    batch_sweep(batch);
 
     pthread_mutex_lock(&engine->lock);
-    queue_feed_batch(&engine->queue, &engine->batch, true, engine->fingerprint); /* which now only frees */
+    publish_stats(engine, (struct seating_counts){0});
     pthread_mutex_unlock(&engine->lock);
 }
 
@@ -229,9 +318,7 @@ static void *engine_main(void *argument)
 {
     struct engine *engine = argument;
     struct error error = shutting_down;
-    bool device_lost = false;
-    while (!device_lost && gather_work(engine))
-        device_lost = !batch_step(&engine->batch, engine->setup.backend, model_program(engine->weights.model), &error);
+    bool device_lost = !serve(engine, &error);
     if (device_lost)
         log_error("%s", error.message);
     wind_up(engine, &error, device_lost);
@@ -281,12 +368,17 @@ static bool prepare(struct engine *engine, struct error *error)
     if (!engine->info.grammars)
         return fail_no_memory(error);
     weights_fingerprint(&engine->weights, engine->fingerprint);
-    publish_stats(engine);
+    publish_stats(engine, seating_count(&engine->batch.scheduler.seating));
     log_info("context of %d tokens, KV cache of %d; a step takes up to %d sequences and %d tokens",
-             step_limits.max_context, limits.n_blocks * KV_BLOCK_TOKENS, limits.max_tracks, limits.max_tokens);
+             step_limits.max_context, limits.n_blocks * KV_BLOCK_TOKENS, count_seats(&limits), limits.max_tokens);
 
+    if (!(engine->maskers = maskers_start((struct waiter){.wake = announce_mask, .context = engine}, error)))
+        return false;
     int cause = pthread_create(&engine->thread, NULL, engine_main, engine);
-    return cause == 0 || fail_as(error, ERROR_SYSTEM, "cannot start the engine thread: %s", strerror(cause));
+    if (cause == 0)
+        return true;
+    maskers_stop(engine->maskers, &engine->batch.unmasked);
+    return fail_as(error, ERROR_SYSTEM, "cannot start the engine thread: %s", strerror(cause));
 }
 
 struct engine *engine_start(const struct engine_setup *setup, struct error *error)
@@ -297,7 +389,7 @@ struct engine *engine_start(const struct engine_setup *setup, struct error *erro
         return NULL;
     }
     engine->setup = *setup;
-    queue_init(&engine->queue);
+    TAILQ_INIT(&engine->arrivals);
     STAILQ_INIT(&engine->commands);
     pthread_mutex_init(&engine->lock, NULL);
     pthread_cond_init(&engine->has_work, NULL);
@@ -311,7 +403,7 @@ void engine_halt(struct engine *engine)
 {
     pthread_mutex_lock(&engine->lock);
     engine->halting = true;
-    pthread_cond_signal(&engine->has_work);
+    announce(engine);
     pthread_mutex_unlock(&engine->lock);
     pthread_join(engine->thread, NULL);
 }

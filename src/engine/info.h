@@ -11,6 +11,7 @@ struct engine_limits {
     int32_t max_queue;    /* requests that may wait for a seat in the batch; taken as given */
     int32_t max_logprobs; /* taken as given */
     bool caches_prefixes, speculates;
+    bool ignores_priority;
 };
 
 /* What the front end needs to validate requests. Constant while the engine lives. */

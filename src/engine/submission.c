@@ -120,6 +120,7 @@ struct submission *submission_create(struct request *request, const struct vocab
     request_retain(request);
     submission->request = request;
     submission->n_choices = request->n_prompts * request->params.n;
+    submission->group = (struct job_group){.priority = request->params.priority, .n_unmade = submission->n_choices};
     if (prepare(submission, vocabulary, capacity, serial, error))
         return submission;
     submission_free(submission);

@@ -14,6 +14,7 @@ struct capacity {
 
 /* What it points to lives in the request's output arena. */
 struct submission {
+    struct job_group group;  /* first, so that the scheduler's group leads back here */
     struct request *request; /* one reference */
     struct row_rules rules;
     struct stop_set *stops; /* or NULL */
@@ -21,12 +22,18 @@ struct submission {
     int32_t *max_new_tokens;    /* [n_prompts]: `max_tokens`, or less where the context or the pool ends first */
     struct score_sheet *sheets; /* [n_prompts] or NULL; each is set up by its prompt's first choice */
 
-    int32_t n_choices, n_started;
-    int32_t n_live; /* started and not yet freed */
-    TAILQ_ENTRY(submission) link;
+    int32_t n_choices;
+    int32_t n_live; /* made and not yet freed */
+    bool has_fingerprint;
+    TAILQ_ENTRY(submission) link; /* until the engine thread collects it */
 };
 
 TAILQ_HEAD(submission_list, submission);
+
+static inline struct submission *submission_of(struct job_group *group)
+{
+    return (struct submission *)group;
+}
 
 /* `serial` is never the same for two submissions. */
 struct submission *submission_create(struct request *request, const struct vocabulary *vocabulary,

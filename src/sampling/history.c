@@ -1,5 +1,5 @@
 /* Biases and penalties touch few tokens, so a choice keeps one sorted entry for each and no array over the
- * vocabulary. CUDA's sampler relies on the order to find a tile's entries. Engine thread only. */
+ * vocabulary. CUDA's sampler relies on the order to find a tile's entries. */
 #include "sampling/history.h"
 
 #include <stdlib.h>

@@ -50,5 +50,6 @@ struct sampling_params {
     bool include_stop_str_in_output;
     bool skip_special_tokens;
 
+    int64_t priority;      /* lower is scheduled first */
     struct str cache_salt; /* empty: the cache that all unsalted requests share */
 };

@@ -1,9 +1,10 @@
 /* Keeps what one choice's next draw depends on, and hands it to the sampler as a row. The rules are the request's
  * and never change; the history, the plug-ins' states, the matcher and the mask are the choice's own.
  *
- *     init -> fill -> (the sampler draws) -> advance -> fill -> ...
+ *     init -> [make_mask] -> fill -> (the sampler draws) -> advance -> [make_mask] -> fill -> ...
  *
- * Whatever can fail is done in init and advance, so filling a row cannot. A row is a function of the request, the
+ * Only a grammar needs make_mask, the one call that may be slow, and the only one after init that can fail. A row is
+ * a function of the request, the
  * choice's number and its tokens so far, and of nothing about the batch. That is why a supposed state, for a guessed
  * token, gives the very row that drawing the token would.
  *
@@ -71,14 +72,27 @@ static void mask_bad_phrases(struct row_state *state)
     }
 }
 
-/* Done as soon as a token is known, since it can fail, and filling a row cannot. */
-static bool prepare_mask(struct row_state *state, struct error *error)
+/* A grammar's mask is left for row_state_make_mask. */
+static void renew_mask(struct row_state *state)
 {
-    if (!state->mask || row_state_is_finished(state))
-        return true;
-    if (!state->matcher)
+    state->lacks_mask = state->matcher != NULL;
+    if (state->mask && !state->matcher) {
         mask_copy(state->mask, shared_mask(state), state->rules->vocabulary->n_vocab);
-    else if (!mask_by_grammar(state, error))
+        mask_bad_phrases(state);
+    }
+}
+
+bool row_state_make_mask(struct row_state *state, struct error *error)
+{
+    if (!state->lacks_mask)
+        return true;
+    state->lacks_mask = false;
+    int32_t last = state->sequence.ids[state->sequence.count - 1];
+    if (n_output_tokens(state) > 0 && !grammar_matcher_accept(state->matcher, last, error))
+        return false;
+    if (row_state_is_finished(state))
+        return true;
+    if (!mask_by_grammar(state, error))
         return false;
     if (state->rules->has_bad_phrases)
         mask_bad_phrases(state);
@@ -109,9 +123,10 @@ bool row_state_init(struct row_state *state, const struct row_rules *rules, int6
     };
     if (!history_init(&state->history, params, prompt, max_new_tokens))
         return fail_no_memory(error);
-    return allocate_masking(state, error) &&
-           processor_chain_init(&state->processors, params, rules->vocabulary, seed, choice, prompt.count, error) &&
-           prepare_mask(state, error);
+    if (!allocate_masking(state, error))
+        return false;
+    renew_mask(state);
+    return processor_chain_init(&state->processors, params, rules->vocabulary, seed, choice, prompt.count, error);
 }
 
 void row_state_destroy(struct row_state *state)
@@ -124,7 +139,8 @@ void row_state_destroy(struct row_state *state)
 
 static bool run_processors(void *context, float *logits)
 {
-    const struct row_state *state = context;
+    struct row_state *state = context;
+    state->was_processed = true;
     return processor_chain_process(&state->processors, state->sequence, logits, state->rules->vocabulary->n_vocab);
 }
 
@@ -144,15 +160,16 @@ void row_state_fill(struct row_state *state, struct sample_row *row)
     row->mask = current_mask(state);
     row->hook = state->processors.count > 0 ? run_processors : NULL;
     row->hook_context = state;
+    state->was_processed = false;
 }
 
-bool row_state_advance(struct row_state *state, bool is_ending, struct error *error)
+void row_state_advance(struct row_state *state, bool is_ending)
 {
     int32_t token = state->sequence.ids[state->sequence.count++];
     history_record(&state->history, token);
     processor_chain_update(&state->processors, token);
-    return is_ending ||
-           ((!state->matcher || grammar_matcher_accept(state->matcher, token, error)) && prepare_mask(state, error));
+    if (!is_ending)
+        renew_mask(state);
 }
 
 static bool copy_state(struct row_state *copy, const struct row_state *state, struct error *error)
@@ -177,7 +194,10 @@ bool row_state_suppose(struct row_state *next, const struct row_state *state)
     if (!allows(current_mask(state), token) || (state->matcher && !allows(state->rules->continuing, token)))
         return false;
     struct error unused; /* if the token is really drawn, the same failure is reported then */
-    return copy_state(next, state, &unused) && row_state_advance(next, false, &unused) && !row_state_is_finished(next);
+    if (!copy_state(next, state, &unused))
+        return false;
+    row_state_advance(next, false);
+    return row_state_make_mask(next, &unused) && !row_state_is_finished(next);
 }
 
 bool row_state_matches_stops(const struct row_state *state)

@@ -21,6 +21,8 @@ pytestmark = [pytest.mark.sanitize, pytest.mark.threaded]
 MAX_QUEUE = 4
 # Work that would take minutes. Every test cancels it.
 ENDLESS = {"prompt": [[1]] * 16, "n": 128, "max_tokens": 1000, "ignore_eos": True}
+# A guided choice takes both seats, and a request always keeps its first choice running.
+BARRING = {**ENDLESS, "cfg_scale": 2}
 ENDLESS_PREFILL = {"prompt": [[2] * 1000] * 2, "n": 128, "max_tokens": 1}
 QUICK = {"prompt": "x", **scripted(b"ab")}
 
@@ -47,7 +49,7 @@ def is_idle(server):
     return not any(server.metrics("num_requests_waiting", "num_requests_running", "kv_cache_held_blocks"))
 
 
-def occupy(server, fields=ENDLESS):
+def occupy(server, fields=BARRING):
     client = open_request(server, fields)
     wait_until(lambda: server.metric("kv_cache_held_blocks") > 0)
     return client
@@ -139,7 +141,7 @@ def test_more_connections_than_a_default_process_may_have():
 
 def test_stopping_fails_open_requests_in_a_way_that_clients_notice():
     with start_narrow() as server:
-        streaming = occupy(server, {**ENDLESS, "stream": True})
+        streaming = occupy(server, {**BARRING, "stream": True})
         streaming.recv(1, socket.MSG_PEEK)
         queued = open_request(server, {**ENDLESS, "stream": True})
         wait_until(lambda: server.metric("num_requests_waiting") > 2048)

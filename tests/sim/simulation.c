@@ -11,6 +11,7 @@
 struct sim_client {
     struct request *request;
     const struct output_event *cursor;
+    int32_t n_output;
     struct sim_choice {
         int32_t output[TOY_MAX_CONTEXT];
         int32_t n_output;
@@ -39,8 +40,7 @@ static void check_books(const struct simulation *sim)
     const struct scheduler *scheduler = &sim->batch.scheduler;
     const struct kv_store *store = &scheduler->store;
     int32_t *references = calloc((size_t)store->pool.n_blocks, sizeof *references);
-    count_references(&scheduler->running, references);
-    count_references(&scheduler->waiting, references);
+    count_references(&scheduler->seating.running, references);
     int32_t n_held = 0, n_cached = 0;
     for (block_id id = 0; id < store->pool.n_blocks; id++) {
         assert_int_equal(block_pool_references(&store->pool, id), references[id]);
@@ -51,7 +51,8 @@ static void check_books(const struct simulation *sim)
     free(references);
     assert_int_equal(store->pool.n_cached, n_cached);
     assert_int_equal(store->pool.n_free + n_cached + n_held, store->pool.n_blocks);
-    assert_int_equal(batch_size(&sim->batch) + sim->queue.n_waiting_choices, sim->n_open_choices);
+    struct seating_counts counts = seating_count(&scheduler->seating);
+    assert_int_equal(counts.n_running + counts.n_waiting, sim->n_open_choices);
 }
 
 static int32_t count_cached(const struct simulation *sim)
@@ -96,7 +97,25 @@ static const struct sample_result *observe_work(struct simulation *sim, const st
     for (int32_t i = 0; i < work->n_drafted; i++)
         is_right &= result[i].token == first->tokens[first->n_known + i];
     sim->n_wrong_drafts += !is_right;
+    sim->n_constrained_drafts += is_right && work->n_drafted > 0 && choice->row->matcher;
     return result + (choice->max_new_tokens > 0) + work->n_drafted;
+}
+
+/* No request with a seat stands still, unless it waits for a mask or for a prefix that another is computing. */
+static void check_progress(const struct scheduler *scheduler)
+{
+    for (const struct job *job = TAILQ_FIRST(&scheduler->seating.running); job; job = TAILQ_NEXT(job, link)) {
+        bool is_excused = job->is_held || job != TAILQ_FIRST(&job->group->jobs);
+        for (const struct job *other = TAILQ_PREV(job, job_list, link); other;
+             other = TAILQ_PREV(other, job_list, link))
+            for (int32_t t = 0; t < job->n_tracks * other->n_tracks; t++) {
+                const struct track *own = &job->track[t % job->n_tracks], *theirs = &other->track[t / job->n_tracks];
+                is_excused |= tracks_common_blocks(own, theirs) > own->n_computed / KV_BLOCK_TOKENS;
+            }
+        for (int32_t i = 0; i < scheduler->plan.n_work; i++)
+            is_excused |= scheduler->plan.work[i].job == job;
+        assert_true(is_excused);
+    }
 }
 
 static bool run_toy_model(struct backend *backend, const struct bound_program *program, const struct step *step,
@@ -108,6 +127,7 @@ static bool run_toy_model(struct backend *backend, const struct bound_program *p
     sim->n_evictions += sim->n_cached_before_step - count_cached(sim);
     check_books(sim);
     check_step(sim, step);
+    check_progress(&sim->batch.scheduler);
 
     uint64_t span_salt[SIM_MAX_CHOICES * JOB_MAX_TRACKS];
     int32_t n_spans = 0;
@@ -163,11 +183,14 @@ static void check_event(const struct request *request, struct sim_choice *choice
         uint64_t logits = next_logits(request, request->prompts->tokens, choice);
         if (params->negative_prompt.count > 0)
             logits = toy_guide(logits, next_logits(request, params->negative_prompt, choice));
-        assert_int_equal(event->token, toy_draw(logits, request->prompts->seed, event->choice, choice->n_output));
+        uint32_t mask = params->grammar ? toy_mask(choice->n_output) : UINT32_MAX;
+        assert_int_equal(event->token, toy_draw(logits, request->prompts->seed, event->choice, choice->n_output, mask));
         assert_true(event->score.logprob == toy_logprob(logits, event->token));
+        assert_true(event->score.n_top == 1 && event->score.top->logprob == toy_logprob(logits, 0));
         choice->output[choice->n_output++] = event->token;
     }
     bool ends_early = event->token == TOY_END_TOKEN && !params->ignore_eos;
+    ends_early |= params->grammar && choice->n_output == TOY_CONSTRAINED_TOKENS;
     choice->has_finished = ends_early || choice->n_output == params->max_tokens;
     assert_int_equal(event->finish != FINISH_NONE, choice->has_finished);
 }
@@ -179,6 +202,7 @@ static bool read_events(struct simulation *sim, struct sim_client *client)
     while ((state = request_next(client->request, &client->cursor)) == REQUEST_EVENT) {
         struct sim_choice *choice = &client->choice[client->cursor->choice];
         check_event(client->request, choice, client->cursor);
+        client->n_output++;
         sim->n_finished += choice->has_finished;
         sim->n_open_choices -= choice->has_finished;
     }
@@ -209,7 +233,8 @@ static struct request *request_for(struct sim_order order, int64_t seed)
         .n = order.n,
         .max_tokens = order.max_new_tokens,
         .ignore_eos = !order.may_end_early,
-        .logprobs = 0,
+        .logprobs = 1,
+        .priority = order.priority,
         .prompt_logprobs = order.score_width,
         .negative_prompt = copy_tokens(request, order.negative),
         .cache_salt = str_from(order.is_salted ? "salt" : ""),
@@ -260,25 +285,51 @@ void sim_init(struct simulation *sim, struct scheduler_limits limits)
     int32_t end_token = TOY_END_TOKEN;
     assert_true(vocabulary_init(&sim->vocabulary, sim->tokenizer, TOY_END_TOKEN + 1, &end_token, 1, &error));
     assert_true(batch_init(&sim->batch, &limits, &sim->step_limits));
-    queue_init(&sim->queue);
+    sim->grammars = grammar_compiler_create(sim->tokenizer, TOY_END_TOKEN + 1);
+    json_t *regex = json_string(TOY_REGEX);
+    assert_non_null(sim->grammar = grammar_compile(sim->grammars, GRAMMAR_REGEX, regex, &error));
+    json_decref(regex);
     sim->kv = arena_alloc(&sim->arena, (size_t)limits.n_blocks * KV_BLOCK_TOKENS, sizeof *sim->kv);
 }
 
-static void between_steps(struct simulation *sim)
+static void read_all_events(struct simulation *sim)
 {
-    static const char fingerprint[FINGERPRINT_SIZE] = "fp_toy";
-    batch_drop_failed(&sim->batch);
-    queue_feed_batch(&sim->queue, &sim->batch, false, fingerprint);
+    for (int32_t i = sim->n_live - 1; i >= 0; i--)
+        if (!read_events(sim, sim->live[i]))
+            close_client(sim, i);
+    batch_sweep(&sim->batch);
     check_books(sim);
+}
+
+/* Returns how many are still out. */
+static int32_t make_masks(struct simulation *sim)
+{
+    int32_t n_late = 0;
+    for (struct choice *choice = TAILQ_FIRST(&sim->batch.unmasked), *next; choice; choice = next) {
+        next = TAILQ_NEXT(choice, link);
+        if (random_below(&sim->random, 100) < sim->late_percent) {
+            n_late++;
+            continue;
+        }
+        TAILQ_REMOVE(&sim->batch.unmasked, choice, link);
+        choice_make_mask(choice);
+        batch_hand_back(&sim->batch, choice);
+    }
+    sim->n_late_masks += n_late;
+    return n_late;
 }
 
 void sim_destroy(struct simulation *sim)
 {
-    between_steps(sim);
+    while (make_masks(sim) > 0)
+        continue;
+    read_all_events(sim);
     assert_int_equal(sim->n_live, 0);
-    assert_true(TAILQ_EMPTY(&sim->queue.waiting) && TAILQ_EMPTY(&sim->queue.started));
+    assert_true(TAILQ_EMPTY(&sim->batch.scheduler.seating.groups));
     assert_int_equal(block_pool_available(&sim->batch.scheduler.store.pool), sim->batch.scheduler.limits.n_blocks);
     batch_destroy(&sim->batch);
+    grammar_release(sim->grammar);
+    grammar_compiler_free(sim->grammars);
     vocabulary_destroy(&sim->vocabulary);
     tokenizer_free(sim->tokenizer);
     arena_free(&sim->arena);
@@ -289,6 +340,7 @@ void sim_submit(struct simulation *sim, struct sim_order order)
     assert_true(sim->n_open_choices + order.n <= SIM_MAX_CHOICES);
     struct sim_client *client = arena_alloc(&sim->arena, 1, sizeof *client + (size_t)order.n * sizeof *client->choice);
     client->request = request_for(order, sim->n_submitted++ % 4);
+    client->request->params.grammar = order.is_constrained ? sim->grammar : NULL;
     sim->live[sim->n_live++] = client;
     sim->n_open_choices += order.n;
 
@@ -297,29 +349,36 @@ void sim_submit(struct simulation *sim, struct sim_order order)
     struct submission *submission =
         submission_create(client->request, &sim->vocabulary, capacity, (uint64_t)sim->n_submitted, &error);
     assert_non_null(submission);
-    queue_add(&sim->queue, submission);
+    batch_add(&sim->batch, submission);
     check_books(sim);
 }
 
 void sim_cancel(struct simulation *sim, int32_t index)
 {
     close_client(sim, index);
-    between_steps(sim);
+    read_all_events(sim);
 }
 
 const struct plan *sim_step(struct simulation *sim)
 {
+    static const char fingerprint[FINGERPRINT_SIZE] = "fp_toy";
     const struct plan *plan = &sim->batch.scheduler.plan;
+    batch_seat(&sim->batch, sim->pauses, fingerprint);
+    bool had_masks_out = !TAILQ_EMPTY(&sim->batch.unmasked);
+    make_masks(sim);
+    read_all_events(sim);
+
     struct error error;
-    between_steps(sim);
     sim->n_cached_before_step = count_cached(sim);
     assert_true(batch_step(&sim->batch, &sim->backend, NULL, &error));
-    assert_int_equal(plan->n_work > 0, sim->n_live > 0);
-    for (int32_t i = sim->n_live - 1; i >= 0; i--)
-        if (!read_events(sim, sim->live[i]))
-            close_client(sim, i);
-    check_books(sim);
+    assert_true(plan->n_work > 0 || sim->n_live == 0 || had_masks_out || sim->pauses);
+    read_all_events(sim);
     return plan;
+}
+
+int32_t sim_count_output(const struct simulation *sim, int32_t index)
+{
+    return sim->live[index]->n_output;
 }
 
 void sim_drain(struct simulation *sim)

@@ -1,8 +1,9 @@
-/* Drives the engine's own queue, batch and scheduler, with no thread, and stands in for the back end with the toy
- * model. It checks every token and score against the oracle, and the books after every event. */
+/* Drives the engine's own batch and scheduler, with no thread. It stands in for the back end with the toy model, and
+ * for the threads that make masks. It checks every token and score against the oracle, and the books after every event.
+ */
 #pragma once
 
-#include "engine/queue.h"
+#include "engine/batch.h"
 #include "sim/toy_model.h"
 
 enum { SIM_MAX_CHOICES = 64 };
@@ -13,17 +14,23 @@ struct sim_order {
     bool may_end_early;  /* at TOY_END_TOKEN */
     int32_t score_width; /* -1 leaves the prompt unscored */
     bool is_salted;
-    int32_t n; /* siblings, which share a score sheet */
+    int32_t n;           /* siblings, which share a score sheet */
+    bool is_constrained; /* as toy_mask says */
+    int64_t priority;
 };
 
 struct simulation {
     struct backend backend; /* first, so that its `run` finds the rest */
-    struct queue queue;
     struct batch batch;
     struct step_limits step_limits;
     struct tokenizer *tokenizer;
     struct vocabulary vocabulary;
     struct arena arena;
+    struct grammar_compiler *grammars;
+    struct grammar *grammar;
+    uint64_t random;      /* for how late masks are */
+    int32_t late_percent; /* the chance that a mask misses a step */
+    bool pauses;          /* keeps back the requests that have not begun */
     uint64_t (*kv)[TOY_LAYERS];
 
     struct sim_client *live[SIM_MAX_CHOICES]; /* [n_live], oldest first: one for each open request */
@@ -33,7 +40,7 @@ struct simulation {
     int32_t n_cached_before_step;
     int64_t n_submitted, n_finished, n_evictions, n_follows;
     int64_t n_skipped, n_skipped_scoring;
-    int64_t n_wrong_drafts;
+    int64_t n_wrong_drafts, n_constrained_drafts, n_late_masks;
 };
 
 void sim_init(struct simulation *sim, struct scheduler_limits limits);
@@ -43,4 +50,6 @@ void sim_destroy(struct simulation *sim);
 void sim_submit(struct simulation *sim, struct sim_order order);
 void sim_cancel(struct simulation *sim, int32_t index);
 const struct plan *sim_step(struct simulation *sim);
+/* The tokens that a live request has received, over all of its choices. */
+int32_t sim_count_output(const struct simulation *sim, int32_t index);
 void sim_drain(struct simulation *sim);

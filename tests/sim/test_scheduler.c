@@ -40,6 +40,8 @@ static void submit_random(struct simulation *sim, struct script *script)
     order.may_end_early = random_below(random, 4) == 0;
     order.is_salted = random_below(random, 5) == 0;
     order.n = random_below(random, 4) == 0 ? 3 : 1;
+    order.is_constrained = random_below(random, 5) == 0;
+    order.priority = random_below(random, 6) == 0 ? random_below(random, 3) - 1 : 0;
 
     int32_t n_appended = MAX(order.max_new_tokens - 1, 0);
     int32_t n_blocks = blocks_for(order.prompt.count + n_appended) +
@@ -52,7 +54,7 @@ static void every_script_matches_the_oracle(void **state)
 {
     (void)state;
     int64_t n_preemptions = 0, n_evictions = 0, n_skipped = 0, n_skipped_scoring = 0, n_follows = 0, n_finished = 0;
-    int64_t n_accepted_tokens = 0, n_wrong_drafts = 0;
+    int64_t n_accepted_tokens = 0, n_wrong_drafts = 0, n_constrained_drafts = 0, n_late_masks = 0;
     for (uint64_t seed = 0; seed < 600; seed++) {
         struct script script = {.random = seed};
         uint64_t *random = &script.random;
@@ -67,8 +69,10 @@ static void every_script_matches_the_oracle(void **state)
 
         struct simulation sim;
         sim_init(&sim, limits);
+        sim.late_percent = random_below(random, 70);
         for (int event = 0; event < 400; event++) {
             int32_t kind = random_below(random, 100);
+            sim.pauses = event / 20 == 10;
             if (kind < 8)
                 submit_random(&sim, &script);
             else if (kind < 11 && sim.n_live > 0)
@@ -84,6 +88,8 @@ static void every_script_matches_the_oracle(void **state)
         n_follows += sim.n_follows;
         n_accepted_tokens += sim.batch.totals.n_accepted_tokens;
         n_wrong_drafts += sim.n_wrong_drafts;
+        n_constrained_drafts += sim.n_constrained_drafts;
+        n_late_masks += sim.n_late_masks;
         n_finished += sim.n_finished;
         sim_destroy(&sim);
     }
@@ -94,6 +100,7 @@ static void every_script_matches_the_oracle(void **state)
     assert_true(n_skipped > 10000 && n_skipped_scoring > 10000);
     assert_true(n_follows > 10);
     assert_true(n_accepted_tokens > 1000 && n_wrong_drafts > 1000);
+    assert_true(n_constrained_drafts > 100 && n_late_masks > 1000);
 }
 
 static const struct scheduler_limits roomy = {
@@ -141,17 +148,136 @@ static void scored_answers_share_their_context(void **state)
     }
 }
 
-static void a_long_prompt_does_not_hold_up_a_short_one(void **state)
+static void a_long_prompt_does_not_hold_up_a_shorter_one(void **state)
 {
     (void)state;
     struct simulation sim;
     sim_init(&sim, roomy);
     int32_t ids[150];
     sim_submit(&sim, order_of(ids, 150, 1));
-    sim_submit(&sim, order_of(ids, 10, 2));
-    const struct plan *plan = sim_step(&sim);
+    struct sim_order shorter = order_of(ids, 50, 2);
+    shorter.max_new_tokens = 5;
+    sim_submit(&sim, shorter);
+    for (int32_t i = 0; i < shorter.max_new_tokens; i++)
+        assert_in_range(sim_step(&sim)->work[0].n_tokens[0], roomy.max_tokens / 16, roomy.max_tokens / 16 + 1);
     assert_int_equal(sim.n_finished, 1);
-    assert_int_equal(plan->work[0].n_tokens[0], roomy.max_tokens - 10);
+    assert_int_equal(sim_step(&sim)->work[0].n_tokens[0], roomy.max_tokens);
+    sim_drain(&sim);
+    sim_destroy(&sim);
+}
+
+/* The bound in docs/architecture.md, as a client sees it, beside any others that are fewer than the seats. */
+static void a_request_waits_no_longer_than_the_bound(void **state)
+{
+    (void)state;
+    for (uint64_t seed = 0; seed < 150; seed++) {
+        uint64_t random = seed;
+        struct scheduler_limits limits = {.max_logits = 32, .n_blocks = 400, .caches_prefixes = seed % 2};
+        limits.max_tracks = 2 + random_below(&random, 12);
+        limits.max_tokens = 16 + random_below(&random, 100);
+        struct simulation sim;
+        sim_init(&sim, limits);
+        int32_t ids[100];
+        int32_t n_others = 1 + random_below(&random, MIN(limits.max_tracks - 1, 4));
+        for (int32_t i = 0; i < n_others; i++) {
+            struct sim_order other = order_of(ids, 1 + random_below(&random, 100), random_next(&random));
+            other.n = 1 + random_below(&random, 15);
+            other.max_new_tokens = 60;
+            sim_submit(&sim, other);
+            for (int32_t n_steps = random_below(&random, 10); n_steps > 0; n_steps--)
+                sim_step(&sim);
+        }
+        struct sim_order order = order_of(ids, 1 + random_below(&random, 100), random_next(&random));
+        order.max_new_tokens = 10;
+        sim_submit(&sim, order);
+
+        int32_t slice = MAX(MIN(limits.max_tokens / 16, (limits.max_tokens - limits.max_tracks) / (n_others + 1)), 1);
+        for (int64_t n_steps = 0; sim_count_output(&sim, sim.n_live - 1) == 0; n_steps++) {
+            assert_true(n_steps < divide_up(order.prompt.count, slice));
+            sim_step(&sim);
+        }
+        for (int32_t n_output = 2; n_output < order.max_new_tokens; n_output++) {
+            sim_step(&sim);
+            assert_int_equal(sim_count_output(&sim, sim.n_live - 1), n_output);
+        }
+        while (sim.n_live > 0)
+            sim_cancel(&sim, 0);
+        sim_destroy(&sim);
+    }
+}
+
+static void a_job_that_waits_for_blocks_bars_nobody_and_is_not_starved(void **state)
+{
+    (void)state;
+    struct scheduler_limits limits = roomy;
+    limits.n_blocks = 11;
+    limits.max_tokens = 256;
+    struct simulation sim;
+    sim_init(&sim, limits);
+    int32_t ids[150];
+    struct sim_order first = order_of(ids, 50, 1);
+    first.max_new_tokens = 20;
+    sim_submit(&sim, first);
+    struct sim_order large = order_of(ids, 150, 2);
+    large.max_new_tokens = 2;
+    sim_submit(&sim, large);
+
+    /* Small ones keep coming, and never leave the large one room of their own accord. */
+    for (int32_t step = 0; step < first.max_new_tokens; step++) {
+        struct sim_order small = order_of(ids, 5, 3 + (uint64_t)step);
+        small.max_new_tokens = 3;
+        sim_submit(&sim, small);
+        sim_step(&sim);
+        assert_true(sim_count_output(&sim, sim.n_live - 1) == 1);
+    }
+    assert_int_equal(sim_count_output(&sim, 0), 0);
+    sim_step(&sim);
+    assert_int_equal(sim_count_output(&sim, 0), 1);
+    assert_true(sim.batch.scheduler.n_preemptions > 0);
+    sim_drain(&sim);
+    sim_destroy(&sim);
+}
+
+static void a_lower_priority_number_takes_the_only_seat(void **state)
+{
+    (void)state;
+    struct scheduler_limits limits = roomy;
+    limits.max_tracks = 1;
+    struct simulation sim;
+    sim_init(&sim, limits);
+    const int64_t priorities[] = {0, 1, -1, 0};
+    const int32_t outputs[] = {2, 0, 2, 0};
+    for (size_t i = 0; i < COUNT_OF(priorities); i++) {
+        int32_t ids[5];
+        struct sim_order order = order_of(ids, 5, i);
+        order.max_new_tokens = 10;
+        order.priority = priorities[i];
+        sim_submit(&sim, order);
+        sim_step(&sim);
+    }
+    for (int32_t i = 0; i < sim.n_live; i++)
+        assert_int_equal(sim_count_output(&sim, i), outputs[i]);
+    sim_drain(&sim);
+    sim_destroy(&sim);
+}
+
+/* With one choice of each running, the pool would have room for five choices in all. */
+static void groups_of_siblings_stay_together_in_a_small_pool(void **state)
+{
+    (void)state;
+    struct scheduler_limits limits = roomy;
+    limits.n_blocks = 54;
+    struct simulation sim;
+    sim_init(&sim, limits);
+    for (uint64_t seed = 0; seed < 8; seed++) {
+        int32_t ids[129];
+        struct sim_order order = order_of(ids, 129, seed);
+        order.n = 8;
+        order.max_new_tokens = 15;
+        sim_submit(&sim, order);
+    }
+    sim_step(&sim);
+    assert_true(seating_count(&sim.batch.scheduler.seating).n_running >= 14);
     sim_drain(&sim);
     sim_destroy(&sim);
 }
@@ -181,7 +307,11 @@ int main(void)
         cmocka_unit_test(every_script_matches_the_oracle),
         cmocka_unit_test(siblings_pay_for_their_prompt_once),
         cmocka_unit_test(scored_answers_share_their_context),
-        cmocka_unit_test(a_long_prompt_does_not_hold_up_a_short_one),
+        cmocka_unit_test(a_long_prompt_does_not_hold_up_a_shorter_one),
+        cmocka_unit_test(a_request_waits_no_longer_than_the_bound),
+        cmocka_unit_test(a_job_that_waits_for_blocks_bars_nobody_and_is_not_starved),
+        cmocka_unit_test(a_lower_priority_number_takes_the_only_seat),
+        cmocka_unit_test(groups_of_siblings_stay_together_in_a_small_pool),
         cmocka_unit_test(jobs_that_outgrow_the_pool_together_all_finish),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

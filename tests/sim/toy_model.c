@@ -33,12 +33,13 @@ uint64_t toy_guide(uint64_t logits, uint64_t negative)
     return mix(mix(2, logits), negative);
 }
 
-int32_t toy_draw(uint64_t logits, uint64_t seed, uint32_t choice, uint32_t position)
+int32_t toy_draw(uint64_t logits, uint64_t seed, uint32_t choice, uint32_t position, uint32_t mask)
 {
     uint64_t bits = mix(mix(mix(3, logits), seed), choice);
+    int32_t token = (int32_t)((bits % 64 < 16 ? bits / 64 : position) % TOY_VOCABULARY);
     if (bits % 64 == 0)
-        return TOY_END_TOKEN;
-    return (int32_t)((bits % 64 < 16 ? bits / 64 : position) % TOY_VOCABULARY);
+        token = TOY_END_TOKEN;
+    return mask >> token & 1 ? token : 0;
 }
 
 float toy_logprob(uint64_t logits, int32_t token)
@@ -54,7 +55,8 @@ static void sample(const struct step *step, const uint64_t *residual)
         if (row->negative_logits >= 0)
             logits = toy_guide(logits, residual[step->logit_token[row->negative_logits]]);
         bool draws = row->scored_token < 0;
-        int32_t token = draws ? toy_draw(logits, row->seed, row->choice, row->position) : row->scored_token;
+        uint32_t mask = row->mask ? *row->mask : UINT32_MAX;
+        int32_t token = draws ? toy_draw(logits, row->seed, row->choice, row->position, mask) : row->scored_token;
         step->result[r] =
             (struct sample_result){.token = token, .logprob = toy_logprob(logits, token), .n_top = row->n_top};
         for (int32_t i = 0; i < row->n_top; i++)

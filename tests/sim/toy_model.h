@@ -13,7 +13,15 @@ void toy_run(const struct step *step, const uint64_t *span_salt, uint64_t (*kv)[
 /* The oracle: the logits of every position of a plain array. */
 void toy_logits(const int32_t *tokens, int32_t n_tokens, uint64_t salt, uint64_t *logits);
 
+/* The constraint that a request may have, and the oracle's mask for each token of its output. */
+#define TOY_REGEX "([abc][ab]){15}"
+enum { TOY_CONSTRAINED_TOKENS = 30 };
+static inline uint32_t toy_mask(int32_t position)
+{
+    return position % 2 ? 3 : 7;
+}
+
 uint64_t toy_guide(uint64_t logits, uint64_t negative);
 /* Mostly counts round and round, so that drafts are often right. The logprob still shows any error in the logits. */
-int32_t toy_draw(uint64_t logits, uint64_t seed, uint32_t choice, uint32_t position);
+int32_t toy_draw(uint64_t logits, uint64_t seed, uint32_t choice, uint32_t position, uint32_t mask);
 float toy_logprob(uint64_t logits, int32_t token);

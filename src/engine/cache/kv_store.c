@@ -9,6 +9,15 @@
 
 #include <stdlib.h>
 
+int32_t tracks_common_blocks(const struct track *a, const struct track *b)
+{
+    int32_t end = 0;
+    while (end + KV_BLOCK_TOKENS <= MIN(a->n_known, b->n_known) &&
+           memcmp(a->tokens + end, b->tokens + end, KV_BLOCK_TOKENS * sizeof *a->tokens) == 0)
+        end += KV_BLOCK_TOKENS;
+    return end / KV_BLOCK_TOKENS;
+}
+
 bool kv_store_init(struct kv_store *store, int32_t n_blocks, bool caches_prefixes)
 {
     *store = (struct kv_store){.caches_prefixes = caches_prefixes};

@@ -22,6 +22,9 @@ static inline int32_t blocks_for(int32_t n_tokens)
     return (int32_t)divide_up(n_tokens, KV_BLOCK_TOKENS);
 }
 
+/* How many whole blocks of tokens the two begin with alike. */
+int32_t tracks_common_blocks(const struct track *a, const struct track *b);
+
 struct kv_store {
     struct block_pool pool;
     struct prefix_cache prefixes;

@@ -11,8 +11,30 @@ enum { JOB_MAX_TRACKS = 2 };
 struct job {
     struct track track[JOB_MAX_TRACKS];
     int32_t n_tracks;
+    bool is_held; /* its owner is not ready for a draw, so it stays a token short */
+
+    /* The scheduler's. */
+    struct job_group *group;
     bool is_running;
-    TAILQ_ENTRY(job) link;
+    struct work *work;        /* while a step is shared out */
+    TAILQ_ENTRY(job) sibling; /* in its group */
+    TAILQ_ENTRY(job) link;    /* among the running */
+};
+
+TAILQ_HEAD(job_list, job);
+
+/* The jobs of one request: what seats and tokens are shared among. */
+struct job_group {
+    int64_t priority; /* lower goes first */
+    int32_t n_unmade; /* jobs still to come, each of which is made when its turn does */
+
+    /* The scheduler's. */
+    struct job_list jobs; /* oldest first; those that run come before those that wait */
+    int32_t n_waiting;
+    bool has_begun;                /* one of its jobs has run */
+    struct job *last_seated;       /* while seats are dealt */
+    STAILQ_ENTRY(job_group) round; /* the same */
+    TAILQ_ENTRY(job_group) link;
 };
 
 /* Adds a track to a zeroed job. After a failure the job must still be destroyed. */

@@ -1,7 +1,7 @@
 /* Lays planned work out as the flat arrays of a step. */
 #pragma once
 
-#include "engine/schedule/scheduler.h"
+#include "engine/schedule/plan.h"
 
 /* Allocates the arrays once, for the largest step. */
 bool pack_init(struct step *step, const struct step_limits *limits, struct arena *arena);

@@ -1,0 +1,174 @@
+/* The budget goes out in three turns:
+ *
+ *  1. Every job that is one token from a draw gets that token.
+ *  2. Every request with prompt left gets a slice, so that none stands still.
+ *  3. The rest goes by priority, and then to the request with the least left, so equal prompts end one after another
+ *     and not all at the last.
+ *
+ * A step takes as long as its tokens do, and whoever draws waits for all of it. So a request is *long* while it has
+ * more than a whole step left, and beside a short one it does not fill the step: after its slice it gets only as many
+ * tokens again as are drawn. */
+#include "engine/schedule/shares.h"
+
+#include <stdlib.h>
+
+enum { SLICES_PER_STEP = 16 };
+
+struct budget {
+    int32_t tokens, logits;
+};
+
+static int32_t tokens_left(const struct track *track)
+{
+    return track->n_known - track->n_computed;
+}
+
+/* Position p scores token p + 1. Shortens the first track's share if it would score more than `max_scored` tokens. */
+static void plan_scores(struct work *work, int32_t max_scored)
+{
+    const struct track *track = &work->job->track[0];
+    int32_t end = track->n_computed + work->n_tokens[0] + 1;
+    work->n_scored = 0;
+    if (work->n_tokens[0] == 0 || !score_sheet_lacks(track->sheet, end))
+        return;
+    work->first_scored = track->sheet->n_scored;
+    work->n_scored = MIN(end, track->sheet->n_tokens) - work->first_scored;
+    if (work->n_scored > max_scored) {
+        work->n_scored = max_scored;
+        work->n_tokens[0] = work->first_scored + max_scored - 1 - track->n_computed;
+    }
+}
+
+static bool may_complete(const struct work *work)
+{
+    return !work->job->is_held && !work->follows[0] && !work->follows[1];
+}
+
+/* Lets the job reach its next draw, if the budget allows it. */
+static bool plan_whole(struct work *work, struct budget budget)
+{
+    struct work whole = {.job = work->job, .completes = true};
+    for (int32_t t = 0; t < work->job->n_tracks; t++)
+        whole.n_tokens[t] = tokens_left(&work->job->track[t]);
+    plan_scores(&whole, INT32_MAX);
+    bool fits = work_tokens(&whole) <= budget.tokens && work_logits(&whole) <= budget.logits;
+    if (fits)
+        *work = whole;
+    return fits;
+}
+
+/* Holds every track a token short, so that a guided job's two rows of logits come from one step. */
+static void plan_part(struct work *work, struct budget budget)
+{
+    for (int32_t t = 0; t < work->job->n_tracks; t++) {
+        work->n_tokens[t] = work->follows[t] ? 0 : MIN(tokens_left(&work->job->track[t]) - 1, budget.tokens);
+        if (t == 0)
+            plan_scores(work, budget.logits);
+        budget.tokens -= work->n_tokens[t];
+    }
+}
+
+/* Adds to the work whatever it can use of the budget. */
+static void extend(struct work *work, struct budget *budget)
+{
+    if (work->completes)
+        return;
+    struct budget all = {.tokens = budget->tokens + work_tokens(work), .logits = budget->logits + work_logits(work)};
+    if (!may_complete(work) || !plan_whole(work, all))
+        plan_part(work, all);
+    *budget = (struct budget){.tokens = all.tokens - work_tokens(work), .logits = all.logits - work_logits(work)};
+}
+
+/* Gives the group's jobs, oldest first, up to `most` of the budget. Returns the tokens that they took. */
+static int32_t give(const struct job_group *group, struct budget most, struct budget *budget)
+{
+    struct budget offered = {.tokens = MIN(most.tokens, budget->tokens), .logits = MIN(most.logits, budget->logits)};
+    struct budget left = offered;
+    for (struct job *job = TAILQ_FIRST(&group->jobs); job && job->is_running; job = TAILQ_NEXT(job, sibling))
+        extend(job->work, &left);
+    budget->tokens -= offered.tokens - left.tokens;
+    budget->logits -= offered.logits - left.logits;
+    return offered.tokens - left.tokens;
+}
+
+static bool is_one_token_from_a_draw(const struct work *work)
+{
+    for (int32_t t = 0; t < work->job->n_tracks; t++)
+        if (tokens_left(&work->job->track[t]) > 1)
+            return false;
+    return may_complete(work);
+}
+
+static int64_t count_backlog(const struct job_group *group, bool *draws)
+{
+    int64_t n_tokens = 0;
+    for (const struct job *job = TAILQ_FIRST(&group->jobs); job && job->is_running; job = TAILQ_NEXT(job, sibling)) {
+        const struct work *work = job->work;
+        *draws |= work->completes;
+        for (int32_t t = 0; !work->completes && t < job->n_tracks; t++)
+            n_tokens += work->follows[t] ? 0 : tokens_left(&job->track[t]) - !may_complete(work);
+    }
+    return n_tokens;
+}
+
+/* Lists the groups that have anything to do in this step, and returns their count. */
+static int32_t list_backlogs(const struct plan *plan, struct backlog *backlog)
+{
+    int32_t count = 0;
+    for (int32_t i = 0; i < plan->n_work; i++) {
+        struct job_group *group = plan->work[i].job->group;
+        if (plan->work[i].job != TAILQ_FIRST(&group->jobs))
+            continue;
+        bool draws = false;
+        backlog[count] = (struct backlog){.group = group, .n_tokens = count_backlog(group, &draws), .place = i};
+        count += draws || backlog[count].n_tokens > 0;
+    }
+    return count;
+}
+
+static int compare_backlogs(const void *left, const void *right)
+{
+    const struct backlog *a = left, *b = right;
+    if (a->group->priority != b->group->priority)
+        return a->group->priority < b->group->priority ? -1 : 1;
+    if (a->n_tokens != b->n_tokens)
+        return a->n_tokens < b->n_tokens ? -1 : 1;
+    return a->place - b->place;
+}
+
+static void give_slices(const struct backlog *backlog, int32_t count, int32_t slice, struct budget *budget)
+{
+    int32_t n_takers = 0;
+    for (int32_t i = 0; i < count; i++)
+        n_takers += backlog[i].n_tokens > 0;
+    if (n_takers == 0)
+        return;
+    struct budget most = {.tokens = MIN(slice, budget->tokens / n_takers), .logits = budget->logits / n_takers};
+    for (int32_t i = 0; i < count; i++)
+        give(backlog[i].group, most, budget);
+}
+
+void shares_grant(struct plan *plan, const struct scheduler_limits *limits, struct backlog *scratch)
+{
+    struct budget budget = {.tokens = limits->max_tokens, .logits = limits->max_logits};
+    for (struct work *work = plan->work; work < plan->work + plan->n_work; work++) {
+        work->job->work = work;
+        if (is_one_token_from_a_draw(work))
+            extend(work, &budget);
+    }
+    struct budget beside_short = {.tokens = limits->max_tokens - budget.tokens, .logits = INT32_MAX};
+
+    int32_t count = list_backlogs(plan, scratch);
+    give_slices(scratch, count, (int32_t)divide_up(limits->max_tokens, SLICES_PER_STEP), &budget);
+
+    qsort(scratch, (size_t)count, sizeof *scratch, compare_backlogs);
+    bool met_short = false;
+    for (const struct backlog *backlog = scratch; backlog < scratch + count; backlog++) {
+        bool is_long = backlog->n_tokens > limits->max_tokens;
+        if (is_long && met_short)
+            beside_short.tokens -= give(backlog->group, beside_short, &budget);
+        else
+            give(backlog->group, budget, &budget);
+        met_short |= !is_long;
+    }
+}
