@@ -77,7 +77,10 @@ paths:
       responses:
         '200':
           description: The choices. With `stream`, a chunk for each token and then `[DONE]`
-          headers: *body-headers
+          headers: &conversation-headers
+            x-request-id: {$ref: '#/components/headers/RequestId'}
+            x-ignored-fields: {$ref: '#/components/headers/IgnoredFields'}
+            x-loosened-tools: {$ref: '#/components/headers/LoosenedTools'}
           content:
             application/json:
               schema: {$ref: '#/components/schemas/ChatCompletion'}
@@ -109,7 +112,7 @@ paths:
       responses:
         '200':
           description: The response. With `stream`, events named for their `type`, and then `[DONE]`
-          headers: *body-headers
+          headers: *conversation-headers
           content:
             application/json:
               schema: {$ref: '#/components/schemas/Response'}
@@ -405,6 +408,11 @@ components:
       required: true
       description: The request's own, if that was 1 to 128 visible ASCII characters, and otherwise a random one
       schema: {type: string}
+    LoosenedTools:
+      description: >-
+        The tools whose `parameters` could not be enforced, so that their arguments may be any JSON object.
+        Percent-encoded and joined by commas
+      schema: {type: string}
     IgnoredFields:
       description: The body's unknown fields, percent-encoded and joined by commas
       schema: {type: string}
@@ -626,11 +634,17 @@ components:
               minItems: 1
               items: {type: string}
               description: The text is one of these
+            disable_any_whitespace:
+              type: [boolean, 'null']
+              description: Constrained JSON has no whitespace outside its strings. `--disable-any-whitespace` sets the
+                default
+            disable_additional_properties:
+              type: [boolean, 'null']
+              description: An object with `properties` has no others unless its schema says so, as under `strict`. `--disable-additional-properties`
+                sets the default
             grammar: {$ref: '#/components/schemas/Unsupported', enum: [null]}
             structural_tag: {$ref: '#/components/schemas/Unsupported', enum: [null]}
             whitespace_pattern: {$ref: '#/components/schemas/Unsupported', enum: [null]}
-            disable_any_whitespace: {$ref: '#/components/schemas/Unsupported', enum: [false, null]}
-            disable_additional_properties: {$ref: '#/components/schemas/Unsupported', enum: [false, null]}
         guided_json: {$ref: '#/components/schemas/JsonSchema'}
         json_schema: {$ref: '#/components/schemas/GenerationFields/properties/guided_json'}
         guided_regex: {type: [string, 'null'], description: As `structured_outputs.regex`}

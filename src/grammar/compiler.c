@@ -17,6 +17,7 @@ enum {
     MAX_CACHED_GRAMMARS = 1024,
     MAX_SOURCE_BYTES = 1 << 20,
     MAX_COMPILE_WORK = 24 << 20,
+    MAX_CHECKING_WORK = 4 * MAX_COMPILE_WORK,
 };
 
 struct grammar_compiler *grammar_compiler_create(const struct tokenizer *tokenizer, int32_t n_vocab)
@@ -120,6 +121,8 @@ static bool write_key(struct grammar *grammar, const struct composition *composi
     struct key_writer writer = {.key = key};
     bool is_whole = !composition->failed;
     buffer_append(key, &root, sizeof root);
+    buffer_append(key, &composition->schema_options, sizeof composition->schema_options);
+    buffer_append(key, &composition->constraint_options, sizeof composition->constraint_options);
     for (int32_t number = FIRST_MADE_PART; is_whole && number < composition_count(composition); number++) {
         const struct part *part = composition_part(composition, number);
         int32_t numbers[] = {part->kind, part->first, part->second, part->source_kind, (int32_t)part->text.length};
@@ -168,9 +171,12 @@ static struct grammar *share(struct grammar_compiler *compiler, struct grammar *
     return grammar; /* NOLINT(clang-analyzer-unix.Malloc): the caller's reference outlives an eviction */
 }
 
-static bool build(struct grammar *grammar, const struct composition *composition, int32_t root, struct error *error)
+/* Adds to `*work`. */
+static bool build(struct grammar *grammar, const struct composition *composition, int32_t root, int64_t *work,
+                  struct error *error)
 {
-    struct work_budget budget = {.left = MAX_COMPILE_WORK, .error = error};
+    int64_t allowed = MIN(MAX_COMPILE_WORK, MAX_CHECKING_WORK - *work);
+    struct work_budget budget = {.left = allowed, .error = error};
     struct rule_builder builder = rule_builder_start(&budget, &grammar->set);
     builder.spellable = grammar->compiler->index.spellable;
     int32_t rule = rule_of_composition(&builder, composition, root);
@@ -179,23 +185,31 @@ static bool build(struct grammar *grammar, const struct composition *composition
         work_fail(&budget, "no text can satisfy it%s%s", unsatisfiable_path ? "; nothing fits the keywords at " : "",
                   unsatisfiable_path ? unsatisfiable_path : "");
     arena_free(&budget.arena);
+    *work += allowed - MAX(budget.left, 0);
     return !budget.failed && grammar_prepare_start(grammar, error);
+}
+
+static struct grammar *create_grammar(struct grammar_compiler *compiler, struct error *error)
+{
+    struct grammar *grammar = calloc(1, sizeof *grammar);
+    if (!grammar) {
+        fail_no_memory(error);
+        return NULL;
+    }
+    *grammar = (struct grammar){.compiler = compiler, .n_references = 1};
+    pthread_mutex_init(&grammar->machine_lock, NULL);
+    pthread_mutex_init(&grammar->matchers_lock, NULL);
+    machine_init(&grammar->machine);
+    return grammar;
 }
 
 struct grammar *grammar_compile_composition(struct grammar_compiler *compiler, const struct composition *composition,
                                             int32_t root, struct error *error)
 {
-    struct grammar *fresh = calloc(1, sizeof *fresh), *grammar = NULL;
-    if (!fresh) {
-        fail_no_memory(error);
-        return NULL;
-    }
-    *fresh = (struct grammar){.compiler = compiler, .n_references = 1};
-    pthread_mutex_init(&fresh->machine_lock, NULL);
-    pthread_mutex_init(&fresh->matchers_lock, NULL);
-    machine_init(&fresh->machine);
-    if (write_key(fresh, composition, root, error) && !(grammar = share(compiler, fresh, false)) &&
-        prepare_index(compiler, error) && build(fresh, composition, root, error))
+    struct grammar *fresh = create_grammar(compiler, error), *grammar = NULL;
+    int64_t work = 0;
+    if (fresh && write_key(fresh, composition, root, error) && !(grammar = share(compiler, fresh, false)) &&
+        prepare_index(compiler, error) && build(fresh, composition, root, &work, error))
         grammar = share(compiler, fresh, true);
     grammar_release(fresh);
     return grammar; /* NOLINT(clang-analyzer-unix.Malloc): if it is `fresh`, it has another reference */
@@ -209,4 +223,17 @@ struct grammar *grammar_compile(struct grammar_compiler *compiler, enum grammar_
     struct grammar *grammar = grammar_compile_composition(compiler, &composition, root, error);
     composition_free(&composition);
     return grammar;
+}
+
+bool grammar_check_schema(struct grammar_compiler *compiler, const json_t *schema, struct schema_options options,
+                          int64_t *work, struct error *error)
+{
+    struct composition composition = {.constraint_options = options};
+    int32_t root = compose_constraint(&composition, GRAMMAR_JSON_SCHEMA, schema);
+    struct grammar *trial = create_grammar(compiler, error);
+    bool compiles = trial && write_key(trial, &composition, root, error) && prepare_index(compiler, error) &&
+                    build(trial, &composition, root, work, error);
+    grammar_release(trial);
+    composition_free(&composition);
+    return compiles;
 }

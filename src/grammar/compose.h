@@ -16,6 +16,7 @@ struct composition {
     struct buffer parts; /* struct part, from FIRST_MADE_PART on */
     struct arena texts;
     bool failed;
+    struct schema_options schema_options, constraint_options; /* for all its parts of each kind */
 };
 
 void composition_free(struct composition *composition);

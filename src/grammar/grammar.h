@@ -3,7 +3,7 @@
  * Threads. A compiler and its grammars may be used from any number at once. A matcher is used by one at a time, which
  * need not stay the same. The calls differ in how long they can take:
  *
- *     slow     grammar_compile
+ *     slow     grammar_compile and grammar_check_schema
  *              grammar_matcher_accept and _mask. For one grammar they take turns; they never wait for another's
  *     quick    all the rest, which wait for no slow call, and so suit the engine's thread
  *
@@ -11,6 +11,7 @@
 #pragma once
 
 #include "base/json_input.h"
+#include "grammar/schema/options.h"
 #include "text/tokenizer.h"
 
 enum grammar_kind {
@@ -35,6 +36,10 @@ struct grammar;
  * impossible to enforce is ERROR_INVALID, and the message names the keyword or the place. */
 struct grammar *grammar_compile(struct grammar_compiler *compiler, enum grammar_kind kind, const json_t *source,
                                 struct error *error);
+/* Whether the schema compiles, with nothing cached. Calls that share `*work`, which starts at 0, are bounded together:
+ * once a few compilations' worth is spent, the rest fail as too complex. */
+bool grammar_check_schema(struct grammar_compiler *compiler, const json_t *schema, struct schema_options options,
+                          int64_t *work, struct error *error);
 /* The bytes that it holds. */
 size_t grammar_size(const struct grammar *grammar);
 /* Accepts NULL. */

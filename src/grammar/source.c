@@ -4,18 +4,18 @@
 #include "grammar/schema/schema.h"
 
 /* A document may have whitespace before it, but none after. */
-static int32_t rule_of_document(struct rule_builder *builder, const json_t *schema)
+static int32_t rule_of_document(struct rule_builder *builder, const json_t *schema, struct schema_options options)
 {
-    int32_t space = rule_of_leading_whitespace(builder);
-    return rule_sequence(builder, space, rule_of_schema(builder, schema));
+    int32_t space = options.is_compact ? RULE_EMPTY : rule_of_leading_whitespace(builder);
+    return rule_sequence(builder, space, rule_of_schema(builder, schema, options));
 }
 
-static int32_t rule_of_any_object(struct rule_builder *builder)
+static int32_t rule_of_any_object(struct rule_builder *builder, struct schema_options options)
 {
     json_t *schema = json_pack("{ss}", "type", "object");
     if (!schema)
         work_fail_no_memory(builder->budget);
-    int32_t root = rule_of_document(builder, schema);
+    int32_t root = rule_of_document(builder, schema, options);
     json_decref(schema);
     return root;
 }
@@ -45,13 +45,14 @@ static int32_t rule_of_choice(struct rule_builder *builder, const json_t *source
     return rule_of_raw(builder, automaton_of_texts(builder->budget, texts.at, texts.count));
 }
 
-static int32_t rule_of_source(struct rule_builder *builder, enum grammar_kind kind, const json_t *source)
+static int32_t rule_of_source(struct rule_builder *builder, enum grammar_kind kind, const json_t *source,
+                              struct schema_options options)
 {
     switch (kind) {
     case GRAMMAR_JSON_SCHEMA:
-        return rule_of_document(builder, source);
+        return rule_of_document(builder, source, options);
     case GRAMMAR_JSON_OBJECT:
-        return rule_of_any_object(builder);
+        return rule_of_any_object(builder, options);
     case GRAMMAR_REGEX:
         return rule_of_regex(builder, source);
     case GRAMMAR_CHOICE:
@@ -60,7 +61,8 @@ static int32_t rule_of_source(struct rule_builder *builder, enum grammar_kind ki
     return RULE_NOTHING;
 }
 
-static int32_t rule_of_part(struct rule_builder *builder, const struct part *part, const int32_t *rules)
+static int32_t rule_of_part(struct rule_builder *builder, const struct composition *composition,
+                            const struct part *part, const int32_t *rules)
 {
     struct work_budget *budget = builder->budget;
     switch (part->kind) {
@@ -75,13 +77,13 @@ static int32_t rule_of_part(struct rule_builder *builder, const struct part *par
         return rule_text(builder, rest, ANY_LENGTH, SPELT_RAW);
     }
     case PART_SCHEMA: {
-        int32_t rule = rule_of_schema(builder, part->source);
+        int32_t rule = rule_of_schema(builder, part->source, composition->schema_options);
         if (budget->failed)
             error_prepend(budget->error, "%s", part->text.data);
         return rule;
     }
     case PART_CONSTRAINT:
-        return rule_of_source(builder, part->source_kind, part->source);
+        return rule_of_source(builder, part->source_kind, part->source, composition->constraint_options);
     case PART_SEQUENCE:
         return rule_sequence(builder, rules[part->first], rules[part->second]);
     case PART_CHOICE:
@@ -101,6 +103,6 @@ int32_t rule_of_composition(struct rule_builder *builder, const struct compositi
     rules[PART_NOTHING] = RULE_NOTHING;
     rules[PART_EMPTY] = RULE_EMPTY;
     for (int32_t number = FIRST_MADE_PART; number < count && !builder->budget->failed; number++)
-        rules[number] = rule_of_part(builder, composition_part(composition, number), rules);
+        rules[number] = rule_of_part(builder, composition, composition_part(composition, number), rules);
     return builder->budget->failed ? RULE_NOTHING : rules[root];
 }

@@ -241,6 +241,7 @@ struct server *server_start(const struct server_options *options, struct engine 
         .engine = engine,
         .fields = {.engine = engine_info(engine),
                    .model_name = options->model_name,
+                   .schema_options = options->schema_options,
                    .processed_logprobs = options->processed_logprobs},
         .log = &server->log,
         .budget = &server->budget,

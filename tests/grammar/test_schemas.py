@@ -205,6 +205,40 @@ def test_wide_schemas(accepted):
     assert accepted("schema", union, [good, bad]) == [good]
 
 
+def having(*names, **keywords):
+    return {"type": "object", "properties": dict.fromkeys(names, BOOLEAN), **keywords}
+
+
+@pytest.mark.sanitize
+@pytest.mark.parametrize(
+    ("schema", "good", "bad"),
+    [
+        (having("a"), ["", "a"], ["x", "ax"]),
+        (having(), [""], ["x"]),
+        ({"type": "object"}, ["x"], []),
+        (having("a", additionalProperties=True), ["ax"], []),
+        (having("a", required=["x"]), ["ax"], ["axy"]),
+        (having("a", minProperties=2), ["ax"], []),
+        ({"allOf": [having("a"), having("b")]}, ["ab"], ["abx"]),
+        ({"allOf": [having("a"), {"additionalProperties": BOOLEAN}]}, ["ax"], []),
+        (having("b") | {"$ref": "#/$defs/a", "$defs": {"a": having("a")}}, ["ab"], ["abx"]),
+        (having("a", anyOf=[having("b"), having("c")]), ["ab", "ac"], ["abc", "ax"]),
+        ({"anyOf": [having("a"), having("b", required=["b"], additionalProperties=True)]}, ["a", "bx"], ["ax"]),
+    ],
+)
+def test_closed_objects(accepted, written, schema, good, bad):
+    texts = [json.dumps(dict.fromkeys(names, True)) for names in good + bad]
+    assert accepted("schema", schema, texts) == texts
+    assert accepted("schema", schema, texts, closed=True) == texts[: len(good)]
+    assert all(satisfies(schema, text) for text in written("schema", schema, closed=True))
+
+
+def test_closed_and_compact_documents_are_valid(written):
+    for name, (schema, _) in SCHEMAS.items():
+        texts = written("schema", schema, walks=10, max_tokens=1000, closed=True, compact=True)
+        assert texts and all(satisfies(schema, text) and longest_gap(text) == 0 for text in texts), name
+
+
 def test_any_object(accepted, written):
     assert accepted("object", None, ["{}", '{"a": [1, {}]}', "[]", "1", "{} "]) == ["{}", '{"a": [1, {}]}']
     texts = written("object", None)

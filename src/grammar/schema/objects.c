@@ -46,13 +46,26 @@ static int32_t translate_value(struct translation *translation, int_vector terms
                       translation->space);
 }
 
+/* The terms are all that applies to the object, so `allOf`, `$ref` and the chosen branches declare names together.
+ * Closing only narrows what is written: proofs about `oneOf` keep the meaning that a validator will use. */
+static bool is_closed_by_option(const struct object *object, int_vector terms, property_list declared)
+{
+    const struct translation *translation = object->translation;
+    bool has_properties = false, allows_others = object->count.min > declared.count;
+    for (int32_t i = 0; i < terms.count; i++) {
+        has_properties |= term_keyword(&translation->graph, terms.at[i], "properties") != NULL;
+        allows_others |= term_keyword(&translation->graph, terms.at[i], "additionalProperties") != NULL;
+    }
+    return translation->options.closes_objects && has_properties && !allows_others;
+}
+
 static void translate_others(struct object *object, int_vector terms, struct names names, property_list declared)
 {
     struct translation *translation = object->translation;
     struct work_budget *budget = translation->budget;
     int_vector value_terms = terms_of_property(&translation->graph, terms, (struct str){0});
     object->other_name = object->other_value = RULE_NOTHING;
-    if (terms_facts(&translation->graph, value_terms).types == 0)
+    if (terms_facts(&translation->graph, value_terms).types == 0 || is_closed_by_option(object, terms, declared))
         return;
     str_vector taken = {0};
     for (int32_t i = 0; i < declared.count; i++)

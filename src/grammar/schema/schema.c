@@ -105,7 +105,8 @@ static int32_t punctuation(struct translation *translation, const char *mark, in
 
 static void make_shared_rules(struct translation *translation)
 {
-    int32_t space = translation->space = rule_of_spaces(translation->builder, MAX_WHITESPACE);
+    int32_t space = translation->options.is_compact ? RULE_EMPTY : rule_of_spaces(translation->builder, MAX_WHITESPACE);
+    translation->space = space;
     translation->quote = punctuation(translation, "\"", RULE_EMPTY);
     translation->comma = punctuation(translation, ",", space);
     translation->colon = punctuation(translation, ":", space);
@@ -117,9 +118,9 @@ static void make_shared_rules(struct translation *translation)
     translation->any_string = rule_text(translation->builder, translation->anything, ANY_LENGTH, SPELT_JSON);
 }
 
-int32_t rule_of_schema(struct rule_builder *builder, const json_t *schema)
+int32_t rule_of_schema(struct rule_builder *builder, const json_t *schema, struct schema_options options)
 {
-    struct translation translation = {.budget = builder->budget, .builder = builder};
+    struct translation translation = {.budget = builder->budget, .builder = builder, .options = options};
     if (!schema_graph_check(&translation.graph, builder->budget, schema))
         return RULE_NOTHING;
     make_shared_rules(&translation);

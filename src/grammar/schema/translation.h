@@ -2,11 +2,13 @@
 #pragma once
 
 #include "grammar/automata/rules.h"
+#include "grammar/schema/options.h"
 #include "grammar/schema/terms.h"
 
 struct translation {
     struct work_budget *budget;
     struct rule_builder *builder;
+    struct schema_options options;
     struct schema_graph graph;
 
     struct intern_table term_lists;

@@ -78,6 +78,8 @@ static bool read_fields(struct call *call, enum field_scope scope, struct error 
     context.unwanted = may_be_dropped(scope) ? call->http->client_left : NULL;
     bool valid = fields_read(&context, scope, body, &call->input, &call->fields, error);
     json_decref(body);
+    if (valid && call->fields.loosened_tools.length > 0)
+        http_add_header(call->http, "x-loosened-tools", call->fields.loosened_tools.data);
     return valid;
 }
 

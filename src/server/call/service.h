@@ -16,7 +16,8 @@ struct server_options {
     int32_t stall_timeout; /* in seconds */
     bool logs_requests;
     bool reloads_weights;
-    bool processed_logprobs; /* the default of `logprobs_mode` */
+    bool processed_logprobs;              /* the default of `logprobs_mode` */
+    struct schema_options schema_options; /* the defaults of `structured_outputs` */
     /* The folder whose generation_config.json supplies sampling defaults, or NULL for neutral ones. */
     const char *generation_config_folder;
     const char *chat_template_path; /* or NULL for the model's own template */

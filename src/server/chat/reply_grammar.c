@@ -92,6 +92,8 @@ struct grammar *reply_grammar_compile(struct grammar_compiler *compiler, const s
 {
     struct reply_writer writer = {.shape = shape};
     struct composition *composition = &writer.composition;
+    composition->schema_options = shape->tool_options;
+    composition->constraint_options = shape->constraint_options;
     int32_t reasoning = write_reasoning(&writer);
     int32_t answer = PART_NOTHING;
     if (shape->answer == ANSWER_FREE)

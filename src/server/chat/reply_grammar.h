@@ -12,6 +12,7 @@ struct reply_shape {
     enum grammar_kind constraint_kind; /* of a constrained answer */
     const json_t *constraint;
     const json_t *tools; /* from each of the syntax's names to the schema of the arguments; or NULL */
+    struct schema_options constraint_options, tool_options;
     bool allows_several_calls;
 };
 

@@ -203,7 +203,7 @@ static bool make_inputs(struct parsed_body *parsed, enum field_scope scope, cons
         return false;
     struct constraint *constraint = &parsed->constraints.asked[0];
     if (parsed->constraints.count > 0 &&
-        !(field_check_wanted(&constraint->reading) && constraint_compile(constraint, &fields->sampling)))
+        !(field_check_wanted(&constraint->reading) && constraint_compile(constraint, fields)))
         return false;
     if (scope == SCOPE_TOKENIZE)
         return make_tokens(parsed);

@@ -1,15 +1,20 @@
 #include "server/fields/constraints.h"
 
+#include "grammar/compose.h"
 #include "server/fields/bounds.h"
 #include "server/fields/scalars.h"
 
+static bool record(struct constraint constraint)
+{
+    struct constraints *constraints = constraint.reading.target;
+    if (constraints->count < (int32_t)COUNT_OF(constraints->asked))
+        constraints->asked[constraints->count++] = constraint;
+    return true;
+}
+
 static bool ask(const struct field_reading *reading, enum grammar_kind kind, const json_t *source)
 {
-    struct constraints *constraints = reading->target;
-    if (constraints->count < (int32_t)COUNT_OF(constraints->asked))
-        constraints->asked[constraints->count++] =
-            (struct constraint){.reading = *reading, .kind = kind, .source = source};
-    return true;
+    return record((struct constraint){.reading = *reading, .kind = kind, .source = source});
 }
 
 bool read_schema_constraint(const struct field_reading *reading)
@@ -47,7 +52,12 @@ static bool read_format(const struct field_reading *reading, const json_t *holde
     const json_t *schema = json_member(holder, "schema");
     if (!schema)
         return fail_field(reading, "of type json_schema must have the schema in %s", schema_path);
-    return ask(reading, GRAMMAR_JSON_SCHEMA, schema);
+    return record((struct constraint){
+        .reading = *reading,
+        .kind = GRAMMAR_JSON_SCHEMA,
+        .source = schema,
+        .is_strict = json_is_true(json_member(holder, "strict")),
+    });
 }
 
 bool read_response_format(const struct field_reading *reading)
@@ -58,6 +68,28 @@ bool read_response_format(const struct field_reading *reading)
 bool read_text_format(const struct field_reading *reading)
 {
     return read_format(reading, reading->value, "schema");
+}
+
+bool read_compactness(const struct field_reading *reading)
+{
+    struct schema_options *options = reading->target;
+    options->is_compact = reading->value ? json_is_true(reading->value) : reading->context->schema_options.is_compact;
+    return read_switch(reading);
+}
+
+bool read_closedness(const struct field_reading *reading)
+{
+    struct schema_options *options = reading->target;
+    options->closes_objects =
+        reading->value ? json_is_true(reading->value) : reading->context->schema_options.closes_objects;
+    return read_switch(reading);
+}
+
+struct schema_options constraint_options(const struct constraint *constraint, const struct fields *fields)
+{
+    struct schema_options options = fields->schema_options;
+    options.closes_objects |= constraint->is_strict;
+    return options;
 }
 
 static void release_grammar(void *grammar)
@@ -75,7 +107,7 @@ bool constraint_set_grammar(const struct field_reading *reading, struct grammar 
            fail_no_memory(reading->error);
 }
 
-bool constraint_compile(struct constraint *constraint, struct sampling_params *sampling)
+bool constraint_compile(struct constraint *constraint, struct fields *fields)
 {
     const struct field_reading *reading = &constraint->reading;
     /* As in vLLM, the schema may come as a string of JSON. */
@@ -87,6 +119,9 @@ bool constraint_compile(struct constraint *constraint, struct sampling_params *s
             return false;
     }
     struct grammar_compiler *compiler = reading->context->engine->grammars;
-    struct grammar *grammar = grammar_compile(compiler, constraint->kind, constraint->source, reading->error);
-    return constraint_set_grammar(reading, grammar, sampling);
+    struct composition composition = {.constraint_options = constraint_options(constraint, fields)};
+    int32_t root = compose_constraint(&composition, constraint->kind, constraint->source);
+    struct grammar *grammar = grammar_compile_composition(compiler, &composition, root, reading->error);
+    composition_free(&composition);
+    return constraint_set_grammar(reading, grammar, &fields->sampling);
 }

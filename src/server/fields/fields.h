@@ -6,6 +6,7 @@
 #include "base/json_input.h"
 #include "engine/info.h"
 #include "engine/request/request.h"
+#include "grammar/grammar.h"
 #include "server/chat/reply_parser.h"
 
 /* Which route a body is for. A row of the table names every scope that has it. */
@@ -24,8 +25,9 @@ enum field_scope {
 struct field_context {
     const struct engine_info *engine;
     const char *model_name;
-    bool processed_logprobs; /* the default of `logprobs_mode` */
-    json_t *defaults;        /* values for fields that a body leaves out, or NULL */
+    bool processed_logprobs;              /* the default of `logprobs_mode` */
+    struct schema_options schema_options; /* the defaults of `structured_outputs` */
+    json_t *defaults;                     /* values for fields that a body leaves out, or NULL */
     struct chat_model *chat;
     struct scratch *scratch;     /* in one call's copy; otherwise NULL */
     const atomic_bool *unwanted; /* the same, if the call may be dropped: true once its client has left */
@@ -49,6 +51,8 @@ struct fields {
     struct str weight_dir;      /* terminated */
     struct reply_syntax syntax; /* of chat and Responses */
     struct str settings;        /* what a response repeats of its request, as members of a JSON object */
+    struct str loosened_tools;  /* a header's value: those whose arguments may be any object, for want of better */
+    struct schema_options schema_options; /* as the body and the flags ask; `strict` may add to it */
 
     bool add_special_tokens;
     bool echo;

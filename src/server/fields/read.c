@@ -2,7 +2,6 @@
  * against each other and makes the prompts. Nothing after that defaults, clamps or validates. */
 #include "server/fields/read.h"
 
-#include <ctype.h>
 #include <stdio.h>
 
 #include "base/log.h"
@@ -11,7 +10,7 @@
 #include "server/fields/scalars.h"
 #include "server/fields/table.h"
 
-enum { MAX_LISTED_KEY_BYTES = 64, MAX_LIST_BYTES = 1024 };
+enum { MAX_LISTED_KEY_BYTES = 64 };
 
 static const json_t *look_up(const json_t *body, const char *name)
 {
@@ -82,18 +81,6 @@ static const struct field *find_field(enum field_scope scope, const char *name)
     return NULL;
 }
 
-static void list_name(struct buffer *names, const char *name)
-{
-    if (names->length > 0)
-        buffer_append_text(names, ", ");
-    if (!*name)
-        buffer_append_text(names, "\"\"");
-    for (; *name; name++) {
-        unsigned char byte = (unsigned char)*name;
-        buffer_printf(names, isalnum(byte) || strchr("_-.", byte) ? "%c" : "%%%02X", byte);
-    }
-}
-
 /* `prefix` is empty, or an object's name and a dot. Returns false once the list is full. */
 static bool list_unknown(enum field_scope scope, const char *prefix, const json_t *object, struct buffer *names)
 {
@@ -105,9 +92,7 @@ static bool list_unknown(enum field_scope scope, const char *prefix, const json_
         snprintf(name, sizeof name, "%s%s", prefix, key);
         if (json_is_null(value) || (find_field(scope, name) && !strchr(key, '.')))
             continue;
-        bool full = names->length >= MAX_LIST_BYTES;
-        list_name(names, full ? "..." : name);
-        if (full)
+        if (!header_list_add(names, name))
             return false;
     }
     return true;

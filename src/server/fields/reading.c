@@ -1,5 +1,6 @@
 #include "server/fields/reading.h"
 
+#include <ctype.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -82,4 +83,21 @@ bool field_tokenize(const struct field_reading *reading, struct str text, bool a
         return field_keep_tokens(reading, encoded, tokens);
     error_fill(reading->error, reading->error->kind, reading->name, "%s", reading->error->message);
     return false;
+}
+
+bool header_list_add(struct buffer *list, const char *name)
+{
+    enum { MAX_LIST_BYTES = 1024 };
+    bool has_room = list->length < MAX_LIST_BYTES;
+    if (list->length > 0)
+        buffer_append_text(list, ", ");
+    if (!has_room)
+        name = "...";
+    if (!*name)
+        buffer_append_text(list, "\"\"");
+    for (; *name; name++) {
+        unsigned char byte = (unsigned char)*name;
+        buffer_printf(list, isalnum(byte) || strchr("_-.", byte) ? "%c" : "%%%02X", byte);
+    }
+    return has_room;
 }

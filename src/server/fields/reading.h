@@ -66,3 +66,6 @@ bool field_copy_tokens(const struct field_reading *reading, const json_t *list, 
 bool field_tokenize(const struct field_reading *reading, struct str text, bool add_special_tokens,
                     struct token_list *tokens);
 bool field_keep_tokens(const struct field_reading *reading, struct token_list encoded, struct token_list *tokens);
+
+/* Adds a name, percent-encoded, to a header's list. False if the list is full, and it then ends in "..." instead. */
+bool header_list_add(struct buffer *list, const char *name);

@@ -144,32 +144,92 @@ bool tools_constrain_free_text(const struct tool_set *tools, bool has_constraint
     return constrains && tools->callable && tools->mode == TOOLS_AUTO;
 }
 
-/* Arguments are an object, whatever the schema says. */
+/* Arguments are an object, whatever the schema says. Older drafts ignore what stands beside a $ref, so that moves. */
 static json_t *arguments_schema(const json_t *function, bool is_enforced)
 {
-    const json_t *parameters = json_member(function, "parameters");
+    const json_t *parameters = json_member(function, "parameters"), *reference = json_member(parameters, "$ref");
     if (!is_enforced)
         return json_pack("{ss}", "type", "object");
     if (json_object_size(parameters) == 0)
         return json_pack("{ss sb}", "type", "object", "additionalProperties", false);
-    return json_with(parameters, "type", json_string("object"));
+    json_t *schema = json_with(parameters, "type", json_string("object"));
+    if (!schema || !reference || !json_member(parameters, "$schema"))
+        return schema;
+    json_t *all = json_member(parameters, "allOf");
+    all = all ? json_pack("[{sO} {sO}]", "$ref", reference, "allOf", all) : json_pack("[{sO}]", "$ref", reference);
+    if (json_object_set_new(schema, "allOf", all) == 0 && json_object_del(schema, "$ref") == 0)
+        return schema;
+    json_decref(schema);
+    return NULL;
 }
 
-static bool set_grammar(const struct field_reading *reading, const struct tool_set *tools, struct reply_shape shape,
-                        bool enforces_all, struct sampling_params *sampling)
+/* From each callable tool's name to the schema of its arguments. */
+static json_t *list_schemas(const struct field_reading *reading, const struct tool_set *tools)
 {
     json_t *schemas = field_keep(reading, json_object()), *function;
     const char *name;
     json_object_foreach(tools->callable, name, function)
     {
-        if (json_object_set_new(schemas, name, arguments_schema(function, enforces_all || is_strict(function))))
-            return fail_no_memory(reading->error);
+        bool is_enforced = tools->mode != TOOLS_AUTO || is_strict(function);
+        if (json_object_set_new(schemas, name, arguments_schema(function, is_enforced))) {
+            fail_no_memory(reading->error);
+            return NULL;
+        }
     }
-    shape.tools = tools->callable ? schemas : NULL;
+    return schemas;
+}
+
+static bool compile_shape(const struct field_reading *reading, const struct reply_shape *shape, struct fields *fields)
+{
     struct field_reading blamed = *reading;
-    blamed.name = shape.tools ? "tools" : reading->name;
-    struct grammar *grammar = reply_grammar_compile(reading->context->engine->grammars, &shape, reading->error);
-    return constraint_set_grammar(&blamed, grammar, sampling);
+    blamed.name = shape->tools ? "tools" : reading->name;
+    struct grammar *grammar = reply_grammar_compile(reading->context->engine->grammars, shape, reading->error);
+    return constraint_set_grammar(&blamed, grammar, &fields->sampling);
+}
+
+/* Gives any object as arguments to the tools that are not strict: all of them, or those whose schemas fail even
+ * alone. It names them in `fields->loosened_tools`. */
+static bool loosen(const struct field_reading *reading, const struct tool_set *tools, json_t *schemas,
+                   struct schema_options options, bool loosens_all, struct fields *fields)
+{
+    struct grammar_compiler *compiler = reading->context->engine->grammars;
+    struct buffer names = {0};
+    bool works = true, has_room = true;
+    int64_t work = 0;
+    const char *name;
+    json_t *function;
+    json_object_foreach(tools->callable, name, function)
+    {
+        struct error fault = {.kind = ERROR_INVALID};
+        if (is_strict(function) ||
+            (!loosens_all && grammar_check_schema(compiler, json_member(schemas, name), options, &work, &fault)))
+            continue;
+        works &= fault.kind == ERROR_INVALID && !json_object_set_new(schemas, name, arguments_schema(function, false));
+        has_room = has_room && header_list_add(&names, name);
+    }
+    fields->loosened_tools = (struct str){arena_copy(reading->arena, names.data, names.length), names.length};
+    works &= fields->loosened_tools.data && !names.failed;
+    buffer_free(&names);
+    return works || fail_no_memory(reading->error);
+}
+
+/* Only `strict` promises valid arguments, so only it makes a schema that cannot be enforced an error. */
+static bool set_grammar(const struct field_reading *reading, const struct tool_set *tools, struct reply_shape shape,
+                        struct fields *fields)
+{
+    json_t *schemas = NULL;
+    if (tools->callable && !(shape.tools = schemas = list_schemas(reading, tools)))
+        return false;
+    shape.tool_options =
+        (struct schema_options){.closes_objects = true, .is_compact = fields->schema_options.is_compact};
+    for (int32_t n_failures = 0; !compile_shape(reading, &shape, fields); n_failures++) {
+        /* Schemas that each compile may still be too large together. */
+        bool loosens_all = n_failures == 1;
+        if (n_failures == 2 || tools->mode == TOOLS_AUTO || reading->error->kind != ERROR_INVALID ||
+            !loosen(reading, tools, schemas, shape.tool_options, loosens_all, fields))
+            return false;
+    }
+    return true;
 }
 
 static bool list_tool_names(const struct field_reading *reading, json_t *callable, struct reply_syntax *syntax)
@@ -217,9 +277,8 @@ bool tools_shape_reply(const struct field_reading *reading, const struct tool_se
     if (constraint) {
         shape.constraint_kind = constraint->kind;
         shape.constraint = constraint->source;
+        shape.constraint_options = constraint_options(constraint, fields);
     }
     fields->sampling.has_free_text = shape.answer == ANSWER_FREE;
-    /* Only `strict` promises valid arguments, so only it makes a schema that cannot be enforced an error. */
-    return (must_call && set_grammar(reading, tools, shape, true, &fields->sampling)) ||
-           set_grammar(reading, tools, shape, false, &fields->sampling);
+    return set_grammar(reading, tools, shape, fields);
 }

@@ -31,6 +31,7 @@ bool cors_answer(const struct site_list *origins, struct http_exchange *exchange
     if (is_preflight)
         answer_preflight(exchange);
     else
-        http_add_header(exchange, "Access-Control-Expose-Headers", "x-request-id, x-ignored-fields, Retry-After");
+        http_add_header(exchange, "Access-Control-Expose-Headers",
+                        "x-request-id, x-ignored-fields, x-loosened-tools, Retry-After");
     return is_preflight;
 }

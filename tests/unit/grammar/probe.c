@@ -2,11 +2,13 @@
  * {"kind", "source"} with any of:
  *   "texts": each is tokenized and fed through the masks. The verdict is "refused", or the progress at its end.
  *   "walks", "max_tokens": that many seeded random walks, each of which gives its text and its progress.
+ *   "closed", "compact": the members of `struct schema_options`.
  *   "audit": compare every mask of the walks with the result of trying each token. */
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "grammar/compiler.h"
+#include "grammar/compose.h"
 #include "support/unit.h"
 #include "text/utf8.h"
 
@@ -99,10 +101,22 @@ static json_t *wander(struct probe *probe, struct grammar_matcher *matcher, cons
     return walk;
 }
 
+static struct grammar *compile(struct probe *probe, const json_t *request)
+{
+    struct composition composition = {
+        .constraint_options.closes_objects = json_is_true(json_member(request, "closed")),
+        .constraint_options.is_compact = json_is_true(json_member(request, "compact")),
+    };
+    enum grammar_kind kind = (enum grammar_kind)json_integer_value(json_member(request, "kind"));
+    int32_t root = compose_constraint(&composition, kind, json_object_get(request, "source"));
+    struct grammar *grammar = grammar_compile_composition(probe->compiler, &composition, root, &probe->error);
+    composition_free(&composition);
+    return grammar;
+}
+
 static json_t *answer(struct probe *probe, const json_t *request)
 {
-    enum grammar_kind kind = (enum grammar_kind)json_integer_value(json_member(request, "kind"));
-    struct grammar *grammar = grammar_compile(probe->compiler, kind, json_object_get(request, "source"), &probe->error);
+    struct grammar *grammar = compile(probe, request);
     const json_t *texts = json_member(request, "texts");
     size_t n_texts = json_array_size(texts), n_walks = (size_t)json_integer_value(json_member(request, "walks"));
     json_t *reply = grammar ? json_pack("{s[] s[]}", "verdicts", "walks") : NULL;
