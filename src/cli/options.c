@@ -52,6 +52,7 @@ struct flag {
         name, "", type, AT(member), help, 0, 0                                                                         \
     }
 
+/* Each also needs a row in fingerprint.c, which says whether it can change a reply. */
 static const struct flag flags[] = {
     TEXT("--host", "ADDRESS", server.host, "Where to listen. Default: 127.0.0.1."),
     INTEGER("--port", 0, 65535, server.port, "0 takes a free port. Default: 8000."),

@@ -9,6 +9,7 @@
 #include "base/log_queue.h"
 #include "cli/command.h"
 #include "cli/device.h"
+#include "cli/fingerprint.h"
 #include "engine/engine.h"
 #include "hub/hub.h"
 #include "model/config.h"
@@ -42,6 +43,22 @@ static void announce(const struct server_options *options, int32_t port)
              options->keys.count > 0 ? " -H \"Authorization: Bearer $TOMBOLA_API_KEY\"" : "");
 }
 
+static struct server *start_server(const struct server_options *options, const struct engine_setup *setup,
+                                   struct engine *engine, struct error *error)
+{
+    struct server *server = server_create(options, engine, error);
+    if (!server)
+        return NULL;
+    uint64_t digest;
+    if (fingerprint_settings(&(struct serving){.setup = setup, .fields = server_fields(server)}, &digest, error)) {
+        engine_set_settings_digest(engine, digest);
+        if (server_listen(server, error))
+            return server;
+    }
+    server_stop(server);
+    return NULL;
+}
+
 static bool serve_until_stopped(struct options *options, const struct engine_setup *setup, struct error *error)
 {
     struct engine *engine = engine_start(setup, error);
@@ -52,7 +69,7 @@ static bool serve_until_stopped(struct options *options, const struct engine_set
     struct server_options front = options->server;
     if (strcmp(options->generation_config, "model") == 0)
         front.generation_config_folder = setup->folder;
-    struct server *server = server_start(&front, engine, error);
+    struct server *server = start_server(&front, setup, engine, error);
     shutdown_unwatch();
     if (server) {
         announce(&front, server_port(server));

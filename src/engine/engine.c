@@ -345,7 +345,7 @@ static bool prepare(struct engine *engine, struct error *error)
     struct backend *backend = setup->backend;
     struct scheduler_limits limits;
     struct step_limits step_limits;
-    engine->weights = (struct weights){.backend = backend, .precision = setup->precision, .first_config = config};
+    engine->weights = (struct weights){.backend = backend, .first_config = config};
     if (!vocabulary_init(&engine->vocabulary, setup->tokenizer, config->spec.n_vocab, config->end_tokens,
                          config->n_end_tokens, error) ||
         !(engine->weights.model = model_load(setup->folder, config, backend, error)) ||
@@ -364,10 +364,10 @@ static bool prepare(struct engine *engine, struct error *error)
         .max_model_len = step_limits.max_context,
         .max_logprobs = step_limits.max_top,
         .start_token = choose_start_token(config, setup->tokenizer),
+        .end_tokens = engine->vocabulary.end_tokens,
     };
     if (!engine->info.grammars)
         return fail_no_memory(error);
-    weights_fingerprint(&engine->weights, engine->fingerprint);
     publish_stats(engine, seating_count(&engine->batch.scheduler.seating));
     log_info("context of %d tokens, KV cache of %d; a step takes up to %d sequences and %d tokens",
              step_limits.max_context, limits.n_blocks * KV_BLOCK_TOKENS, count_seats(&limits), limits.max_tokens);
@@ -397,6 +397,15 @@ struct engine *engine_start(const struct engine_setup *setup, struct error *erro
         return engine;
     engine_free(engine);
     return NULL;
+}
+
+/* The idle thread reads neither, and takes the lock before it next does. */
+void engine_set_settings_digest(struct engine *engine, uint64_t digest)
+{
+    pthread_mutex_lock(&engine->lock);
+    engine->weights.settings_digest = digest;
+    weights_fingerprint(&engine->weights, engine->fingerprint);
+    pthread_mutex_unlock(&engine->lock);
 }
 
 void engine_halt(struct engine *engine)

@@ -23,6 +23,8 @@ struct engine_setup {
 
 /* Loads the weights, reserves the KV pool and starts the thread. */
 struct engine *engine_start(const struct engine_setup *setup, struct error *error);
+/* Once, before any request or command: a hash of all that can change a reply, but for the weights. */
+void engine_set_settings_digest(struct engine *engine, uint64_t digest);
 /* Fails the open requests, refuses new ones and ends the thread. */
 void engine_halt(struct engine *engine);
 /* Once it has halted. */

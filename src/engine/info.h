@@ -23,6 +23,7 @@ struct engine_info {
     int32_t max_model_len; /* prompt and output together */
     int32_t max_logprobs;
     int32_t start_token; /* what an empty prompt starts from, or -1 */
+    struct token_list end_tokens;
 };
 
 /* Counts of choices, blocks and tokens as of the last step. Reading them never waits for a step. */

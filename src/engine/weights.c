@@ -12,6 +12,7 @@ static bool fail_replacing(struct error *error)
     return fail_param(error, "weight_dir", "the weights were not replaced: %s", error->message);
 }
 
+/* The save that the server started on enters the history at the first reload. */
 static bool check_save_is_whole(struct weights *weights, const struct model *offered, struct error *error)
 {
     return (weights->saves.count > 0 || save_history_add(&weights->saves, model_save_times(weights->model), error)) &&
@@ -43,9 +44,6 @@ void weights_free(struct weights *weights)
 
 void weights_fingerprint(const struct weights *weights, char fingerprint[FINGERPRINT_SIZE])
 {
-    char facts[256];
-    int length =
-        snprintf(facts, sizeof facts, "%s %d %s", TOMBOLA_VERSION, (int)weights->precision, weights->backend->identity);
-    snprintf(fingerprint, FINGERPRINT_SIZE, "fp_%016" PRIx64,
-             (uint64_t)XXH3_64bits_withSeed(facts, (size_t)length, model_digest(weights->model)));
+    uint64_t facts[] = {weights->settings_digest, model_digest(weights->model)};
+    snprintf(fingerprint, FINGERPRINT_SIZE, "fp_%016" PRIx64, (uint64_t)XXH3_64bits(facts, sizeof facts));
 }

@@ -6,7 +6,7 @@
 
 struct weights {
     struct backend *backend;
-    enum precision precision;
+    uint64_t settings_digest;                /* the rest of the fingerprint */
     const struct model_config *first_config; /* borrowed: the back end is compiled for it, so others must match */
     struct model_config *later_config;       /* owned: that of `model`, once the weights have been replaced */
     struct model *model;
@@ -19,5 +19,4 @@ bool weights_replace(struct weights *weights, const char *folder, int32_t max_co
 
 void weights_free(struct weights *weights);
 
-/* Covers whatever decides the bits of a reply. */
 void weights_fingerprint(const struct weights *weights, char fingerprint[FINGERPRINT_SIZE]);

@@ -3,6 +3,9 @@
 #include <dlfcn.h>
 #include <errno.h>
 #include <stdlib.h>
+#include <xxhash.h>
+
+#include "base/file.h"
 
 static bool check_processor(const struct plugins *plugins, const struct tombola_logits_processor *processor,
                             struct error *error)
@@ -19,6 +22,15 @@ static bool check_processor(const struct plugins *plugins, const struct tombola_
     return true;
 }
 
+static bool hash_file(const char *path, uint64_t *hash, struct error *error)
+{
+    struct buffer contents = {0};
+    bool was_read = file_read(path, &contents, error);
+    *hash = XXH3_64bits(contents.data, contents.length);
+    buffer_free(&contents);
+    return was_read;
+}
+
 static bool load(struct plugins *plugins, const char *path, struct error *error)
 {
     if (plugins->count == MAX_PLUGINS)
@@ -31,7 +43,8 @@ static bool load(struct plugins *plugins, const char *path, struct error *error)
     if (!library)
         return fail_as(error, ERROR_INVALID, "%s", dlerror());
     const struct tombola_logits_processor *processor = dlsym(library, "tombola_logits_processor");
-    if (!check_processor(plugins, processor, error)) {
+    if (!check_processor(plugins, processor, error) ||
+        !hash_file(absolute, &plugins->file_hash[plugins->count], error)) {
         dlclose(library);
         return false;
     }

@@ -10,6 +10,7 @@ enum { MAX_PLUGINS = 32 };
 struct plugins {
     const struct tombola_logits_processor *processor[MAX_PLUGINS];
     void *library[MAX_PLUGINS];
+    uint64_t file_hash[MAX_PLUGINS];
     int32_t count;
 };
 

@@ -229,7 +229,7 @@ static void release(void *context, struct http_exchange *exchange)
     charge_drop(&call->charge);
 }
 
-struct server *server_start(const struct server_options *options, struct engine *engine, struct error *error)
+struct server *server_create(const struct server_options *options, struct engine *engine, struct error *error)
 {
     struct server *server = calloc(1, sizeof *server);
     if (!server) {
@@ -249,6 +249,25 @@ struct server *server_start(const struct server_options *options, struct engine 
     };
     server->log.writes_lines = options->logs_requests;
     budget_init(&server->budget, (int64_t)options->max_memory_mib << 20, options->max_live_choices);
+    json_object_seed(0); /* before the workers can race to do it */
+    const char *folder = options->generation_config_folder;
+    struct field_context *fields = &server->service.fields;
+    fields->chat = chat_model_create(fields->engine->tokenizer, options->chat_template_path,
+                                     !options->allows_special_tokens, error);
+    if (fields->chat && (!folder || fields_load_defaults(fields, folder, error)))
+        return server;
+    server_stop(server);
+    return NULL;
+}
+
+const struct field_context *server_fields(const struct server *server)
+{
+    return &server->service.fields;
+}
+
+bool server_listen(struct server *server, struct error *error)
+{
+    const struct server_options *options = server->service.options;
     struct http_options http = {
         .host = options->host,
         .port = options->port,
@@ -263,20 +282,12 @@ struct server *server_start(const struct server_options *options, struct engine 
         .handler.state_size = sizeof(struct call),
         .tls = options->tls,
     };
-    json_object_seed(0); /* before the workers can race to do it */
-    const char *folder = options->generation_config_folder;
-    struct field_context *fields = &server->service.fields;
-    fields->chat = chat_model_create(fields->engine->tokenizer, options->chat_template_path,
-                                     !options->allows_special_tokens, error);
-    if (fields->chat && (!folder || fields_load_defaults(fields, folder, error)))
-        server->http = http_start(&http, error);
-    if (!server->http) {
-        server_stop(server);
-        return NULL;
-    }
+    server->http = http_start(&http, error);
+    if (!server->http)
+        return false;
     if (options->keys.count == 0 && !http_is_on_loopback(server->http))
         log_warning("anyone who can reach %s can use this server: set --api-key or TOMBOLA_API_KEY", options->host);
-    return server;
+    return true;
 }
 
 int32_t server_port(const struct server *server)

@@ -5,7 +5,11 @@
 
 struct server;
 
-struct server *server_start(const struct server_options *options, struct engine *engine, struct error *error);
+struct server *server_create(const struct server_options *options, struct engine *engine, struct error *error);
+/* The templates and defaults that it has loaded. */
+const struct field_context *server_fields(const struct server *server);
+/* Starts its threads. After a failure it must still be stopped. */
+bool server_listen(struct server *server, struct error *error);
 int32_t server_port(const struct server *server);
 
 void server_set_phase(struct server *server, enum server_phase phase);

@@ -9,6 +9,9 @@
 #include <sys/mman.h>
 #include <unistd.h>
 #include <xxhash.h>
+#ifdef HAVE_XXH_DISPATCH
+#include <xxh_x86dispatch.h> /* the same hashes, from the widest vectors that the CPU has */
+#endif
 
 enum { PIECE_BYTES = 256 << 10, LEAST_THREAD_BYTES = 512 << 10, MAX_THREADS = 8, HUGE_PAGE = 2 << 20 };
 

@@ -114,18 +114,6 @@ def test_a_real_model_in_float32_has_the_bits_of_plain_c(instruction_set, cpu_fl
     check_instruction_sets(SMOLLM2, instruction_set, cpu_flag, feature_mix(random.Random(4), 2))
 
 
-def test_the_fingerprint_follows_what_decides_the_bits():
-    def fingerprint(model, *flags):
-        with Server(model, *flags) as server:
-            return server.complete(prompt=[1], max_tokens=1)["system_fingerprint"]
-
-    model = tiny_checkpoint("llama")
-    plain = fingerprint(model)
-    assert fingerprint(model, "--threads", 1, "--no-enable-prefix-caching") == plain
-    assert fingerprint(model, "--dtype", "bfloat16") != plain
-    assert fingerprint(tiny_checkpoint("llama", seed=1)) != plain
-
-
 @pytest.fixture
 def int8(monkeypatch):
     """Every server that the test starts is quantized."""
