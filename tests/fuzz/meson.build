@@ -11,6 +11,7 @@ foreach name, needs : {
   'request': [server, json_mutator],
   'safetensors': [weights, json_mutator],
   'schema': [grammar, json_mutator],
+  'sites': [server],
   'template': [text],
   'text': [text],
   'tokenizer': [text, json_mutator],
