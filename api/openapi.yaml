@@ -679,6 +679,10 @@ components:
           type: [string, 'null']
           maxLength: 1024
           description: Share cached prefixes only with requests that have the same salt
+        priority:
+          type: [integer, 'null']
+          default: 0
+          description: Lower is scheduled first, and takes seats from higher. It changes no reply
         guided_grammar: {$ref: '#/components/schemas/Unsupported', enum: [null]}
         ebnf: {$ref: '#/components/schemas/GenerationFields/properties/guided_grammar'}
         guided_whitespace_pattern: {$ref: '#/components/schemas/Unsupported', enum: [null]}

@@ -129,6 +129,18 @@ def test_a_request_that_waits_for_blocks_bars_none_that_fits(gated):
         assert spent_until_first_token(server, gated, [large], SMALL, first=first) <= 2
 
 
+@pytest.mark.parametrize(("priority", "goes_first"), [(-(1 << 63), True), (0, False)])
+def test_a_lower_priority_number_goes_before_a_full_batch(server, gated, priority, goes_first):
+    ahead = [{**LONG, "prompt": [i], "max_tokens": 30} for i in range(N_SEATS)]
+    n_steps = spent_until_first_token(server, gated, ahead, {**SMALL, "priority": priority})
+    assert n_steps <= 2 if goes_first else n_steps > 5
+
+
+@pytest.mark.parametrize("priority", [0.5, "1", 1 << 63])
+def test_a_priority_is_a_64_bit_integer(server, priority):
+    assert error_of(server.send("/v1/completions", {**SMALL, "priority": priority}), 400)["param"] == "priority"
+
+
 @pytest.mark.sanitize
 def test_health_answers_while_choices_are_being_made(server, tmp_path):
     gate = tmp_path / "gate"

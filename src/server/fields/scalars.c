@@ -39,6 +39,12 @@ bool read_integer(const struct field_reading *reading)
     return read_integer_up_to(reading, reading->field->max);
 }
 
+bool read_wide_integer(const struct field_reading *reading)
+{
+    return !reading->value || json_to_integer(reading->value, reading->target) ||
+           fail_field(reading, "must be a 64-bit integer");
+}
+
 bool read_real(const struct field_reading *reading)
 {
     const struct field *field = reading->field;

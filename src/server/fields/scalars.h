@@ -5,6 +5,8 @@
 
 /* These take the row's range and neutral value. The target is a bool, an int32_t or a float. */
 field_reader read_boolean, read_integer, read_real;
+/* Any int64_t; 0 if absent. */
+field_reader read_wide_integer;
 field_reader read_temperature, read_top_k;
 /* Up to the server's --max-logprobs. */
 field_reader read_logprob_count;

@@ -261,6 +261,9 @@ const struct field field_table[] = {
      .about = "Add the tokenizer's BOS to a prompt that is plain text"},
     {"cache_salt", GENERATING, read_string, AT(sampling.cache_salt), .max = MAX_CACHE_SALT_BYTES,
      .about = "Share cached prefixes only with requests that have the same salt"},
+    {"priority", GENERATING, read_wide_integer, AT(sampling.priority),
+     .schema = "{type: [integer, 'null'], default: 0}",
+     .about = "Lower is scheduled first, and takes seats from higher. It changes no reply"},
     {"tokens", SCOPE_DETOKENIZE, read_token_ids, AT(tokens), .required = true, .max = MAX_BODY_VALUES},
 
     /* Conversations. */
