@@ -19,6 +19,10 @@ enum { N_ROUNDS = 7 };
 static const struct workload {
     const char *name, *schema, *open, *middle, *close;
     int32_t times;
+    /* If `item` is given, the schema holds that many of it, at its one `@`. In each, `#` stands for a number of its
+     * own. */
+    const char *item;
+    int32_t n_items;
 } workloads[] = {
     {"Pydantic model",
      "{'$defs':{'Address':{'properties':{'street':{'title':'Street','type':'string'},'postcode':{'pattern':"
@@ -31,15 +35,25 @@ static const struct workload {
      "{'name': 'Ada Lovelace', 'age': 36, 'score': 0.97, 'role': 'admin', 'seen': '2024-05-01T12:30:00Z', 'about': "
      "'" PROSE
      "', 'addresses': [{'street': '12 Long Acre', 'postcode': '10115'}, {'street': 'Mill Lane', 'postcode': '75001'}]}",
-     "", 0},
-    {"string of at most 500", "{'type':'string','maxLength':500}", "", "'" PROSE PROSE PROSE PROSE PROSE "'", "", 0},
+     "", 0, NULL, 0},
+    {"string of at most 500", "{'type':'string','maxLength':500}", "", "'" PROSE PROSE PROSE PROSE PROSE "'", "", 0,
+     NULL, 0},
     {"the same, with a pattern", "{'type':'string','maxLength':500,'pattern':'^[a-z ]+$'}", "",
-     "'" PROSE PROSE PROSE PROSE PROSE "'", "", 0},
+     "'" PROSE PROSE PROSE PROSE PROSE "'", "", 0, NULL, 0},
     {"tree, 50 deep",
      "{'type':'object','properties':{'label':{'type':'string','maxLength':30},'children':{'type':'array','items':"
      "{'$ref':'#'}}},'required':['label','children'],'additionalProperties':false}",
-     "{'label': 'an old oak', 'children': [", "", "]}", 50},
-    {"any JSON, 50 deep", "{}", "{'size': 12.5, 'parts': ['an old oak', ", "null", "]}", 50},
+     "{'label': 'an old oak', 'children': [", "", "]}", 50, NULL, 0},
+    {"any JSON, 50 deep", "{}", "{'size': 12.5, 'parts': ['an old oak', ", "null", "]}", 50, NULL, 0},
+    {"40 patterns with limits", "{'anyOf':[@]}", "", "'" PROSE "'", "", 0,
+     "{'type':'string','maxLength':1#,'pattern':'^[^0-9]*(#)?$'}", 40},
+    {"tagged oneOf of 500", "{'oneOf':[@]}", "", "{'kind': 'k345', 'size': 12, 'label': 'an old oak'}", "", 0,
+     "{'type':'object','properties':{'kind':{'const':'k#'},'size':{'type':'integer'},'label':{'type':'string'}},"
+     "'required':['kind','size'],'additionalProperties':false}",
+     500},
+    {"500 optional properties", "{'type':'object','properties':{@},'additionalProperties':false}", "",
+     "{'field17': 'an old oak', 'field250': 'seven owls', 'field251': 'a fox', 'field480': 'a dog'}", "", 0,
+     "'field#':{'type':'string'}", 500},
 };
 
 static double microseconds(void)
@@ -64,6 +78,25 @@ static void append_json(struct buffer *buffer, const char *text, int32_t times)
             buffer_append_byte(buffer, *c == '\'' ? '"' : *c);
 }
 
+static void append_schema(struct buffer *buffer, const struct workload *workload)
+{
+    enum { FIRST_NUMBER = 10 };
+    for (const char *c = workload->schema; *c; c++) {
+        if (*c != '@' || !workload->item) {
+            append_json(buffer, (char[]){*c, 0}, 1);
+            continue;
+        }
+        for (int32_t i = 0; i < workload->n_items; i++) {
+            buffer_append_text(buffer, i > 0 ? "," : "");
+            for (const char *k = workload->item; *k; k++)
+                if (*k == '#')
+                    buffer_printf(buffer, "%d", FIRST_NUMBER + i);
+                else
+                    append_json(buffer, (char[]){*k, 0}, 1);
+        }
+    }
+}
+
 static double time_tokens(struct grammar *grammar, struct token_list tokens, uint32_t *mask)
 {
     struct error error;
@@ -82,7 +115,7 @@ static void run(const struct workload *workload, const struct tokenizer *tokeniz
 {
     struct error error;
     struct buffer text = {0}, document = {0};
-    append_json(&text, workload->schema, 1);
+    append_schema(&text, workload);
     append_json(&document, workload->open, workload->times);
     append_json(&document, workload->middle, 1);
     append_json(&document, workload->close, workload->times);

@@ -7,6 +7,8 @@ LIMITED_SCHEMAS = [
     string(maxLength=30),
     string(minLength=400, maxLength=420, pattern="^[a-z ]+$"),
     string(minLength=2, maxLength=400, pattern="ab"),
+    string(minLength=7, maxLength=12, pattern="^(\\w\\w\\w|[^a-z]{5})+$"),
+    {"anyOf": [string(minLength=n, maxLength=3 * n, pattern=f"^[^{n}]*{'e' * (n % 3)}$") for n in range(1, 6)]},
     {"type": "object", "minProperties": 3, "propertyNames": {"maxLength": 2}, "additionalProperties": {"const": 0}},
     {"type": "object", "minProperties": 3, "propertyNames": {"pattern": "^a+$"}, "additionalProperties": {"const": 0}},
 ]
@@ -39,3 +41,9 @@ def test_a_tiny_cache_changes_nothing(probe, cache_bytes):
         roomy = probe(kind, source, walks=2, max_tokens=100)
         assert probe(kind, source, walks=2, max_tokens=100, cache_bytes=cache_bytes) == roomy
         assert len(roomy["walks"]) == 2
+
+
+def test_a_hundred_limits_on_one_pattern_stay_within_a_masks_budget(accepted):
+    schema = {"anyOf": [string(maxLength=20 + n, pattern="^[^0-9]*$") for n in range(100)]}
+    texts = [f'"{"an old oak, " * n}"' for n in (9, 10)]
+    assert accepted("schema", schema, texts, vocabulary="smollm2") == texts[:1]

@@ -1,12 +1,24 @@
 """Schemas against the jsonschema library, in both directions."""
 
 import datetime
+import itertools
 import json
 import math
 import random
 
 import pytest
-from support.constraints import BOOLEAN, FORMATS, INTEGER, SCHEMAS, longest_gap, record, satisfies, string
+from support.constraints import (
+    BOOLEAN,
+    DRAFT_4,
+    DRAFT_7,
+    FORMATS,
+    INTEGER,
+    SCHEMAS,
+    longest_gap,
+    record,
+    satisfies,
+    string,
+)
 
 STYLES = [{}, {"ensure_ascii": False}, {"separators": (",", ":")}, {"indent": 2, "ensure_ascii": False}]
 
@@ -174,7 +186,7 @@ def test_formats(written, name):
         ),
         (
             {"properties": {"é": BOOLEAN, "a": BOOLEAN}},
-            [r'{"\u00E9":true,"éé":0}'],
+            [r'{"\u00E9":true,"éé":0}', '{"b":0,"a":true,"é":true}'],
             [r'{"\u00e9":0}', r'{"\u0061":0}', '{"a":true,"a":0}', r'{"b":0,"\u00e9":0}'],
         ),
         (
@@ -237,6 +249,95 @@ def test_closed_and_compact_documents_are_valid(written):
     for name, (schema, _) in SCHEMAS.items():
         texts = written("schema", schema, walks=10, max_tokens=1000, closed=True, compact=True)
         assert texts and all(satisfies(schema, text) and longest_gap(text) == 0 for text in texts), name
+
+
+def object_text(names):
+    return "{" + ",".join(f'"{name}":true' for name in names) + "}"
+
+
+@pytest.mark.sanitize
+def test_optional_properties_come_in_any_order_and_once(probe):
+    rng, n_valid = random.Random(5), 0
+    orders = [order for n in range(5) for order in itertools.product("abcd", repeat=n)]
+    for _ in range(40):
+        required = sorted(rng.sample("abcd", rng.randint(0, 3)))
+        schema = having(*"abcd", required=required, additionalProperties=False, minProperties=rng.choice([0, 0, 2, 3]))
+        schema["properties"][rng.choice("abcdxy")] = rng.choice([False, record(again={"$ref": "#/$defs/endless"})])
+        schema["$defs"] = {"endless": record(again={"$ref": "#/$defs/endless"})}
+        schema |= rng.choice([{}, {"maxProperties": rng.randint(1, 3)}])
+        expected = [
+            len(set(order)) == len(order)
+            and [name for name in order if name in required] == required
+            and satisfies(schema, object_text(order))
+            for order in orders
+        ]
+        reply = probe("schema", schema, texts=[object_text(order) for order in orders], walks=5, max_tokens=300)
+        if any(expected):
+            assert [verdict == "finished" for verdict in reply["verdicts"]] == expected, schema
+            assert all(satisfies(schema, text) for text, end in reply["walks"] if end == "finished"), schema
+        else:
+            assert "no text can satisfy" in reply["error"], schema
+        n_valid += sum(expected)
+    assert n_valid > 100
+
+
+def test_undeclared_properties_follow_the_required_ones_and_bar_no_optional_one(accepted):
+    good, bad = ["bax", "abxcy", "acxyb", "axyb"], ["xab", "abxb", "axx", "ax", "abcxyz"]
+    schema = having(*"abc", required=["a"], minProperties=3, maxProperties=5)
+    assert accepted("schema", schema, [object_text(names) for names in good + bad]) == [object_text(n) for n in good]
+
+
+def test_hundreds_of_optional_properties_in_a_shuffled_order(accepted):
+    names = [f"field_{i}" for i in range(300)]
+    schema = having(*names, additionalProperties=False)
+    random.Random(6).shuffle(names)
+    texts = [object_text(names), object_text([*names[:40], names[7]])]
+    assert accepted("schema", schema, texts, vocabulary="smollm2") == texts[:1]
+
+
+@pytest.mark.parametrize("vocabulary", ["smollm2", "qwen3"])
+def test_a_tagged_union_of_500(accepted, vocabulary):
+    models = {
+        f"M{i}": record(size=INTEGER, v={"const": 1}, kind={"const": f"k{i}"}, **{f"x{i}": BOOLEAN}) for i in range(500)
+    }
+    union = {"oneOf": [{"type": "null"}, *({"$ref": f"#/$defs/{name}"} for name in models)], "$defs": models}
+    documents = [{"size": 1, "v": 1, "kind": f"k{i}", f"x{k}": True} for i, k in [(0, 0), (499, 499), (7, 8), (500, 5)]]
+    texts = spellings([None, *documents])
+    assert accepted("schema", union, texts, vocabulary=vocabulary) == [text for text in texts if satisfies(union, text)]
+    titled = {"oneOf": [{"const": i, "title": str(i)} for i in range(2000)]}
+    assert accepted("schema", titled, ["1999", "2000"], vocabulary=vocabulary) == ["1999"]
+
+
+@pytest.mark.parametrize(
+    "twin",
+    [
+        record(tag={"const": 3.0}),
+        record(tag={"const": -0.0}),
+        record(tag={"enum": [-1, 5]}),
+        record(tag=INTEGER),
+        {"type": "object"},
+    ],
+)
+def test_a_tag_hides_no_overlap(probe, twin):
+    union = {"oneOf": [*(record(tag={"const": i}) for i in range(20)), twin]}
+    assert "and branch 20" in probe("schema", union)["error"]
+    untyped = {"oneOf": [{"properties": {"tag": {"const": i}}, "required": ["tag"]} for i in range(3)]}
+    assert "'oneOf'" in probe("schema", untyped)["error"]
+
+
+@pytest.mark.parametrize("draft", [DRAFT_4, DRAFT_7, {}], ids=["4", "7", "2020"])
+def test_the_siblings_of_a_reference_count_as_the_draft_says(accepted, probe, draft):
+    def beside(**siblings):
+        return {"$ref": "#/definitions/word", **siblings}
+
+    draft = draft | {"definitions": {"word": string(maxLength=3)}}
+    texts = ["[]", '[""]', '["a"]', '["abc"]', '["abcd"]', "[1]"]
+    for siblings in [{"maxLength": 1}, {"type": "integer"}, {"enum": ["a"]}, {"allOf": [{"minLength": 2}]}]:
+        schema = draft | {"type": "array", "items": beside(**siblings)}
+        assert accepted("schema", schema, texts) == [text for text in texts if satisfies(schema, text)], siblings
+    is_old = "$schema" in draft
+    assert ("error" in probe("schema", draft | {"oneOf": [beside(maxLength=1), beside(minLength=2)]})) == is_old
+    assert ("error" in probe("schema", draft | {"items": beside(uniqueItems=True, **{"$id": "a"})})) != is_old
 
 
 def test_any_object(accepted, written):

@@ -18,6 +18,16 @@ struct rule_builder rule_builder_start(struct work_budget *budget, struct rule_s
     return builder;
 }
 
+/* Strings that differ only in their limits share it, and with it the costly part of their masks. */
+static int32_t uncounted_text(struct rule_builder *builder, const struct automaton *automaton)
+{
+    int32_t number = intern(builder->budget, &builder->counted_automata, &automaton, sizeof(void *));
+    if (number == builder->uncounted_rules.count)
+        (void)vector_push(builder->budget, builder->uncounted_rules,
+                          rule_text(builder, automaton, ANY_LENGTH, SPELT_JSON));
+    return builder->budget->failed ? RULE_NOTHING : builder->uncounted_rules.at[number];
+}
+
 int32_t rule_text(struct rule_builder *builder, const struct automaton *automaton, struct limits length,
                   enum spelling spelling)
 {
@@ -25,11 +35,14 @@ int32_t rule_text(struct rule_builder *builder, const struct automaton *automato
     if (!language || !language_can_finish(language, (struct place){0}))
         return RULE_NOTHING;
     builder->set->n_bytes += language->n_bytes;
+    bool is_counted = spelling != SPELT_RAW && (length.min > 0 || length.max != NO_LIMIT);
+    int32_t uncounted = is_counted ? uncounted_text(builder, automaton) : 0;
     return add(builder, (struct rule){
                             .kind = KIND_TEXT,
                             .first = RULE_EMPTY,
                             .times = {1, 1},
                             .spelling = spelling,
+                            .uncounted = uncounted,
                             .language = language,
                         });
 }
@@ -83,6 +96,47 @@ int32_t rule_distinct(struct rule_builder *builder, int32_t text, int32_t count,
     rule.first = between;
     rule.times = (struct limits){count, count};
     return work_spend(budget, work) && has_enough ? add(builder, rule) : RULE_NOTHING;
+}
+
+static const void *keep(struct rule_builder *builder, const void *data, size_t size)
+{
+    const void *copy =
+        work_spend(builder->budget, (int64_t)size / 4) ? arena_copy(&builder->set->arena, data, size) : NULL;
+    if (!copy)
+        work_fail_no_memory(builder->budget);
+    builder->set->n_bytes += size;
+    return copy;
+}
+
+/* Which members are possible is known only at the end, so this asks the question as a rule: the required members, and
+ * then enough optional ones, in their order, to reach the minimum or a filler. */
+static int32_t witness_members(struct rule_builder *builder, const struct members *members)
+{
+    int32_t n_fillers = members->fillers.count;
+    int32_t *after = work_alloc(builder->budget, (size_t)n_fillers + 1, sizeof *after); /* n optional members */
+    if (!after)
+        return RULE_NOTHING;
+    for (int32_t n = 0; n < n_fillers; n++)
+        after[n] = members->fillers.at[n];
+    after[n_fillers] = members->required.count + n_fillers >= members->count.min ? RULE_EMPTY : RULE_NOTHING;
+    for (int32_t i = 0; i < members->optional.count && work_spend(builder->budget, n_fillers); i++)
+        for (int32_t n = 0; n < n_fillers; n++)
+            after[n] = rule_either(builder, after[n], rule_sequence(builder, members->optional.at[i], after[n + 1]));
+    return rule_sequence(builder, rule_chain(builder, members->required.at, (size_t)members->required.count), after[0]);
+}
+
+int32_t rule_members(struct rule_builder *builder, struct members members)
+{
+    if (MAX(members.count.min, members.required.count) > members.count.max)
+        return RULE_NOTHING;
+    int32_t witness = witness_members(builder, &members);
+    if (witness == RULE_NOTHING)
+        return RULE_NOTHING;
+    struct rule_list *lists[] = {&members.required, &members.optional, &members.fillers};
+    for (size_t i = 0; i < COUNT_OF(lists); i++)
+        lists[i]->at = keep(builder, lists[i]->at, (size_t)lists[i]->count * sizeof(int32_t));
+    const struct members *kept = keep(builder, &members, sizeof members);
+    return add(builder, (struct rule){.kind = KIND_MEMBERS, .first = witness, .members = kept});
 }
 
 int32_t rule_declare(struct rule_builder *builder)

@@ -6,10 +6,11 @@
 #pragma once
 
 #include "grammar/automata/language.h"
+#include "grammar/core/intern.h"
 
 enum { RULE_END, RULE_NOTHING, RULE_EMPTY };
 
-enum rule_kind { KIND_END, KIND_NOTHING, KIND_EMPTY, KIND_TEXT, KIND_SEQUENCE, KIND_EITHER, KIND_REPEAT };
+enum rule_kind { KIND_END, KIND_NOTHING, KIND_EMPTY, KIND_TEXT, KIND_SEQUENCE, KIND_EITHER, KIND_REPEAT, KIND_MEMBERS };
 
 enum spelling {
     SPELT_RAW,     /* UTF-8 */
@@ -17,12 +18,31 @@ enum spelling {
     SPELT_PLAINLY, /* the same, but printable ASCII is never escaped unless it has to be */
 };
 
+struct rule_list {
+    const int32_t *at;
+    int32_t count;
+};
+
+/* The inside of an object. The required members come in their order, and each optional one at most once, anywhere.
+ * Others may come once the required ones have. No member may match "". */
+struct members {
+    struct rule_list required, optional;
+    int32_t other; /* may repeat, so it comes only when the minimum is met */
+    /* Entry n is a run of others that meets the minimum after the required members and n optional ones. There is one
+     * for each n that falls short of it, up to `optional.count`. */
+    struct rule_list fillers;
+    int32_t before_first, before_next;
+    struct limits count;
+};
+
 struct rule {
     enum rule_kind kind;
     int32_t first, second; /* the parts; a repeat has only `first` */
     struct limits times;   /* of a repeat. A text comes `times.min` times, all different, with `first` between them */
     enum spelling spelling;
+    int32_t uncounted; /* of a JSON string whose length is limited: the same text with no limits. Otherwise 0 */
     const struct language *language;
+    const struct members *members; /* `first` is then never matched, but is possible just if they are */
 };
 
 /* From `root`, only rules that can be finished are reachable. */
@@ -37,8 +57,10 @@ struct rule_builder {
     struct work_budget *budget;
     struct rule_set *set;
     VECTOR(struct rule) rules;
-    char_set spellable;             /* by the vocabulary */
-    const char *unsatisfiable_path; /* the path of a subschema that nothing satisfies, if one was noticed */
+    struct intern_table counted_automata; /* by address */
+    int_vector uncounted_rules;           /* for each of those */
+    char_set spellable;                   /* by the vocabulary */
+    const char *unsatisfiable_path;       /* the path of a subschema that nothing satisfies, if one was noticed */
 };
 
 /* The caller frees the arena of `set`, which starts zeroed, whatever happens. */
@@ -54,6 +76,8 @@ int32_t rule_either(struct rule_builder *builder, int32_t first, int32_t second)
 int32_t rule_repeat(struct rule_builder *builder, int32_t item, struct limits times);
 /* `count` different texts of a rule_text that is spelt as JSON, with `between` between them. */
 int32_t rule_distinct(struct rule_builder *builder, int32_t text, int32_t count, int32_t between);
+/* Copies the lists. */
+int32_t rule_members(struct rule_builder *builder, struct members members);
 
 int32_t rule_chain(struct rule_builder *builder, const int32_t *parts, size_t count);
 #define RULE_CHAIN(builder, ...)                                                                                       \

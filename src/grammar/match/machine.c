@@ -7,9 +7,9 @@
  *     state 7:  start of string --+--> state 5:  start of "]" --> state 0:  RULE_END
  *               start of number --+
  *
- * A step gives one byte to each head (reader.c), and then takes the closure: sequences, choices and repeats are
- * opened, and rules that have ended are popped, until every head is a text or RULE_END. The heads are sorted, equal
- * ones are merged by uniting what lies under them, and the list is interned as the next state.
+ * A step gives one byte to each head (reader.c), and then takes the closure: sequences, choices, repeats and
+ * objects (members.c) are opened, and rules that have ended are popped, until every head is a text or RULE_END. The
+ * heads are sorted, equal ones are merged by uniting what lies under them, and the list is interned as the next state.
  *
  * - A state is numbered after all that lie under it, which lets machine_collect work in two passes.
  * - RULE_END sorts first, so a state's first head tells whether the text is complete.
@@ -159,6 +159,26 @@ static void expand_either(struct machine *machine, const struct rule *rule, stru
     schedule(machine, (struct head){.rule = rule->second}, stack.under);
 }
 
+static void expand_members(struct machine *machine, struct stack stack)
+{
+    if (members_list_moves(&machine->reader, machine->rules, stack.head, &machine->moves))
+        resume(machine, stack.under);
+    for (int32_t i = 0; i < machine->moves.count; i++) {
+        struct member_move move = machine->moves.at[i];
+        schedule(machine, (struct head){.rule = move.rule}, push(machine, move.then, stack.under));
+    }
+}
+
+/* The union of what lies under some stacks in `found`. By halves, since one at a time would copy the first ones again
+ * for each of the rest. */
+static int32_t merge_unders(struct machine *machine, int32_t first, int32_t end)
+{
+    if (end - first == 1)
+        return machine->found.at[first].under;
+    int32_t middle = first + (end - first) / 2, left = merge_unders(machine, first, middle);
+    return merge(machine, left, merge_unders(machine, middle, end), 0);
+}
+
 /* Opens the pending stacks until each has a head that reads bytes, or RULE_END, and makes a state of them. */
 static int32_t take_closure(struct machine *machine)
 {
@@ -179,14 +199,17 @@ static int32_t take_closure(struct machine *machine)
             expand_either(machine, rule, stack);
         else if (rule->kind == KIND_REPEAT)
             expand_repeat(machine, rule, stack);
+        else if (rule->kind == KIND_MEMBERS)
+            expand_members(machine, stack);
     }
     int32_t n_found = machine->found.count, n_kept = 0;
     if (n_found > 1)
         qsort(machine->found.at, (size_t)n_found, sizeof *machine->found.at, compare_heads);
-    for (int32_t i = 0; i < n_found; i++) {
-        struct stack stack = machine->found.at[i];
-        if (n_kept > 0 && compare_heads(&stack, &machine->found.at[n_kept - 1]) == 0)
-            stack.under = merge(machine, machine->found.at[--n_kept].under, stack.under, 0);
+    for (int32_t first = 0, end = 0; first < n_found; first = end) {
+        struct stack stack = machine->found.at[first];
+        while (end < n_found && compare_heads(&stack, &machine->found.at[end]) == 0)
+            end++;
+        stack.under = merge_unders(machine, first, end);
         machine->found.at[n_kept++] = stack;
     }
     return state_of(machine, machine->found.at, n_kept);

@@ -5,7 +5,7 @@
  * transition is computed once. One thread at a time. */
 #pragma once
 
-#include "grammar/match/reader.h"
+#include "grammar/match/members.h"
 
 enum { NO_STATE = -1 };
 
@@ -21,8 +21,9 @@ struct state_notes {
     uint32_t *transitions;
     const uint32_t *mask;
     int64_t mask_work;
-    int64_t resumed_in; /* the last step that did */
-    uint32_t hash;      /* of its contents, not of its number, which depends on what else has been cached */
+    struct landings *landings; /* see mask.c */
+    int64_t resumed_in;        /* the last step that did */
+    uint32_t hash;             /* of its contents, not of its number, which depends on what else has been cached */
 };
 
 enum { WORK_BITS = 5 };
@@ -33,11 +34,13 @@ struct machine {
     struct intern_table states;
     VECTOR(struct state_notes) notes;
     size_t max_bytes; /* beyond which no state gets `transitions` */
+    int64_t n_masks;
 
     /* For one step. */
     int64_t n_steps;
     const struct rule *rules;
     VECTOR(struct stack) pending, found;
+    member_moves moves;
     struct memos *memos; /* in the arena, so that a machine that has been collected is small */
 };
 

@@ -5,7 +5,7 @@
 #include "grammar/automata/rules.h"
 #include "grammar/core/intern.h"
 
-/* A position in a rule. With all but `rule` zero, its start. */
+/* A position in a rule. With all but `rule` zero, its start. members.h says what the fields mean in an object. */
 struct head {
     int32_t rule;
     struct place place; /* for a repeat, `count` is how many items have begun */

@@ -17,13 +17,13 @@
 struct entry {
     struct str bytes;
     int32_t token;
-    bool is_quoting;
+    enum token_sort sort;
 };
 
 static int compare_entries(const void *left, const void *right)
 {
     const struct entry *a = left, *b = right;
-    return a->is_quoting != b->is_quoting ? a->is_quoting - b->is_quoting : str_compare(a->bytes, b->bytes);
+    return a->sort != b->sort ? (int)a->sort - (int)b->sort : str_compare(a->bytes, b->bytes);
 }
 
 static size_t shared_length(const struct entry *entries, int32_t i)
@@ -122,20 +122,21 @@ bool token_index_build(struct token_index *index, const struct tokenizer *tokeni
     struct entry *entries = calloc((size_t)n_vocab + 1, sizeof *entries);
     if (!entries)
         return fail_no_memory(error);
-    int32_t count = 0, n_plain = 0;
+    int32_t count = 0, counts[N_TOKEN_SORTS] = {0};
     for (int32_t token = 0; token < n_vocab; token++) {
         struct str bytes = tokenizer_bytes(tokenizer, token);
         if (bytes.length == 0 || bytes.length > MAX_TOKEN_BYTES || tokenizer_is_special(tokenizer, token))
             continue;
         bool is_quoting = memchr(bytes.data, '"', bytes.length) || memchr(bytes.data, '\\', bytes.length);
-        entries[count++] = (struct entry){.bytes = bytes, .token = token, .is_quoting = is_quoting};
-        n_plain += !is_quoting;
+        enum token_sort sort = is_quoting ? TOKENS_QUOTING : utf8_is_valid(bytes) ? TOKENS_WHOLE : TOKENS_RAGGED;
+        entries[count++] = (struct entry){.bytes = bytes, .token = token, .sort = sort};
+        counts[sort]++;
         index->longest = MAX(index->longest, (int32_t)bytes.length);
     }
     qsort(entries, (size_t)count, sizeof *entries, compare_entries);
-    build_trie(index, &index->plain, entries, n_plain);
-    build_trie(index, &index->quoting, entries + n_plain, count - n_plain);
-    sort_by_length(index, entries, n_plain);
+    for (int32_t sort = 0, first = 0; sort < N_TOKEN_SORTS; first += counts[sort++])
+        build_trie(index, &index->tries[sort], entries + first, counts[sort]);
+    sort_by_length(index, entries, count - counts[TOKENS_QUOTING]);
     find_spellable(index, entries, count);
     free(entries);
     return !index->budget.failed;

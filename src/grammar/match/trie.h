@@ -20,11 +20,19 @@ struct trie {
 /* Longer tokens are never allowed. */
 enum { MAX_TOKEN_BYTES = 4096 };
 
+/* Only a token with a quote or a backslash can leave a JSON string, or depend on how it is spelt. The rest are plain.
+ */
+enum token_sort {
+    TOKENS_WHOLE,  /* plain, and valid UTF-8 */
+    TOKENS_RAGGED, /* plain, and holding part of a character */
+    TOKENS_QUOTING,
+    N_TOKEN_SORTS,
+};
+
 struct token_index {
     struct work_budget budget; /* owns everything */
     int32_t n_words;
-    /* Only a token with a quote or a backslash can leave a JSON string, or depend on how it is spelt. */
-    struct trie plain, quoting;
+    struct trie tries[N_TOKEN_SORTS];
     int32_t longest; /* in bytes */
     /* [longest_plain + 1][n_words]: the plain tokens that a JSON string can take between characters, and that begin at
      * most `row` characters. */

@@ -162,9 +162,14 @@ int32_t schema_graph_number(struct schema_graph *graph, const json_t *json)
     return graph->budget->failed ? -1 : number;
 }
 
+static bool is_only_reference(const struct schema_graph *graph, const json_t *json)
+{
+    return graph->references_stand_alone && json_is_string(json_member(json, "$ref"));
+}
+
 static bool has_id(const struct schema_graph *graph, const json_t *json)
 {
-    return json != graph->root && json_is_string(json_object_get(json, "$id"));
+    return json != graph->root && !is_only_reference(graph, json) && json_is_string(json_object_get(json, "$id"));
 }
 
 /* Numbers a part and, if it is new, gives it a place: `name` within `parent`. A schema then waits to be checked. */
@@ -292,9 +297,10 @@ static void check_schema(struct schema_graph *graph, int32_t number, int32_t dep
         work_fail(graph->budget, "'$ref', 'allOf', 'anyOf' and 'oneOf' are nested too deeply at %s", part.path);
     graph->parts.at[number].progress = PART_OPEN;
     graph->parts.at[number].has_keywords = json_is_false(part.json);
+    bool ignores_siblings = is_only_reference(graph, part.json);
     for (size_t i = 0; i < COUNT_OF(keywords) && work_spend(graph->budget, 2); i++) {
         const json_t *value = json_member(part.json, keywords[i].name);
-        if (value)
+        if (value && (!ignores_siblings || keywords[i].shape == SHAPE_REFERENCE))
             check_keyword(graph, number, &keywords[i], value, depth);
     }
     graph->parts.at[number].progress = PART_CHECKED;
@@ -302,7 +308,10 @@ static void check_schema(struct schema_graph *graph, int32_t number, int32_t dep
 
 bool schema_graph_check(struct schema_graph *graph, struct work_budget *budget, const json_t *root)
 {
-    *graph = (struct schema_graph){.budget = budget, .root = root};
+    /* Later drafts are named by date, under "draft/". */
+    const char *draft = json_string_value(json_member(root, "$schema"));
+    bool is_old_draft = draft && strstr(draft, "json-schema.org/draft-0");
+    *graph = (struct schema_graph){.budget = budget, .root = root, .references_stand_alone = is_old_draft};
     discover(graph, (struct schema_part){.path = "#"}, "", root, true);
     for (int32_t number = 0; number < graph->parts.count && !budget->failed; number++)
         check_schema(graph, number, 0);

@@ -28,6 +28,7 @@ struct schema_part {
 struct schema_graph {
     struct work_budget *budget;
     const json_t *root;
+    bool references_stand_alone; /* as up to draft 7: what is beside a $ref is ignored */
     struct intern_table numbers; /* by address */
     VECTOR(struct schema_part) parts;
 };

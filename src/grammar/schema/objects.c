@@ -1,6 +1,5 @@
-/* Rules for objects. Declared properties come in their order, and any others after them. The rules are built from
- * the last property to the first, with one continuation for each number of properties that may have been written
- * before it, which is how minProperties and maxProperties are enforced. Without those keywords there is just one. */
+/* Rules for objects. Each property becomes a member, from just inside its name to the whitespace after its value. The
+ * matcher keeps their order and count (struct members), since rules for every order would be exponentially many. */
 #include "grammar/schema/translation.h"
 
 #include "text/utf8.h"
@@ -14,8 +13,9 @@ struct names {
 struct object {
     struct translation *translation;
     struct limits count;
-    int32_t comma_and_quote;
-    int32_t other_name, other_value; /* for undeclared properties; a value runs from the end of its name */
+    int32_t open, close;
+    int32_t before_first, before_next; /* what leads into a name */
+    int32_t other_name, other_value;   /* for undeclared properties; a value runs from the end of its name */
 };
 
 static struct names read_names(struct translation *translation, int_vector terms)
@@ -76,78 +76,67 @@ static void translate_others(struct object *object, int_vector terms, struct nam
     object->other_value = translate_value(translation, value_terms);
 }
 
-/* From just inside the first undeclared name to the closing brace. A parser keeps one of two equal names, so those
- * that minProperties depends on must differ. */
-static int32_t finish_with_others(const struct object *object, int32_t n_before)
+/* A parser keeps one of two equal names, so the undeclared ones that minProperties depends on must differ. */
+static int32_t fill_with_others(const struct object *object, int32_t n_needed)
 {
     struct rule_builder *builder = object->translation->builder;
-    int32_t n_needed = MAX(object->count.min - n_before, 1);
-    int32_t n_spare = object->count.max == NO_LIMIT ? NO_LIMIT : object->count.max - n_before - n_needed;
-    if (n_spare < 0 || object->other_name == RULE_NOTHING)
+    if (object->other_name == RULE_NOTHING)
         return RULE_NOTHING;
     if (n_needed > MAX_DISTINCT_TEXTS)
         work_fail(builder->budget, "'minProperties' cannot be enforced above %d", MAX_DISTINCT_TEXTS);
-    int32_t between = rule_sequence(builder, object->other_value, object->comma_and_quote);
-    int32_t another = RULE_CHAIN(builder, object->comma_and_quote, object->other_name, object->other_value);
-    return RULE_CHAIN(builder, rule_distinct(builder, object->other_name, n_needed, between), object->other_value,
-                      rule_repeat(builder, another, (struct limits){0, n_spare}), object->translation->close_object);
+    int32_t between = rule_sequence(builder, object->other_value, object->before_next);
+    return rule_sequence(builder, rule_distinct(builder, object->other_name, n_needed, between), object->other_value);
 }
 
-/* The two ways on from a place in the list of declared properties, with some number of properties written. */
-struct continuation {
-    int32_t name;  /* from just inside the next name */
-    int32_t close; /* the closing brace, if the object may end here */
-};
-
-static int32_t after_value(const struct object *object, struct continuation next)
+/* The branches of a union often have the same names. With one rule for each name, they read it as one. */
+static int32_t translate_name(struct translation *translation, struct str name)
 {
-    struct rule_builder *builder = object->translation->builder;
-    return rule_either(builder, rule_sequence(builder, object->comma_and_quote, next.name), next.close);
+    int32_t number = intern(translation->budget, &translation->names, name.data, name.length);
+    if (number == translation->rule_of_name.count)
+        (void)vector_push(translation->budget, translation->rule_of_name,
+                          rule_literal(translation->builder, name, SPELT_PLAINLY));
+    return translation->budget->failed ? RULE_NOTHING : translation->rule_of_name.at[number];
 }
 
-/* Puts a property before those that `continuations` covers. The last of `continuations` stands for any larger count, if
- * one is legal. */
-static void prepend_property(const struct object *object, struct continuation *continuations, int32_t n_continuations,
-                             int32_t member, bool is_required)
+static int32_t translate_members(struct object *object, int_vector terms)
 {
-    struct rule_builder *builder = object->translation->builder;
-    for (int32_t n = 0; n < n_continuations && work_spend(builder->budget, 1); n++) {
-        int32_t rest =
-            n < object->count.max ? after_value(object, continuations[MIN(n + 1, n_continuations - 1)]) : RULE_NOTHING;
-        int32_t written = rule_sequence(builder, member, rest);
-        continuations[n] = is_required ? (struct continuation){written, RULE_NOTHING}
-                                       : (struct continuation){rule_either(builder, written, continuations[n].name),
-                                                               continuations[n].close};
+    struct translation *translation = object->translation;
+    struct rule_builder *builder = translation->builder;
+    struct names names = read_names(translation, terms);
+    property_list declared = terms_names(&translation->graph, terms);
+    translate_others(object, terms, names, declared);
+
+    int_vector required = {0}, optional = {0}, fillers = {0};
+    for (int32_t i = 0; i < declared.count && !translation->budget->failed; i++) {
+        struct str name = declared.at[i].name;
+        int32_t key = names_have(names, name) ? translate_name(translation, name) : RULE_NOTHING;
+        int32_t value = translate_value(translation, terms_of_property(&translation->graph, terms, name));
+        int_vector *list = declared.at[i].is_required ? &required : &optional;
+        (void)vector_push(translation->budget, *list, rule_sequence(builder, key, value));
     }
+    for (int32_t n = required.count; n < object->count.min && n <= declared.count; n++)
+        (void)vector_push(translation->budget, fillers, fill_with_others(object, object->count.min - n));
+    struct members members = {
+        .required = {required.at, required.count},
+        .optional = {optional.at, optional.count},
+        .other = rule_sequence(builder, object->other_name, object->other_value),
+        .fillers = {fillers.at, fillers.count},
+        .before_first = object->before_first,
+        .before_next = object->before_next,
+        .count = object->count,
+    };
+    return rule_members(builder, members);
 }
 
 int32_t translate_object(struct translation *translation, int_vector terms, struct limits n_properties)
 {
-    struct rule_builder *builder = translation->builder;
-    struct object object = {.translation = translation,
-                            .count = n_properties,
-                            .comma_and_quote = rule_sequence(builder, translation->comma, translation->quote)};
-    struct names names = read_names(translation, terms);
-    property_list declared = terms_names(&translation->graph, terms);
-    translate_others(&object, terms, names, declared);
-
-    int32_t n_continuations =
-        MIN(n_properties.max == NO_LIMIT ? n_properties.min : n_properties.max, declared.count) + 1;
-    struct continuation *continuations =
-        work_alloc(translation->budget, (size_t)n_continuations, sizeof *continuations);
-    if (!continuations || n_properties.min > n_properties.max)
-        return RULE_NOTHING;
-    for (int32_t n = 0; n < n_continuations; n++)
-        continuations[n] = (struct continuation){finish_with_others(&object, n),
-                                                 n >= n_properties.min ? translation->close_object : RULE_NOTHING};
-    for (int32_t i = declared.count - 1; i >= 0 && !translation->budget->failed; i--) {
-        struct str name = declared.at[i].name;
-        int32_t key = names_have(names, name) ? rule_literal(builder, name, SPELT_PLAINLY) : RULE_NOTHING;
-        int32_t value = translate_value(translation, terms_of_property(&translation->graph, terms, name));
-        prepend_property(&object, continuations, n_continuations, rule_sequence(builder, key, value),
-                         declared.at[i].is_required);
-    }
-    int32_t inside =
-        rule_either(builder, rule_sequence(builder, translation->quote, continuations[0].name), continuations[0].close);
-    return rule_sequence(builder, translation->open_object, inside);
+    struct object object = {
+        .translation = translation,
+        .count = n_properties,
+        .open = translation->open_object,
+        .close = translation->close_object,
+        .before_first = translation->quote,
+        .before_next = translation->comma_and_quote,
+    };
+    return RULE_CHAIN(translation->builder, object.open, translate_members(&object, terms), object.close);
 }

@@ -4,6 +4,7 @@
  * otherwise among the types that it allows: scalars (scalars.c), arrays (here) and objects (objects.c). */
 #include "grammar/schema/schema.h"
 
+#include "grammar/schema/one_of.h"
 #include "grammar/schema/translation.h"
 
 static int32_t rule_of_spaces(struct rule_builder *builder, int32_t most)
@@ -47,27 +48,10 @@ static int32_t translate_array(struct translation *translation, int_vector terms
     return RULE_CHAIN(builder, translation->open_array, rest, translation->close_array);
 }
 
-static void check_disjoint(struct translation *translation, int_vector terms, int32_t position)
-{
-    struct schema_graph *graph = &translation->graph;
-    struct schema_part branches = term_part(graph, terms.at[position]);
-    for (size_t i = 0; i < json_array_size(branches.json); i++) {
-        for (size_t k = 0; k < i && !translation->budget->failed; k++) {
-            int_vector both = terms_choose(graph, terms, position, i);
-            terms_add_schema(graph, &both, json_array_get(branches.json, k));
-            if (!terms_contradict(graph, both))
-                work_fail(translation->budget,
-                          "'oneOf' at %s cannot be enforced, since one value might fit both branch %zu and branch "
-                          "%zu; use anyOf, or tell them apart by type or by a required const",
-                          branches.path, k, i);
-        }
-    }
-}
-
 static int32_t translate_branches(struct translation *translation, int_vector terms, int32_t position)
 {
     if (term_kind(terms.at[position]) == TERM_ONE_OF)
-        check_disjoint(translation, terms, position);
+        one_of_check(&translation->graph, terms, position);
     int32_t rule = RULE_NOTHING;
     size_t count = json_array_size(term_part(&translation->graph, terms.at[position]).json);
     for (size_t i = 0; i < count && !translation->budget->failed; i++)
@@ -109,6 +93,7 @@ static void make_shared_rules(struct translation *translation)
     translation->space = space;
     translation->quote = punctuation(translation, "\"", RULE_EMPTY);
     translation->comma = punctuation(translation, ",", space);
+    translation->comma_and_quote = rule_sequence(translation->builder, translation->comma, translation->quote);
     translation->colon = punctuation(translation, ":", space);
     translation->open_array = punctuation(translation, "[", space);
     translation->close_array = punctuation(translation, "]", RULE_EMPTY);

@@ -49,6 +49,8 @@ static void add_schema(struct schema_graph *graph, int_vector *terms, const json
     }
     const json_t *all = json_member(schema, "allOf");
     add_schema(graph, terms, part.target, depth + 1);
+    if (part.target && graph->references_stand_alone)
+        return;
     for (size_t i = 0; i < json_array_size(all) && !graph->budget->failed; i++)
         add_schema(graph, terms, json_array_get(all, i), depth + 1);
     add_term(graph, terms, TERM_KEYWORDS, part.has_keywords ? schema : NULL);

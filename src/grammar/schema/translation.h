@@ -17,11 +17,13 @@ struct translation {
     VECTOR(const struct automaton *) automaton_of_regex[2];
     struct intern_table number_ranges;
     int_vector rule_of_range;
+    struct intern_table names;
+    int_vector rule_of_name;
 
     const struct automaton *anything;
     /* Punctuation. Each but `quote` and the closers takes the whitespace after it. */
     int32_t space, quote, comma, colon, open_array, close_array, open_object, close_object;
-    int32_t any_string;
+    int32_t comma_and_quote, any_string;
 };
 
 /* The rule for a value. It is only declared here, and defined later, so that recursion takes no stack. */
