@@ -49,7 +49,7 @@ def test_flags_reach_the_server():
         (entry,) = server.call("/v1/models")["data"]
         assert (entry["id"], entry["max_model_len"]) == ("toy", 40)
         assert server.complete(prompt=[1] * 30, max_tokens=99, ignore_eos=True)["usage"]["total_tokens"] == 40
-        assert f"curl {server.url}/v1/completions" in server.log
+    assert f"curl {server.url}/v1/completions" in server.log
 
 
 @pytest.mark.sanitize
