@@ -20,12 +20,12 @@ bool vocabulary_init(struct vocabulary *vocabulary, const struct tokenizer *toke
     };
     if (!vocabulary->drawable || !vocabulary->end_tokens.ids)
         return fail_no_memory(error);
-    if (tokenizer_size(tokenizer) > n_vocab)
-        return fail_as(error, ERROR_INVALID, "tokenizer.json has ids up to %d, but the model's vocab_size is only %d",
-                       tokenizer_size(tokenizer) - 1, n_vocab);
-    memcpy(vocabulary->end_tokens.ids, end_tokens, (size_t)n_end_tokens * sizeof *end_tokens);
-    vocabulary->for_plugins =
-        (struct tombola_vocabulary){n_vocab, n_end_tokens, vocabulary->end_tokens.ids, token_bytes};
+    struct token_list *ends = &vocabulary->end_tokens;
+    memcpy(ends->ids, end_tokens, (size_t)n_end_tokens * sizeof *end_tokens);
+    int32_t eos = tokenizer_info(tokenizer)->eos;
+    if (eos >= 0 && eos < n_vocab && !token_list_has(*ends, eos))
+        ends->ids[ends->count++] = eos;
+    vocabulary->for_plugins = (struct tombola_vocabulary){n_vocab, ends->count, ends->ids, token_bytes};
 
     int32_t n_drawable = 0;
     for (int32_t token = 0; token < n_vocab; token++)

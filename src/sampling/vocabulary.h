@@ -13,7 +13,7 @@ struct vocabulary {
     struct token_list end_tokens;
 };
 
-/* Borrows the tokenizer. After a failure it must still be destroyed. */
+/* Borrows the tokenizer, whose EOS joins `end_tokens`. After a failure it must still be destroyed. */
 bool vocabulary_init(struct vocabulary *vocabulary, const struct tokenizer *tokenizer, int32_t n_vocab,
                      const int32_t *end_tokens, int32_t n_end_tokens, struct error *error);
 void vocabulary_destroy(struct vocabulary *vocabulary);

@@ -11,6 +11,7 @@
 void added_set_add(struct added_set *set, struct added_token token)
 {
     set->is_first_byte[(uint8_t)token.spelling.data[0]] = true;
+    set->strips |= token.lstrip || token.rstrip;
     buffer_append(&set->tokens, &token, sizeof token);
 }
 
@@ -114,10 +115,13 @@ static bool stands_alone(struct str text, size_t start, size_t end)
 struct added_split added_search_next(struct added_search *search)
 {
     struct str text = search->text;
+    const bool *is_first_byte = search->set->is_first_byte;
     while (search->n_searched < text.length) {
-        size_t start = search->n_searched++;
-        bool may_start = search->set->is_first_byte[(uint8_t)text.data[start]];
-        const struct added_token *token = may_start ? longest_at(search, start) : NULL;
+        size_t start = search->n_searched;
+        while (start + 1 < text.length && !is_first_byte[(uint8_t)text.data[start]])
+            start++;
+        search->n_searched = start + 1;
+        const struct added_token *token = longest_at(search, start);
         if (!token)
             continue;
         size_t end = search->n_searched = start + token->spelling.length;

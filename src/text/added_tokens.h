@@ -6,13 +6,14 @@
 struct added_token {
     struct str spelling; /* borrowed, not empty, and unique within a set */
     int32_t id;
-    bool is_special, single_word, lstrip, rstrip;
+    bool is_special, is_normalized, single_word, lstrip, rstrip;
 };
 
 /* A zeroed set is empty. Add every token, seal the set, and then search with it. */
 struct added_set {
     struct buffer tokens; /* struct added_token; once sealed, ordered by spelling */
     bool is_first_byte[256];
+    bool strips; /* some token takes the white space beside it */
 };
 
 void added_set_add(struct added_set *set, struct added_token token);

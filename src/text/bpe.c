@@ -3,9 +3,18 @@
  *
  *     l o w e r  ->  lo w e r  ->  lo w er  ->  low er
  *
- * A heap holds the candidate merges, so a word takes O(n log n). An entry is not removed when a neighbour changes;
- * it is checked when it comes out, and skipped if its place no longer makes that token. The tables are read-only
- * once loaded, and each caller brings its own scratch. */
+ * A heap holds the candidate merges. An entry is not removed when a neighbour changes; it is checked when it comes
+ * out, and skipped if its place no longer makes that token.
+ *
+ * A long word is merged a window at a time, which takes linear time and stays in the cache. That is exact because a
+ * row of tokens is what merging gives for their text just if each two neighbours are what it gives for theirs: the
+ * first merge across a boundary would also happen with those two alone. So windows overlap by one token, taken from
+ * well before the edge, and if the second window does not begin with that token the word is done again in wider ones.
+ *
+ *     window 1   t1 t2 t3 t4 .. ..|
+ *     window 2           |t4 t5 t6 t7 .. ..|
+ *
+ * The tables are read-only once loaded, and each caller brings its own scratch. */
 #include "text/bpe.h"
 
 #include <stdio.h>
@@ -16,6 +25,7 @@
 #include "text/utf8.h"
 
 enum { N_QUICK_CHARACTERS = 0x180 }; /* covers the ByteLevel alphabet */
+enum { WINDOW_TOKENS = 32 };         /* the first window has room for this many of the longest token */
 
 struct merge {
     int32_t left, right, merged;
@@ -29,6 +39,7 @@ struct bpe {
     /* Whether any merge joins a token whose spelling ends in the first byte to one that begins with the second. Where
      * none does, a word can be cut, which keeps the queue short when a whole text is one word. */
     bool can_join[256][256];
+    int64_t longest; /* the most characters in a token, and so the most symbols; at least 1 */
     int32_t character_ids[N_QUICK_CHARACTERS];
     int32_t fallback_ids[256]; /* of <0x00> to <0xFF>; -1 without byte_fallback */
     int32_t unknown_id;        /* -1 drops unknown characters */
@@ -115,11 +126,14 @@ static void read_options(struct bpe *bpe, const json_t *model)
         snprintf(spelling, sizeof spelling, "<0x%02X>", byte);
         bpe->fallback_ids[byte] = falls_back ? token_table_find(&bpe->vocabulary, str_from(spelling)) : -1;
     }
+    bpe->longest = 1;
     memset(bpe->character_ids, -1, sizeof bpe->character_ids);
     for (int32_t id = 0; id < bpe->vocabulary.size; id++) {
         struct str spelling = token_table_spelling(&bpe->vocabulary, id);
         if (spelling.length == 0)
             continue;
+        if ((int64_t)spelling.length > bpe->longest)
+            bpe->longest = MAX(bpe->longest, (int64_t)utf8_count(spelling));
         struct utf8_char first = utf8_read(spelling, 0);
         if ((size_t)first.length == spelling.length && first.code_point < N_QUICK_CHARACTERS)
             bpe->character_ids[first.code_point] = id;
@@ -165,8 +179,19 @@ void bpe_digest(const struct bpe *bpe, uint64_t *digest)
     digest_number(digest, bpe->lacks_unknown | bpe->fuse_unknown << 1 | bpe->ignore_merges << 2);
 }
 
+bool bpe_keeps_everything(const struct bpe *bpe, bool is_byte_level, const bool *banned)
+{
+    for (int byte = 0; byte < 256; byte++) {
+        int32_t id = is_byte_level ? bpe->character_ids[byte_level_code_point(byte)] : bpe->fallback_ids[byte];
+        if (id < 0 || (is_byte_level && banned[id]))
+            return false;
+    }
+    return true;
+}
+
 void bpe_scratch_free(struct bpe_scratch *scratch)
 {
+    buffer_free(&scratch->waiting);
     buffer_free(&scratch->symbols);
     buffer_free(&scratch->queue);
 }
@@ -176,18 +201,22 @@ struct symbol {
     int32_t id, previous, next;
 };
 
-/* The symbols of a word that are still to be merged. */
 struct merger {
     const struct bpe *bpe;
     const bool *banned;
     struct bpe_scratch *scratch;
     struct buffer *ids;
-    uint8_t last_byte; /* of the last symbol's spelling */
-    struct symbol *symbols;
+    uint8_t last_byte;      /* of the spelling of the last symbol that waits */
+    struct symbol *symbols; /* of the window */
     int32_t n_symbols;
     uint64_t *queue; /* a binary heap of rank << 32 | position, so the leftmost of the best merges is first */
     size_t n_queued;
 };
+
+static int64_t count_ids(const struct buffer *ids)
+{
+    return (int64_t)(ids->length / sizeof(int32_t));
+}
 
 static bool is_usable(const struct merger *merger, int32_t id)
 {
@@ -230,16 +259,13 @@ static uint64_t queue_pop(struct merger *merger)
     return first;
 }
 
-static void merge_and_emit(struct merger *merger)
+static void merge_window(struct merger *merger, const int32_t *ids, int32_t count)
 {
-    struct bpe_scratch *scratch = merger->scratch;
-    /* Each merge takes one entry and adds at most two, so the queue stays under twice the symbols. */
-    if (merger->n_symbols == 0 || scratch->symbols.failed ||
-        !buffer_reserve(&scratch->queue, 2 * sizeof *merger->queue * merger->n_symbols))
-        return;
-    struct symbol *symbols = merger->symbols = (struct symbol *)scratch->symbols.data;
-    merger->queue = (uint64_t *)scratch->queue.data;
-    for (int32_t position = 0; position < merger->n_symbols; position++)
+    struct symbol *symbols = merger->symbols;
+    merger->n_symbols = count;
+    for (int32_t position = 0; position < count; position++)
+        symbols[position] = (struct symbol){.id = ids[position], .previous = position - 1, .next = position + 1};
+    for (int32_t position = 0; position < count; position++)
         queue_merge(merger, position);
 
     while (merger->n_queued > 0) {
@@ -257,21 +283,58 @@ static void merge_and_emit(struct merger *merger)
         queue_merge(merger, left->previous);
         queue_merge(merger, position);
     }
-    for (int32_t position = 0; position < merger->n_symbols; position = symbols[position].next)
-        buffer_append(merger->ids, &symbols[position].id, sizeof(int32_t));
-    buffer_truncate(&scratch->symbols, 0);
-    merger->n_symbols = 0;
+}
+
+/* False if windows of this width, for which there is room, are too narrow. */
+static bool emit_by_windows(struct merger *merger, int32_t width)
+{
+    const int32_t *window = (const int32_t *)merger->scratch->waiting.data, *previous = NULL;
+    const int32_t *end = window + count_ids(&merger->scratch->waiting);
+    const struct symbol *symbols = merger->symbols;
+    for (int32_t n_shared = 0; window < end;) {
+        int32_t count = (int32_t)MIN(end - window, width);
+        /* In a run of one character, each window is the one before it over again. */
+        if (!previous || count < width || memcmp(window, previous, sizeof *window * count) != 0)
+            merge_window(merger, window, count);
+        int32_t n_trusted = window + count == end ? count : count - count / 8, position = 0;
+        if (symbols[0].next > n_trusted || (previous && symbols[0].next != n_shared))
+            return false;
+        for (; position < count && symbols[position].next <= n_trusted; position = symbols[position].next)
+            buffer_append(merger->ids, &symbols[position].id, sizeof(int32_t));
+        n_shared = position < count ? symbols[position].next - position : 0;
+        previous = window;
+        window += position;
+    }
+    return true;
+}
+
+static void emit_waiting(struct merger *merger)
+{
+    struct bpe_scratch *scratch = merger->scratch;
+    int64_t n_waiting = count_ids(&scratch->waiting);
+    size_t n_kept = merger->ids->length;
+    for (int64_t width = WINDOW_TOKENS * merger->bpe->longest; n_waiting > 0; width *= 4) {
+        width = MIN(width, n_waiting);
+        /* Each merge takes one entry and adds at most two, so the queue stays under twice the symbols. */
+        if (!buffer_reserve(&scratch->symbols, sizeof *merger->symbols * width) ||
+            !buffer_reserve(&scratch->queue, 2 * sizeof *merger->queue * width))
+            break;
+        merger->symbols = (struct symbol *)scratch->symbols.data;
+        merger->queue = (uint64_t *)scratch->queue.data;
+        if (emit_by_windows(merger, (int32_t)width))
+            break;
+        buffer_truncate(merger->ids, n_kept);
+    }
+    buffer_truncate(&scratch->waiting, 0);
 }
 
 static void add_symbol(struct merger *merger, int32_t id)
 {
     struct str spelling = token_table_spelling(&merger->bpe->vocabulary, id);
     if (!merger->bpe->can_join[merger->last_byte][(uint8_t)spelling.data[0]])
-        merge_and_emit(merger);
+        emit_waiting(merger);
     merger->last_byte = spelling.data[spelling.length - 1];
-    struct symbol symbol = {.id = id, .previous = merger->n_symbols - 1, .next = merger->n_symbols + 1};
-    buffer_append(&merger->scratch->symbols, &symbol, sizeof symbol);
-    merger->n_symbols++;
+    buffer_append(&merger->scratch->waiting, &id, sizeof id);
 }
 
 static bool add_fallback_bytes(struct merger *merger, struct str character)
@@ -284,9 +347,11 @@ static bool add_fallback_bytes(struct merger *merger, struct str character)
     return true;
 }
 
-bool bpe_encode(const struct bpe *bpe, struct str word, const bool *banned, struct bpe_scratch *scratch,
-                struct buffer *ids, struct error *error)
+bool bpe_encode(const struct bpe *bpe, struct str word, const bool *banned, int32_t max_ids,
+                struct bpe_scratch *scratch, struct buffer *ids, struct error *error)
 {
+    if (word.length >= INT32_MAX)
+        return fail_as(error, ERROR_INVALID, "the text is too long to tokenize");
     struct merger merger = {.bpe = bpe, .banned = banned, .scratch = scratch, .ids = ids};
     int32_t whole = bpe->ignore_merges ? token_table_find(&bpe->vocabulary, word) : -1;
     if (is_usable(&merger, whole)) {
@@ -297,6 +362,8 @@ bool bpe_encode(const struct bpe *bpe, struct str word, const bool *banned, stru
     /* As in the tokenizers library, an unknown token waits for the next known character, even past fallback bytes. */
     bool unknown_waits = false;
     for (size_t at = 0; at < word.length;) {
+        if (count_ids(&scratch->waiting) > (max_ids - count_ids(ids)) * bpe->longest)
+            return bpe_fail_too_many(max_ids, error);
         struct utf8_char next = utf8_read(word, at);
         struct str character = {word.data + at, next.length};
         at += next.length;
@@ -305,6 +372,7 @@ bool bpe_encode(const struct bpe *bpe, struct str word, const bool *banned, stru
         bool is_known = is_usable(&merger, id);
         if (!is_known && add_fallback_bytes(&merger, character))
             continue;
+        is_known |= id >= 0 && bpe->unknown_id < 0; /* a banned character, such as a pad_token "!", is not dropped */
         if (!is_known && bpe->lacks_unknown)
             return fail_as(error, ERROR_INVALID, "the vocabulary has no token for U+%04X, and lacks its own unk_token",
                            (unsigned)next.code_point);
@@ -316,6 +384,7 @@ bool bpe_encode(const struct bpe *bpe, struct str word, const bool *banned, stru
     }
     if (unknown_waits)
         add_symbol(&merger, bpe->unknown_id);
-    merge_and_emit(&merger);
-    return !(ids->failed || scratch->symbols.failed || scratch->queue.failed) || fail_no_memory(error);
+    emit_waiting(&merger);
+    bool failed = ids->failed || scratch->waiting.failed || scratch->symbols.failed || scratch->queue.failed;
+    return !failed || fail_no_memory(error);
 }

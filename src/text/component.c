@@ -101,18 +101,6 @@ bool metaspace_load(struct metaspace *metaspace, const json_t *step, struct aren
     return true;
 }
 
-/* The bytes that are not visible: 0x00 to 0x20, 0x7f to 0xa0, and 0xad. These are where each group moves to. */
-enum { LOW_GROUP = 0x100, MIDDLE_GROUP = 0x121, SOFT_HYPHEN = 0x143 };
-
-int32_t byte_level_code_point(uint8_t byte)
-{
-    if (byte <= 0x20)
-        return LOW_GROUP + byte;
-    if (byte >= 0x7f && byte <= 0xa0)
-        return MIDDLE_GROUP + byte - 0x7f;
-    return byte == 0xad ? SOFT_HYPHEN : byte;
-}
-
 int32_t byte_level_byte(int32_t code_point)
 {
     if (code_point < LOW_GROUP)

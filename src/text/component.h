@@ -45,8 +45,19 @@ struct metaspace {
 
 bool metaspace_load(struct metaspace *metaspace, const json_t *step, struct arena *arena, struct error *error);
 
+/* The bytes that are not visible: 0x00 to 0x20, 0x7f to 0xa0, and 0xad. These are where each group moves to. */
+enum { LOW_GROUP = 0x100, MIDDLE_GROUP = 0x121, SOFT_HYPHEN = 0x143 };
+
 /* ByteLevel steps spell each byte as a visible character: itself if it is one, or else the next from U+0100 on. */
-int32_t byte_level_code_point(uint8_t byte);
+static inline int32_t byte_level_code_point(uint8_t byte)
+{
+    if (byte <= 0x20)
+        return LOW_GROUP + byte;
+    if (byte >= 0x7f && byte <= 0xa0)
+        return MIDDLE_GROUP + byte - 0x7f;
+    return byte == 0xad ? SOFT_HYPHEN : byte;
+}
+
 /* -1 for a character that stands for no byte. */
 int32_t byte_level_byte(int32_t code_point);
 

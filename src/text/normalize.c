@@ -1,5 +1,7 @@
 #include "text/normalize.h"
 
+#include <math.h>
+
 static bool load_step(struct normalizer_step *step, const json_t *json, struct arena *arena, struct error *error)
 {
     static const struct {
@@ -49,6 +51,22 @@ bool normalizer_load(struct normalizer *normalizer, const json_t *stage, struct 
         growth *= step_growth(step);
     }
     return component_check_growth(growth, error);
+}
+
+/* Under a form, each character of up to 4 bytes gives at least one part, and up to 4 parts make a new character. */
+double normalizer_shrinkage(const struct normalizer *normalizer)
+{
+    double shrinkage = 1;
+    for (const struct normalizer_step *step = normalizer->steps; step < normalizer->steps + normalizer->count; step++) {
+        struct replacement replacement = step->replacement;
+        if (step->kind == NORMALIZE_FORM)
+            shrinkage *= 16;
+        else if (step->kind == NORMALIZE_REPLACE && replacement.to.length == 0)
+            return INFINITY;
+        else if (step->kind == NORMALIZE_REPLACE)
+            shrinkage *= MAX((double)replacement.from.length / (double)replacement.to.length, 1);
+    }
+    return shrinkage;
 }
 
 static void append_marks(struct buffer *marks, bool mark, size_t count)

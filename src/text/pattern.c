@@ -11,6 +11,15 @@
 /* Unicode's White_Space. PCRE2's \s also has U+180E. */
 #define WHITE_SPACE "\\t-\\r\\x{85}\\p{Z}"
 
+/* The symbols that Unicode 15 and 16 added, new emoji among them. The tokenizers library knows them, Debian 12's PCRE2
+ * does not, and DeepSeek's pattern asks for \p{S}. */
+#define NEWER_SYMBOLS                                                                                                  \
+    "\\x{2427}-\\x{2429}\\x{2ffc}-\\x{2fff}\\x{31e4}-\\x{31e5}\\x{31ef}\\x{10d8e}-\\x{10d8f}"                          \
+    "\\x{1cc00}-\\x{1ccef}\\x{1cd00}-\\x{1ceb3}\\x{1f6dc}\\x{1f774}-\\x{1f776}\\x{1f77b}-\\x{1f77f}\\x{1f7d9}"         \
+    "\\x{1f8b2}-\\x{1f8bb}\\x{1f8c0}-\\x{1f8c1}\\x{1fa75}-\\x{1fa77}\\x{1fa87}-\\x{1fa89}\\x{1fa8f}"                   \
+    "\\x{1faad}-\\x{1faaf}\\x{1fabb}-\\x{1fabf}\\x{1fac6}\\x{1face}-\\x{1facf}\\x{1fada}-\\x{1fadc}\\x{1fadf}"         \
+    "\\x{1fae8}-\\x{1fae9}\\x{1faf7}-\\x{1faf8}\\x{1fbcb}-\\x{1fbef}"
+
 enum { BASE_MATCH_STEPS = 1000000, MATCH_STEPS_PER_BYTE = 64 };
 
 struct pattern {
@@ -46,6 +55,10 @@ static size_t translate_escape(const char *source, bool in_class, struct buffer 
     if (name == 'S') {
         buffer_append_text(translated, in_class ? "\\P{White_Space}" : "[^" WHITE_SPACE "]");
         return length;
+    }
+    if (starts_with(source, "\\p{S}")) {
+        buffer_append_text(translated, in_class ? "\\p{S}" NEWER_SYMBOLS : "[\\p{S}" NEWER_SYMBOLS "]");
+        return strlen("\\p{S}");
     }
     if (name == 'p' || name == 'P')
         length = is_general_category(source + 2) ? strcspn(source, "}") + 1 : 0;

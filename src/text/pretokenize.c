@@ -1,14 +1,12 @@
 /* Loading reduces every kind of pre-tokenizer to three steps: split by a pattern, mark spaces, and spell bytes as
- * ByteLevel's characters. The text starts as one word. Each step is a pass that reads the words from one pair of
- * buffers and writes the next, so a word needs no allocation of its own and can be cut further but never rejoined.
+ * ByteLevel's characters. The text starts as one word. A step hands each word that it makes to the next step before it
+ * makes another, so a word can be cut further but never rejoined, and the caller can stop after any word.
  *
- *     text "Hi there"    ends 8       at the start
- *     text "Hi there"    ends 2, 8    after GPT-2's split
+ *     "Hi there" -> split -> "Hi"     -> spell -> "Hi"     -> the caller
+ *                         -> " there" -> spell -> "Ġthere" -> the caller
  *
  * A pretokenizer is read-only once loaded. `struct words` belongs to the calling thread. */
 #include "text/pretokenize.h"
-
-#include "text/utf8.h"
 
 #define GPT2_WORDS "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+| ?[^\\s\\p{L}\\p{N}]+|\\s+(?!\\S)|\\s+"
 
@@ -107,77 +105,79 @@ void pretokenizer_free(struct pretokenizer *pretokenizer)
         pattern_free(pretokenizer->steps[i].pattern);
 }
 
-size_t words_count(const struct words *words)
+bool pretokenizer_can_remove(const struct pretokenizer *pretokenizer)
 {
-    return words->ends.length / sizeof(uint32_t);
+    for (int32_t i = 0; i < pretokenizer->count; i++)
+        if (pretokenizer->steps[i].kind == PRETOKENIZE_SPLIT && pretokenizer->steps[i].behavior == SPLIT_REMOVED)
+            return true;
+    return false;
 }
 
-struct str words_at(const struct words *words, size_t index)
+bool pretokenizer_ends_in_bytes(const struct pretokenizer *pretokenizer)
 {
-    const uint32_t *ends = (const uint32_t *)words->ends.data;
-    return str_slice(buffer_str(&words->text), index > 0 ? ends[index - 1] : 0, ends[index]);
+    return pretokenizer->count > 0 && pretokenizer->steps[pretokenizer->count - 1].kind == PRETOKENIZE_SPELL_BYTES;
 }
 
 void words_free(struct words *words)
 {
-    buffer_free(&words->text);
-    buffer_free(&words->ends);
-    buffer_free(&words->next_text);
-    buffer_free(&words->next_ends);
+    for (size_t i = 0; i < COUNT_OF(words->rewritten); i++)
+        buffer_free(&words->rewritten[i]);
     pattern_scratch_free(words->scratch);
 }
 
-/* One step's pass over the words, from `text` into `next_text`. */
-struct pass {
-    const struct pretokenizer_step *step;
+static bool run_step(struct words *words, int32_t index, struct str word, bool starts_input, struct error *error);
+
+/* One step's cutting of one word. */
+struct cut {
     struct words *words;
-    size_t word_start; /* of the word being written */
-    bool starts_input; /* the first word still does */
-    bool after_match;
+    int32_t index; /* of the step */
+    struct str word;
+    size_t start, end; /* of the piece that is not yet handed on */
+    bool starts_input, after_match;
 };
 
-static void end_word(struct pass *pass)
+static bool hand_on(struct cut *cut, struct error *error)
 {
-    uint32_t end = pass->words->next_text.length;
-    if (end > pass->word_start)
-        buffer_append(&pass->words->next_ends, &end, sizeof end);
-    pass->word_start = end;
+    size_t start = cut->start;
+    cut->start = cut->end;
+    return start == cut->end || run_step(cut->words, cut->index + 1, str_slice(cut->word, start, cut->end),
+                                         cut->starts_input && start == 0, error);
 }
 
 /* Takes the next match, or the text before it. */
-static void add_span(struct pass *pass, struct str span, bool is_match)
+static bool add_span(struct cut *cut, size_t end, bool is_match, struct error *error)
 {
-    if (span.length == 0)
-        return;
-    is_match = is_match != pass->step->invert;
-    enum split_behavior behavior = pass->step->behavior;
-    bool joins = (behavior == SPLIT_CONTIGUOUS && is_match == pass->after_match) ||
-                 (behavior == SPLIT_WITH_PREVIOUS && is_match && !pass->after_match) ||
-                 (behavior == SPLIT_WITH_NEXT && !is_match && pass->after_match);
-    if (!joins)
-        end_word(pass);
-    if (behavior != SPLIT_REMOVED || !is_match)
-        buffer_append(&pass->words->next_text, span.data, span.length);
-    else if (pass->words->next_text.length == 0)
-        pass->starts_input = false;
-    pass->after_match = is_match;
+    if (end == cut->end)
+        return true;
+    const struct pretokenizer_step *step = &cut->words->pretokenizer->steps[cut->index];
+    is_match = is_match != step->invert;
+    bool joins = (step->behavior == SPLIT_CONTIGUOUS && is_match == cut->after_match) ||
+                 (step->behavior == SPLIT_WITH_PREVIOUS && is_match && !cut->after_match) ||
+                 (step->behavior == SPLIT_WITH_NEXT && !is_match && cut->after_match);
+    if (!joins && !hand_on(cut, error))
+        return false;
+    cut->end = end;
+    if (step->behavior == SPLIT_REMOVED && is_match)
+        cut->start = end;
+    cut->after_match = is_match;
+    return true;
 }
 
-static bool split_word(struct pass *pass, struct str word, struct error *error)
+static bool split_word(struct cut cut, struct error *error)
 {
-    struct words *words = pass->words;
+    struct words *words = cut.words;
     if (!words->scratch)
         words->scratch = pattern_scratch_create();
     if (!words->scratch)
         return fail_no_memory(error);
-    struct pattern_match match;
-    for (size_t at = 0; at < word.length; at = match.end) {
-        if (!pattern_search(pass->step->pattern, words->scratch, word, at, &match, error))
+    const struct pattern *pattern = words->pretokenizer->steps[cut.index].pattern;
+    while (cut.end < cut.word.length) {
+        struct pattern_match match;
+        if (!pattern_search(pattern, words->scratch, cut.word, cut.end, &match, error) ||
+            !add_span(&cut, match.start, false, error) || !add_span(&cut, match.end, true, error))
             return false;
-        add_span(pass, str_slice(word, at, match.start), false);
-        add_span(pass, str_slice(word, match.start, match.end), true);
     }
-    return true;
+    return hand_on(&cut, error);
 }
 
 static void mark_spaces(const struct metaspace *metaspace, struct str word, bool starts_input, struct buffer *marked)
@@ -191,54 +191,42 @@ static void mark_spaces(const struct metaspace *metaspace, struct str word, bool
 
 static void spell_bytes(struct str word, struct buffer *spelt)
 {
-    size_t n_copied = 0;
+    if (!buffer_reserve(spelt, 2 * word.length))
+        return;
+    char *end = spelt->data + spelt->length;
     for (size_t at = 0; at < word.length; at++) {
         int32_t code_point = byte_level_code_point(word.data[at]);
         if (code_point >= 0x80) {
-            buffer_append(spelt, word.data + n_copied, at - n_copied);
-            utf8_append_code_point(spelt, code_point);
-            n_copied = at + 1;
+            *end++ = (char)(0xc0 | code_point >> 6);
+            code_point = 0x80 | (code_point & 0x3f);
         }
+        *end++ = (char)code_point;
     }
-    buffer_append(spelt, word.data + n_copied, word.length - n_copied);
+    *end = '\0';
+    spelt->length = (size_t)(end - spelt->data);
 }
 
-/* Makes what a pass wrote the current words. */
-static bool end_pass(struct pass *pass, struct error *error)
+/* The number of steps bounds this recursion. */
+static bool run_step(struct words *words, int32_t index, struct str word, bool starts_input, struct error *error)
 {
-    struct words *words = pass->words;
-    if (words->next_text.failed || words->next_ends.failed)
+    if (index == words->pretokenizer->count)
+        return words->visit(words->context, word, error);
+    const struct pretokenizer_step *step = &words->pretokenizer->steps[index];
+    if (step->kind == PRETOKENIZE_SPLIT)
+        return split_word((struct cut){.words = words, .index = index, .word = word, .starts_input = starts_input},
+                          error);
+    struct buffer *rewritten = &words->rewritten[index];
+    buffer_truncate(rewritten, 0);
+    if (step->kind == PRETOKENIZE_METASPACE)
+        mark_spaces(&step->metaspace, word, starts_input, rewritten);
+    else
+        spell_bytes(word, rewritten);
+    if (rewritten->failed)
         return fail_no_memory(error);
-    if (words->next_text.length >= INT32_MAX)
-        return fail_as(error, ERROR_INVALID, "the text is too long to tokenize");
-    buffer_swap(&words->text, &words->next_text);
-    buffer_swap(&words->ends, &words->next_ends);
-    buffer_truncate(&words->next_text, 0);
-    buffer_truncate(&words->next_ends, 0);
-    pass->word_start = 0;
-    return true;
+    return run_step(words, index + 1, buffer_str(rewritten), starts_input, error);
 }
 
-bool pretokenizer_apply(const struct pretokenizer *pretokenizer, struct str text, bool starts_input,
-                        struct words *words, struct error *error)
+bool words_visit(struct words *words, struct str text, bool starts_input, struct error *error)
 {
-    struct pass pass = {.words = words, .starts_input = starts_input};
-    buffer_append(&words->next_text, text.data, text.length);
-    end_word(&pass);
-    for (int32_t i = 0; i < pretokenizer->count; i++) {
-        if (!end_pass(&pass, error))
-            return false;
-        pass.step = &pretokenizer->steps[i];
-        for (size_t index = 0; index < words_count(words); index++) {
-            struct str word = words_at(words, index);
-            if (pass.step->kind == PRETOKENIZE_METASPACE)
-                mark_spaces(&pass.step->metaspace, word, pass.starts_input && index == 0, &words->next_text);
-            else if (pass.step->kind == PRETOKENIZE_SPELL_BYTES)
-                spell_bytes(word, &words->next_text);
-            else if (!split_word(&pass, word, error))
-                return false;
-            end_word(&pass);
-        }
-    }
-    return end_pass(&pass, error);
+    return text.length == 0 || run_step(words, 0, text, starts_input, error);
 }

@@ -6,15 +6,16 @@
 
 enum split_behavior { SPLIT_REMOVED, SPLIT_ISOLATED, SPLIT_WITH_PREVIOUS, SPLIT_WITH_NEXT, SPLIT_CONTIGUOUS };
 
+enum { PRETOKENIZER_MAX_STEPS = 3 * COMPONENT_MAX_STEPS }; /* a step of the file becomes up to three */
+
 struct pretokenizer {
-    /* A step of the file becomes up to three of these. */
     struct pretokenizer_step {
         enum { PRETOKENIZE_SPLIT, PRETOKENIZE_METASPACE, PRETOKENIZE_SPELL_BYTES } kind;
         struct pattern *pattern;
         enum split_behavior behavior;
         bool invert;
         struct metaspace metaspace;
-    } steps[3 * COMPONENT_MAX_STEPS];
+    } steps[PRETOKENIZER_MAX_STEPS];
     int32_t count;
 };
 
@@ -23,17 +24,22 @@ bool pretokenizer_load(struct pretokenizer *pretokenizer, const json_t *stage, s
                        struct error *error);
 void pretokenizer_free(struct pretokenizer *pretokenizer);
 
-/* A text cut into words, none of them empty. One thread may reuse it from text to text. Starts zeroed. */
+/* Whether some of a text may be in no word. */
+bool pretokenizer_can_remove(const struct pretokenizer *pretokenizer);
+/* Whether words hold only ByteLevel's characters. */
+bool pretokenizer_ends_in_bytes(const struct pretokenizer *pretokenizer);
+
+/* Where words go. One thread may reuse it from text to text. Starts zeroed but for the first three members. */
 struct words {
-    struct buffer text, ends; /* the words end to end, and the uint32_t offset at which each ends */
-    struct buffer next_text, next_ends;
+    const struct pretokenizer *pretokenizer;
+    bool (*visit)(void *context, struct str word, struct error *error); /* a word is not empty, and lasts one visit */
+    void *context;
+    struct buffer rewritten[PRETOKENIZER_MAX_STEPS]; /* the word that each step last made */
     struct pattern_scratch *scratch;
 };
 
-size_t words_count(const struct words *words);
-struct str words_at(const struct words *words, size_t index);
 void words_free(struct words *words);
 
-/* Replaces `words` with those of valid UTF-8. `starts_input` says that nothing came before, not even an added token. */
-bool pretokenizer_apply(const struct pretokenizer *pretokenizer, struct str text, bool starts_input,
-                        struct words *words, struct error *error);
+/* Visits each word of valid UTF-8 in order, until a visit fails. `starts_input` says that nothing came before, not even
+ * an added token. */
+bool words_visit(struct words *words, struct str text, bool starts_input, struct error *error);

@@ -3,18 +3,11 @@
 
 #include "base/buffer.h"
 #include "base/error.h"
+#include "text/tokenizer_info.h"
 
 struct tokenizer;
 
-/* What tokenizer_config.json and its neighbours say. An id is -1, and the template empty, where they name none. */
-struct tokenizer_info {
-    int32_t bos, eos, pad;
-    struct str chat_template;
-    int32_t unk;
-    struct str tool_chat_template; /* the one named "tool_use", which transformers prefers when there are tools */
-};
-
-/* Refuses, by name, any part of the file that it could not apply exactly. */
+/* Reads tokenizer.json and the files that amend it. Refuses, by name, any part that it could not apply exactly. */
 struct tokenizer *tokenizer_load(const char *folder, struct error *error);
 void tokenizer_free(struct tokenizer *tokenizer);
 
@@ -48,11 +41,18 @@ struct byte_range {
     size_t start, end;
 };
 
-/* The same, except that no special token is read from text that overlaps a shielded range, such as a user's words in a
- * rendered chat. The text is not cut at the ranges, so it gets the usual ids wherever they spell no special token. */
-bool tokenizer_encode_shielded(const struct tokenizer *tokenizer, struct str text, const struct byte_range *shielded,
-                               size_t n_shielded, bool add_special_tokens, struct token_list *tokens,
-                               struct error *error);
+struct encode_options {
+    bool add_special_tokens;
+    /* No special token is read from text that overlaps one of these ranges, such as a user's words in a rendered chat.
+     * The text is not cut at the ranges, so it gets the usual ids wherever they spell no special token. */
+    const struct byte_range *shielded;
+    size_t n_shielded;
+    /* 0 for no limit. A text that has more is ERROR_CONTEXT_LENGTH, and the work stops as soon as that is certain. */
+    int32_t max_tokens;
+};
+
+bool tokenizer_encode_with(const struct tokenizer *tokenizer, struct str text, struct encode_options options,
+                           struct token_list *tokens, struct error *error);
 
 /* Appends a whole text as valid UTF-8, with U+FFFD for invalid bytes. */
 void tokenizer_decode(const struct tokenizer *tokenizer, struct token_list tokens, bool skip_special_tokens,

@@ -4,31 +4,8 @@
 #include "text/component.h"
 #include "text/utf8.h"
 
-#define END_OF_TEXT "<|endoftext|>"
-
-enum { N_ROLES = 4 };
-
-/* The tokens that transformers' classes assume where no file names them: BOS, EOS, padding and unknown. */
-static const struct family {
-    const char *class_name, *model_types[2], *tokens[N_ROLES];
-} families[] = {
-    {"GPT2Tokenizer", {"gpt2", "gpt2"}, {END_OF_TEXT, END_OF_TEXT, "", END_OF_TEXT}},
-    {"Qwen2Tokenizer", {"qwen2", "qwen3"}, {"", END_OF_TEXT, END_OF_TEXT, END_OF_TEXT}},
-    {"LlamaTokenizer", {"llama", "mistral"}, {"<s>", "</s>", "", "<unk>"}},
-};
-
-static const char *default_token(const json_t *settings, const json_t *model, int role)
-{
-    const char *class_name = json_string_value(json_member(settings, "tokenizer_class"));
-    for (size_t i = 0; i < COUNT_OF(families); i++) {
-        const struct family *family = &families[i];
-        if (class_name ? strncmp(class_name, family->class_name, strlen(family->class_name)) == 0
-                       : component_says(model, "model_type", family->model_types[0]) ||
-                             component_says(model, "model_type", family->model_types[1]))
-            return family->tokens[role];
-    }
-    return "";
-}
+#define SETTINGS "tokenizer_config.json"
+#define MAP "special_tokens_map.json"
 
 static bool load_optional(const char *folder, const char *name, json_t **object, struct error *error)
 {
@@ -40,43 +17,122 @@ static bool load_optional(const char *folder, const char *name, json_t **object,
     return false;
 }
 
-static bool read_tokens(struct tokenizer_config *config, const json_t *settings, const json_t *map, const json_t *model,
-                        struct arena *arena, struct error *error)
+static bool check_token(const json_t *token, const char *name, struct error *error)
 {
-    static const char *const keys[N_ROLES] = {"bos_token", "eos_token", "pad_token", "unk_token"};
-    struct str *spellings[N_ROLES] = {&config->bos, &config->eos, &config->pad, &config->unk};
-    /* As in transformers, the map wins, unless the settings are in the newer form that replaces it. */
-    if (json_member(settings, "added_tokens_decoder"))
-        map = NULL;
-    for (int role = 0; role < N_ROLES; role++) {
-        const json_t *source = json_object_get(map, keys[role]) ? map : settings;
-        const json_t *token = json_object_get(source, keys[role]);
-        bool ok = true;
-        if (!token)
-            *spellings[role] = str_from(default_token(settings, model, role));
-        else if (json_is_object(token))
-            ok =
-                component_text(token, "content", arena, spellings[role], error) || fail_within(error, "%s", keys[role]);
-        else if (!json_is_null(token))
-            ok = component_text(source, keys[role], arena, spellings[role], error);
-        if (!ok)
-            return fail_within(error, "%s", source == map ? "special_tokens_map.json" : "tokenizer_config.json");
+    return json_is_string(token_content(token)) || fail_as(error, ERROR_INVALID, "%.80s must be a string", name);
+}
+
+/* A null takes the name away. */
+static bool set_name(struct tokenizer_config *config, const char *name, json_t *token, struct error *error)
+{
+    return (json_is_null(token) || check_token(token, name, error)) &&
+           (json_object_set(config->named, name, token) == 0 || fail_no_memory(error));
+}
+
+/* The standard names come first and in this order, which decides the ids of any tokens that they add. */
+static bool name_defaults(struct tokenizer_config *config, const json_t *file, struct error *error)
+{
+    const struct tokenizer_class *class = config->class;
+    const char *padding = json_string_value(json_member(json_member(file, "padding"), "pad_token"));
+    config->named = json_pack("{ss? ss? ss? sn ss? sn ss?}", "bos_token", class->bos, "eos_token", class->eos,
+                              "unk_token", class->unk, "sep_token", "pad_token", class->pad ? class->pad : padding,
+                              "cls_token", "mask_token", class->mask);
+    return config->named || fail_no_memory(error);
+}
+
+/* A model may give tokens names of its own: any key that ends in _token, and the keys of two objects. */
+static bool read_names(struct tokenizer_config *config, json_t *source, struct error *error)
+{
+    static const char *const groups[] = {"model_specific_special_tokens", "extra_special_tokens"};
+    static const char suffix[] = "_token";
+    const char *name;
+    json_t *token;
+    json_object_foreach(source, name, token)
+    {
+        bool has_suffix = strlen(name) >= strlen(suffix) && strcmp(strchr(name, '\0') - strlen(suffix), suffix) == 0;
+        bool is_name = json_object_get(config->named, name) || (has_suffix && json_is_string(token_content(token)));
+        if (is_name && !set_name(config, name, token, error))
+            return false;
+    }
+    for (size_t i = 0; i < COUNT_OF(groups); i++) {
+        json_object_foreach(json_member(source, groups[i]), name, token)
+        {
+            if (!set_name(config, name, token, error))
+                return false;
+        }
     }
     return true;
 }
 
-static bool read_inline_templates(struct tokenizer_config *config, const json_t *settings, struct arena *arena,
-                                  struct error *error)
+static void drop_null_names(json_t *named)
 {
-    const json_t *templates = json_member(settings, "chat_template");
-    if (templates && !json_is_array(templates))
-        return component_text(settings, "chat_template", arena, &config->chat_template, error);
+    const char *name;
+    json_t *token;
+    void *next;
+    json_object_foreach_safe(named, next, name, token)
+    {
+        if (json_is_null(token))
+            json_object_del(named, name);
+    }
+}
+
+static bool read_unnamed(struct tokenizer_config *config, const json_t *source, const char *key, struct error *error)
+{
+    json_t *list = json_member(source, key);
+    for (size_t i = 0; i < json_array_size(list); i++)
+        if (!check_token(json_array_get(list, i), "each token", error))
+            return fail_within(error, "%s", key);
+    return !json_is_array(list) || json_array_extend(config->unnamed, list) == 0 || fail_no_memory(error);
+}
+
+/* "additional_special_tokens" is the older name of the list, and counts only where there is no other. */
+static bool read_tokens(struct tokenizer_config *config, json_t *source, struct error *error)
+{
+    return read_names(config, source, error) && read_unnamed(config, source, "extra_special_tokens", error) &&
+           (json_array_size(config->unnamed) > 0 || read_unnamed(config, source, "additional_special_tokens", error));
+}
+
+static bool read_all_tokens(struct tokenizer_config *config, const char *folder, const json_t *file,
+                            struct error *error)
+{
+    if (!(config->unnamed = json_array()))
+        return fail_no_memory(error);
+    /* Settings in the newer form replace two files. Where they do not, the map wins. */
+    json_t *map = NULL;
+    bool ok = (json_member(config->settings, "added_tokens_decoder") ||
+               (load_optional(folder, MAP, &map, error) &&
+                load_optional(folder, "added_tokens.json", &config->ids, error))) &&
+              name_defaults(config, file, error) &&
+              (read_tokens(config, config->settings, error) || fail_within(error, SETTINGS)) &&
+              (read_tokens(config, map, error) || fail_within(error, MAP));
+    json_decref(map);
+    drop_null_names(config->named);
+    return ok;
+}
+
+static bool read_inline_template(struct tokenizer_config *config, struct str name, const json_t *holder,
+                                 const char *key, struct arena *arena, struct error *error)
+{
+    if (str_equal(name, str_from("default")))
+        return component_text(holder, key, arena, &config->chat_template, error);
+    return !str_equal(name, str_from("tool_use")) ||
+           component_text(holder, key, arena, &config->tool_chat_template, error);
+}
+
+/* One template, or a list of names and templates, or an object from the one to the other. */
+static bool read_inline_templates(struct tokenizer_config *config, struct arena *arena, struct error *error)
+{
+    json_t *templates = json_member(config->settings, "chat_template");
+    if (templates && !json_is_array(templates) && !json_is_object(templates))
+        return component_text(config->settings, "chat_template", arena, &config->chat_template, error);
     for (size_t i = 0; i < json_array_size(templates); i++) {
         const json_t *named = json_array_get(templates, i);
-        struct str *template = component_says(named, "name", "default")    ? &config->chat_template
-                               : component_says(named, "name", "tool_use") ? &config->tool_chat_template
-                                                                           : NULL;
-        if (template && !component_text(named, "template", arena, template, error))
+        if (!read_inline_template(config, json_to_str(json_member(named, "name")), named, "template", arena, error))
+            return fail_within(error, "chat_template");
+    }
+    for (void *at = json_object_iter(templates); at; at = json_object_iter_next(templates, at)) {
+        const char *name = json_object_iter_key(at);
+        if (!read_inline_template(config, str_from(name), templates, name, arena, error))
             return fail_within(error, "chat_template");
     }
     return true;
@@ -108,23 +164,36 @@ static bool read_template_file(struct str *template, const char *folder, const c
     return false;
 }
 
-bool tokenizer_config_load(struct tokenizer_config *config, const char *folder, struct arena *arena,
+/* Any file replaces all the templates in the settings. */
+static bool read_templates(struct tokenizer_config *config, const char *folder, struct arena *arena,
                            struct error *error)
 {
-    struct str none = str_from("");
-    *config = (struct tokenizer_config){none, none, none, none, none, none};
-    json_t *settings = NULL, *map = NULL, *model = NULL;
-    bool ok = load_optional(folder, "tokenizer_config.json", &settings, error) &&
-              load_optional(folder, "special_tokens_map.json", &map, error) &&
-              load_optional(folder, "config.json", &model, error) &&
-              read_tokens(config, settings, map, model, arena, error) &&
-              read_template_file(&config->chat_template, folder, "chat_template.jinja", arena, error) &&
-              read_template_file(&config->tool_chat_template, folder, "additional_chat_templates/tool_use.jinja", arena,
-                                 error);
-    if (ok && config->chat_template.length == 0 && config->tool_chat_template.length == 0)
-        ok = read_inline_templates(config, settings, arena, error) || fail_within(error, "tokenizer_config.json");
-    json_decref(settings);
-    json_decref(map);
+    config->chat_template = config->tool_chat_template = str_from("");
+    if (!read_template_file(&config->chat_template, folder, "chat_template.jinja", arena, error) ||
+        !read_template_file(&config->chat_template, folder, "additional_chat_templates/default.jinja", arena, error) ||
+        !read_template_file(&config->tool_chat_template, folder, "additional_chat_templates/tool_use.jinja", arena,
+                            error))
+        return false;
+    return config->chat_template.length > 0 || config->tool_chat_template.length > 0 ||
+           read_inline_templates(config, arena, error) || fail_within(error, SETTINGS);
+}
+
+bool tokenizer_config_load(struct tokenizer_config *config, const char *folder, const json_t *file, struct arena *arena,
+                           struct error *error)
+{
+    json_t *model;
+    if (!load_optional(folder, SETTINGS, &config->settings, error) ||
+        !load_optional(folder, "config.json", &model, error))
+        return false;
+    config->class = tokenizer_class_choose(config->settings, model, file);
     json_decref(model);
-    return ok;
+    return read_all_tokens(config, folder, file, error) && read_templates(config, folder, arena, error);
+}
+
+void tokenizer_config_free(struct tokenizer_config *config)
+{
+    json_decref(config->settings);
+    json_decref(config->named);
+    json_decref(config->unnamed);
+    json_decref(config->ids);
 }

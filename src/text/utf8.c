@@ -30,6 +30,10 @@ size_t utf8_valid_length(struct str text)
 {
     size_t at = 0;
     while (at < text.length) {
+        if ((uint8_t)text.data[at] < 0x80) {
+            at++;
+            continue;
+        }
         struct utf8_char next = utf8_read(text, at);
         if (next.kind != UTF8_WHOLE)
             break;

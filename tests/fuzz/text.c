@@ -16,7 +16,8 @@ static void round_trip(enum tokenizer_style style, struct str text, bool shields
     struct token_list tokens;
     struct error error = {0};
     struct byte_range all = {0, text.length};
-    bool encoded = tokenizer_encode_shielded(tokenizer, text, &all, shields, false, &tokens, &error);
+    struct encode_options options = {.shielded = &all, .n_shielded = shields};
+    bool encoded = tokenizer_encode_with(tokenizer, text, options, &tokens, &error);
     require(encoded == utf8_is_valid(text));
     if (!encoded) {
         require_refusal(&error);

@@ -1,5 +1,6 @@
-/* The input is a tokenizer.json. One that loads must agree with jansson about its vocabulary, and must encode and
- * decode: its own text, and a sample of several scripts. */
+/* The input is a tokenizer.json, and its tokenizer_config.json too if it names a class. One that loads must agree with
+ * jansson about its vocabulary, and must encode and decode: its own text, and a sample of several scripts. A limit on
+ * the tokens must refuse just what is over it. */
 #include <stdlib.h>
 
 #include "fuzz/support.h"
@@ -22,7 +23,8 @@ static void encode(const struct tokenizer *tokenizer, struct str text, bool shie
     struct token_list tokens;
     struct error error = {0};
     struct byte_range middle = {text.length / 4, text.length / 2};
-    if (!tokenizer_encode_shielded(tokenizer, text, &middle, shields, true, &tokens, &error)) {
+    struct encode_options options = {.add_special_tokens = true, .shielded = &middle, .n_shielded = shields};
+    if (!tokenizer_encode_with(tokenizer, text, options, &tokens, &error)) {
         require_refusal(&error);
         return;
     }
@@ -33,12 +35,21 @@ static void encode(const struct tokenizer *tokenizer, struct str text, bool shie
     require(utf8_is_valid(buffer_str(&decoded)));
     buffer_free(&decoded);
     free(tokens.ids);
+
+    if (tokens.count < 2)
+        return;
+    options.max_tokens = tokens.count;
+    require(tokenizer_encode_with(tokenizer, text, options, &tokens, &error));
+    free(tokens.ids);
+    options.max_tokens--;
+    require(!tokenizer_encode_with(tokenizer, text, options, &tokens, &error) && error.kind == ERROR_CONTEXT_LENGTH);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     struct str file = fuzz_input(data, size);
     scratch_write("tokenizer.json", file);
+    scratch_write("tokenizer_config.json", str_contains(file, "tokenizer_class") ? file : str_from("{}"));
     struct error error = {0};
     struct tokenizer *tokenizer = tokenizer_load(scratch_folder(), &error);
     if (!tokenizer) {

@@ -174,3 +174,19 @@ def test_shielded_text_is_not_merged_into_a_special_token(tmp_path, ignore_merge
     assert shielded_ids(tmp_path, "<x>", "<x>", "<x>") == [4, 3, 2, 4]
     assert shielded_ids(tmp_path, "<", "x", ">") == [3, 2]
     assert shielded_ids(tmp_path, "<x", "", ">") == [4]
+
+
+def test_a_shielded_character_that_is_a_special_token_is_not_dropped(tmp_path):
+    tokenizer = Tokenizer(models.BPE({"a": 0, "!": 1}, []))
+    tokenizer.decoder = decoders.Fuse()
+    tokenizer.add_special_tokens(["!"])
+    tokenizer.save(str(tmp_path / "tokenizer.json"))
+    assert shielded_ids(tmp_path, "a", "a!", "a") == [0, 0, 1, 0]
+
+
+@pytest.mark.parametrize("pattern", [r"\p{S}", r"[^\p{S}x]"])
+def test_symbols_newer_than_pcre2(tmp_path, pattern):
+    tokenizer = Tokenizer(models.BPE({char: i for i, char in enumerate(sorted(pre.ByteLevel.alphabet()))}, []))
+    tokenizer.pre_tokenizer = pre.Sequence([pre.Split(Regex(pattern), "removed", invert=pattern[0] != "["), BYTES])
+    tokenizer.decoder = decoders.ByteLevel()
+    check(tokenizer, tmp_path, samples=["".join(map(chr, [*range(0xD800), *range(0xE000, 0x20000)]))])

@@ -39,6 +39,10 @@ CHANGES = [
     ("tokenizer.json", "post_processor", WITH_BOS),
     ("tokenizer.json", "decoder", "type", "ByteFallback"),
     *[("tokenizer_config.json", f"{role}_token", "d") for role in ["bos", "eos", "pad", "unk"]],
+    ("tokenizer_config.json", "image_token", "<s>"),
+    ("tokenizer_config.json", "added_tokens_decoder", {"8": {"content": "new"}}),
+    ("tokenizer_config.json", "split_special_tokens", True),
+    ("tokenizer_config.json", "tokenizer_class", "LlamaTokenizer"),
     ("chat_template.jinja", "one two"),
     ("additional_chat_templates/tool_use.jinja", "tools"),
 ]

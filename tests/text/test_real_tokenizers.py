@@ -12,9 +12,17 @@ from tokenizers import Tokenizer
 from text import probe
 
 
-@pytest.fixture(scope="module", params=tokenizer_files.NAMES)
-def real(request):
-    folder = tokenizer_files.folder(request.param)
+@pytest.fixture(
+    scope="module",
+    params=[
+        pytest.param(name, marks=[pytest.mark.full] * (name not in tokenizer_files.NAMES))
+        for name in tokenizer_files.SOURCES
+    ],
+)
+def real(request, tmp_path_factory):
+    """tokenizer.json alone. test_real_families.py has the files beside it too."""
+    folder = tmp_path_factory.mktemp(request.param)
+    (folder / "tokenizer.json").symlink_to(tokenizer_files.folder(request.param) / "tokenizer.json")
     reference = Tokenizer.from_file(str(folder / "tokenizer.json"))
     added = [token for _, token in sorted(reference.get_added_tokens_decoder().items())][:30]
     return SimpleNamespace(
@@ -22,7 +30,7 @@ def real(request):
         reference=reference,
         added=[token.content for token in added],
         specials=[token.content for token in added if token.special],
-        is_byte_level=request.param not in ("llama2", "mistral"),
+        is_byte_level=request.param not in ("llama2", "mistral", "gemma3"),
     )
 
 

@@ -13,6 +13,7 @@ TOKENIZER = {
 }
 GENERIC = {"tokenizer_class": "PreTrainedTokenizerFast"}
 NAMED = [{"name": name, "template": f"{name} é"} for name in ["rag", "tool_use", "default"]]
+PADDING = {"strategy": "BatchLongest", "direction": "Left", "pad_id": 4, "pad_type_id": 0, "pad_token": "<pad>"}
 CASES = {
     "gpt2 names no token": {"config.json": {"model_type": "gpt2"}, "tokenizer_config.json": {"model_max_length": 1024}},
     "qwen3 alone": {"config.json": {"model_type": "qwen3"}},
@@ -41,6 +42,29 @@ CASES = {
         "chat_template.jinja": "new\r\né\n",
         "additional_chat_templates/tool_use.jinja": "tools",
     },
+    "named templates as an object": {
+        "tokenizer_config.json": {**GENERIC, "chat_template": {"tool_use": "tools", "default": "plain"}}
+    },
+    "the default among the named files": {
+        "tokenizer_config.json": {**GENERIC, "chat_template": NAMED},
+        "chat_template.jinja": "new",
+        "additional_chat_templates/default.jinja": "newer",
+    },
+    "names of the model's own": {
+        "tokenizer_config.json": {
+            **GENERIC,
+            "sep_token": "<s>",
+            "image_token": "<pad>",
+            "add_bos_token": True,
+            "video_token": {"__type": "AddedToken", "content": "<new>"},
+            "extra_special_tokens": {"boi_token": "</s>"},
+        },
+        "special_tokens_map.json": {"mask_token": "<unk>", "audio_token": "<s>"},
+    },
+    "the padding of tokenizer.json": {
+        "tokenizer.json": TOKENIZER | {"padding": PADDING},
+        "tokenizer_config.json": GENERIC,
+    },
     "a template file replaces named ones": {
         "tokenizer_config.json": {**GENERIC, "chat_template": NAMED},
         "chat_template.jinja": "new",
@@ -61,3 +85,4 @@ def test_info_equals_transformers(tmp_path, files):
         assert (SPELLINGS[info[role]] if info[role] >= 0 else None) == getattr(reference, f"{role}_token"), role
     assert info["chat_template"] == templates["default"]
     assert info["tool_chat_template"] == templates.get("tool_use", "")
+    assert info["named_tokens"] == reference.special_tokens_map

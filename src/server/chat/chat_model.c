@@ -5,47 +5,48 @@
 #include "base/file.h"
 #include "base/json_input.h"
 #include "base/log.h"
-#include "text/utf8.h"
 
 #define BOM "\xef\xbb\xbf"
 #define WAYS_OUT "use /v1/completions, or start the server with --chat-template FILE"
 
 const struct chat_template *chat_model_template(const struct chat_model *model, bool with_tools)
 {
-    return with_tools && model->tool_template ? model->tool_template : model->template;
+    return model->tool_template && (with_tools || !model->template) ? model->tool_template : model->template;
+}
+
+bool chat_model_serves(const struct chat_model *model, bool with_tools)
+{
+    return model->template || (with_tools && model->tool_template);
+}
+
+/* As in transformers, a variable of the request's wins over a token of the same name. NULL when memory runs out. */
+static json_t *name_tokens(const struct chat_model *model, const json_t *variables)
+{
+    json_t *named = (json_t *)tokenizer_info(model->tokenizer)->named_tokens, *tokens = json_object();
+    for (void *at = json_object_iter(named); at; at = json_object_iter_next(named, at)) {
+        const char *name = json_object_iter_key(at);
+        if (!json_object_get(variables, name) && json_object_set(tokens, name, json_object_iter_value(at)) != 0) {
+            json_decref(tokens);
+            return NULL;
+        }
+    }
+    return tokens;
 }
 
 bool chat_model_render(const struct chat_model *model, json_t *messages, json_t *tools, json_t *variables,
                        bool add_generation_prompt, struct template_output *output, struct error *error)
 {
     static const char *const roles[] = {"system", "developer", "user", "assistant", "tool", NULL};
+    json_t *tokens = name_tokens(model, variables);
     json_t *all = json_pack("{sO sO? sn sb}", "messages", messages, "tools", tools, "documents",
                             "add_generation_prompt", add_generation_prompt);
-    struct template_input input = {model->special_tokens, all, roles, time(NULL)};
-    bool rendered = all && !(variables && json_object_update(all, variables))
+    struct template_input input = {tokens, all, roles, time(NULL)};
+    bool rendered = tokens && all && !(variables && json_object_update(all, variables))
                         ? template_render(chat_model_template(model, tools != NULL), &input, output, error)
                         : fail_no_memory(error);
+    json_decref(tokens);
     json_decref(all);
     return rendered;
-}
-
-static bool name_special_tokens(struct chat_model *model, struct error *error)
-{
-    const struct tokenizer_info *info = tokenizer_info(model->tokenizer);
-    const struct {
-        const char *name;
-        int32_t id;
-    } tokens[] = {
-        {"bos_token", info->bos}, {"eos_token", info->eos}, {"pad_token", info->pad}, {"unk_token", info->unk}};
-    if (!(model->special_tokens = json_object()))
-        return fail_no_memory(error);
-    for (size_t i = 0; i < COUNT_OF(tokens); i++) {
-        struct str spelling = tokenizer_bytes(model->tokenizer, tokens[i].id);
-        if (spelling.length > 0 && utf8_is_valid(spelling) &&
-            json_object_set_new(model->special_tokens, tokens[i].name, json_stringn(spelling.data, spelling.length)))
-            return fail_no_memory(error);
-    }
-    return true;
 }
 
 static bool compile_file(struct chat_model *model, const char *path, struct error *error)
@@ -63,18 +64,18 @@ static void compile_own(struct chat_model *model)
 {
     const struct tokenizer_info *info = tokenizer_info(model->tokenizer);
     struct error *refusal = &model->refusal;
-    if (info->chat_template.length == 0) {
-        fail_as(refusal, ERROR_INVALID, "this model has no chat template: " WAYS_OUT);
-        return;
-    }
-    buffer_append(&model->source, info->chat_template.data, info->chat_template.length);
-    if (!(model->template = template_compile(info->chat_template, refusal))) {
+    struct str plain = info->chat_template, for_tools = info->tool_chat_template;
+    struct str source = plain.length > 0 ? plain : for_tools;
+    buffer_append(&model->source, source.data, source.length);
+    if (for_tools.length > 0 && !(model->tool_template = template_compile(for_tools, refusal)))
+        log_warning("this model's template for tools cannot be used: %s", refusal->message);
+    if (plain.length == 0) {
+        fail_as(refusal, ERROR_INVALID, "this model has no chat template%s: " WAYS_OUT,
+                model->tool_template ? " for a request without tools" : "");
+    } else if (!(model->template = template_compile(plain, refusal))) {
         fail_as(refusal, ERROR_INVALID, "this model's chat template cannot be used (%.300s): " WAYS_OUT,
                 refusal->message);
         log_warning("%s", refusal->message);
-    } else if (info->tool_chat_template.length > 0 &&
-               !(model->tool_template = template_compile(info->tool_chat_template, refusal))) {
-        log_warning("this model's template for tools cannot be used: %s", refusal->message);
     }
 }
 
@@ -105,7 +106,7 @@ static bool learn_dialect(struct chat_model *model, struct error *error)
 
 static bool prepare(struct chat_model *model, const char *template_path, struct error *error)
 {
-    if (!name_special_tokens(model, error) || !(model->fallback = template_compile(str_from(fallback_template), error)))
+    if (!(model->fallback = template_compile(str_from(fallback_template), error)))
         return false;
     if (!template_path)
         compile_own(model);
@@ -113,7 +114,7 @@ static bool prepare(struct chat_model *model, const char *template_path, struct 
         return false;
     if (model->source.failed)
         return fail_no_memory(error);
-    if (!model->template)
+    if (!chat_model_serves(model, true))
         return true;
     if (!learn_dialect(model, error))
         return false;
@@ -150,7 +151,6 @@ void chat_model_free(struct chat_model *model)
     for (size_t i = 0; i < COUNT_OF(templates); i++)
         if (templates[i])
             template_free(templates[i]);
-    json_decref(model->special_tokens);
     buffer_free(&model->source);
     free(model);
 }

@@ -11,7 +11,6 @@ struct chat_model {
     struct chat_template *tool_template; /* for requests with tools, if the model has one of its own for them */
     struct chat_template *fallback;      /* ours, from `fallback_template` */
     struct error refusal;
-    json_t *special_tokens; /* from variable to spelling */
 
     const struct dialect *dialect; /* NULL if the template's calls are none that we can read */
     bool omits_calls; /* the template asks for calls in that dialect, but does not write those of past turns */
@@ -26,6 +25,8 @@ struct chat_model *chat_model_create(const struct tokenizer *tokenizer, const ch
 /* Takes NULL. */
 void chat_model_free(struct chat_model *model);
 
+/* Whether it has a template for such a request. The rest needs that. */
+bool chat_model_serves(const struct chat_model *model, bool with_tools);
 const struct chat_template *chat_model_template(const struct chat_model *model, bool with_tools);
 
 /* `tools` and `variables` may be NULL. See template_render for the output. */

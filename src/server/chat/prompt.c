@@ -217,11 +217,15 @@ static bool charge_for_encoding(struct scratch *scratch, size_t n_text_bytes, st
 }
 
 /* The template writes any BOS itself. */
-static bool encode(const struct chat_model *model, const struct template_output *output, struct token_list *tokens,
-                   struct error *error)
+static bool encode(const struct chat_model *model, const struct template_output *output, int32_t max_tokens,
+                   struct token_list *tokens, struct error *error)
 {
-    if (!tokenizer_encode_shielded(model->tokenizer, buffer_str(&output->text), output->shielded,
-                                   model->shields_messages ? output->n_shielded : 0, false, tokens, error))
+    struct encode_options options = {
+        .shielded = output->shielded,
+        .n_shielded = model->shields_messages ? output->n_shielded : 0,
+        .max_tokens = max_tokens,
+    };
+    if (!tokenizer_encode_with(model->tokenizer, buffer_str(&output->text), options, tokens, error))
         return false;
     if (tokens->count > 0)
         return true;
@@ -241,9 +245,10 @@ bool chat_prompt_make(const struct chat_model *model, const struct conversation 
         return false;
     bool made = (!conversation->continue_final_message || cut_at_tag(&output, error)) &&
                 charge_for_encoding(conversation->scratch, output.text.length, error) &&
-                encode(model, &output, &prompt->tokens, error);
+                encode(model, &output, conversation->max_tokens, &prompt->tokens, error);
     prompt->dialect = how.calls == CALLS_AS_TEXT ? &hermes_dialect : model->dialect;
-    prompt->thinking = find_thinking(model->reasoning, conversation, buffer_str(&output.text));
+    if (made)
+        prompt->thinking = find_thinking(model->reasoning, conversation, buffer_str(&output.text));
     template_output_free(&output);
     return made;
 }

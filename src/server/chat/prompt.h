@@ -20,6 +20,7 @@ struct conversation {
     json_t *variables; /* more for the template, or NULL */
     bool add_generation_prompt, continue_final_message;
     bool constrains_free_text; /* so that the model cannot choose to call by a special token */
+    int32_t max_tokens;        /* as in `struct encode_options` */
     struct scratch *scratch;   /* or NULL */
 };
 
@@ -29,6 +30,6 @@ struct chat_prompt {
     enum thinking thinking;
 };
 
-/* The model has a template. */
+/* The model has a template for it. */
 bool chat_prompt_make(const struct chat_model *model, const struct conversation *conversation,
                       struct chat_prompt *prompt, struct error *error);

@@ -105,14 +105,15 @@ static bool add_instructions(struct parsed_body *parsed)
     return json_array_insert_new(parsed->messages, 0, message) == 0 || fail_no_memory(instructions->error);
 }
 
-/* `reading` is that of the field which gave `messages`. The prompt's ids are in the arena. */
+/* `reading` is that of the field which gave `messages`. `role` is "prompt" or "negative_prompt", or NULL if the
+ * ids are not for the model. They are left in the arena. */
 static bool render(const struct parsed_body *parsed, const struct field_reading *reading, json_t *messages,
-                   bool may_continue, struct chat_prompt *prompt)
+                   bool may_continue, const char *role, struct chat_prompt *prompt)
 {
     if (!field_check_wanted(reading))
         return false;
     const struct chat_model *model = reading->context->chat;
-    if (!model->template)
+    if (!chat_model_serves(model, parsed->tools.listed != NULL))
         return fail_param(reading->error, reading->name, "%s", model->refusal.message);
     bool continues = parsed->continue_final_message;
     struct conversation conversation = {
@@ -122,11 +123,14 @@ static bool render(const struct parsed_body *parsed, const struct field_reading 
         .add_generation_prompt = continues ? !may_continue : parsed->add_generation_prompt,
         .continue_final_message = continues && may_continue,
         .constrains_free_text = tools_constrain_free_text(&parsed->tools, parsed->constraints.count > 0),
+        .max_tokens = role ? prompts_most_counted(reading) : 0,
         .scratch = reading->context->scratch,
     };
     if (!chat_prompt_make(model, &conversation, prompt, reading->error))
-        return field_blame(reading);
-    return field_keep_tokens(reading, prompt->tokens, &prompt->tokens);
+        return role && reading->error->kind == ERROR_CONTEXT_LENGTH ? prompts_refuse_uncounted(reading, role)
+                                                                    : field_blame(reading);
+    return field_keep_tokens(reading, prompt->tokens, &prompt->tokens) &&
+           (!role || prompts_check_ids(reading, prompt->tokens));
 }
 
 /* Makes the request's prompt, and settles what its replies may hold. */
@@ -135,7 +139,7 @@ static bool make_conversation(struct parsed_body *parsed)
     const struct field_reading *reading = &parsed->given.messages;
     struct fields *fields = &parsed->fields;
     struct chat_prompt prompt;
-    if (!add_instructions(parsed) || !render(parsed, reading, parsed->messages, true, &prompt))
+    if (!add_instructions(parsed) || !render(parsed, reading, parsed->messages, true, "prompt", &prompt))
         return false;
     if (!(fields->prompts = arena_alloc(reading->arena, 1, sizeof *fields->prompts)))
         return fail_no_memory(reading->error);
@@ -153,7 +157,7 @@ static bool make_negative_conversation(struct parsed_body *parsed)
         return true;
     bool may_continue = message_is_from(json_array_get(messages, json_array_size(messages) - 1), "assistant");
     struct chat_prompt prompt;
-    if (!render(parsed, &parsed->given.negative_messages, messages, may_continue, &prompt))
+    if (!render(parsed, &parsed->given.negative_messages, messages, may_continue, "negative_prompt", &prompt))
         return false;
     parsed->fields.sampling.negative_prompt = prompt.tokens;
     return true;
@@ -164,7 +168,7 @@ static bool make_tokens(struct parsed_body *parsed)
     struct fields *fields = &parsed->fields;
     if (parsed->messages) {
         struct chat_prompt prompt;
-        if (!render(parsed, &parsed->given.messages, parsed->messages, true, &prompt))
+        if (!render(parsed, &parsed->given.messages, parsed->messages, true, NULL, &prompt))
             return false;
         fields->tokens = prompt.tokens;
         return true;

@@ -4,6 +4,21 @@
 
 #include "server/fields/bounds.h"
 
+/* A tokenizer may have more ids than its model. These are never drawn, so a rule that names one has no effect. */
+static int32_t count_known_ids(const struct field_reading *reading)
+{
+    return MAX(reading->context->engine->n_vocab, tokenizer_size(reading->context->engine->tokenizer));
+}
+
+static struct token_list drop_undrawable(const struct field_reading *reading, struct token_list tokens)
+{
+    int32_t n_kept = 0;
+    for (int32_t i = 0; i < tokens.count; i++)
+        if (field_is_token_id(reading, tokens.ids[i]))
+            tokens.ids[n_kept++] = tokens.ids[i];
+    return (struct token_list){tokens.ids, n_kept};
+}
+
 bool read_token_ids(const struct field_reading *reading)
 {
     if (!reading->value)
@@ -11,7 +26,12 @@ bool read_token_ids(const struct field_reading *reading)
     double count = (double)json_array_size(reading->value), min = reading->field->min, max = reading->field->max;
     if (!json_is_array(reading->value) || count < min || count > max)
         return fail_field(reading, "must be a list of %.0f to %.0f token ids", min, max);
-    return field_copy_tokens(reading, reading->value, reading->target);
+    struct token_list *tokens = reading->target;
+    if (!field_copy_ids(reading, reading->value, count_known_ids(reading), tokens))
+        return false;
+    if (reading->field->scopes != SCOPE_DETOKENIZE)
+        *tokens = drop_undrawable(reading, *tokens);
+    return tokens->count >= min || fail_field(reading, "holds only tokens that the tokenizer has and the model lacks");
 }
 
 bool read_stops(const struct field_reading *reading)
@@ -48,15 +68,15 @@ static bool read_bias(const struct field_reading *reading, const json_t *value, 
     return true;
 }
 
-/* Many models have more logits than their tokenizer has tokens. Either count will do: the rest are never drawn. */
+/* A model's logits and its tokenizer's tokens often differ in number. Either will do: the rest are never drawn. */
 static bool read_dense_bias(const struct field_reading *reading)
 {
     const struct engine_info *engine = reading->context->engine;
     int32_t count = (int32_t)json_array_size(reading->value);
-    if (count != engine->n_vocab && (count > engine->n_vocab || count != tokenizer_size(engine->tokenizer)))
+    if (count != engine->n_vocab && count != tokenizer_size(engine->tokenizer))
         return fail_field(reading, "as a list must have one number for each of the %d tokens, not %d", engine->n_vocab,
                           count);
-    float *biases = arena_alloc(reading->arena, (size_t)engine->n_vocab, sizeof *biases);
+    float *biases = arena_alloc(reading->arena, (size_t)count_known_ids(reading), sizeof *biases);
     if (!biases)
         return fail_no_memory(reading->error);
     for (int32_t token = 0; token < count; token++)
@@ -83,8 +103,8 @@ static int compare_biases(const void *a, const void *b)
 static bool read_sparse_bias(const struct field_reading *reading)
 {
     struct sampling_params *sampling = reading->target;
-    int32_t n_vocab = reading->context->engine->n_vocab;
-    size_t capacity = MIN(json_object_size(reading->value), (size_t)n_vocab);
+    int32_t n_ids = count_known_ids(reading);
+    size_t capacity = MIN(json_object_size(reading->value), (size_t)n_ids);
     sampling->biases = arena_alloc(reading->arena, capacity, sizeof *sampling->biases);
     if (!sampling->biases)
         return fail_no_memory(reading->error);
@@ -93,14 +113,15 @@ static bool read_sparse_bias(const struct field_reading *reading)
     json_object_foreach((json_t *)reading->value, key, value)
     {
         int64_t token = parse_token_key(key);
-        if (!field_is_token_id(reading, token))
-            return fail_field(reading, "must have token ids from 0 to %d as keys, not '%.40s'", n_vocab - 1, key);
+        if (token < 0 || token >= n_ids)
+            return fail_field(reading, "must have token ids from 0 to %d as keys, not '%.40s'", n_ids - 1, key);
         if (json_is_null(value))
             continue;
-        struct token_bias *bias = &sampling->biases[sampling->n_biases++];
+        struct token_bias *bias = &sampling->biases[sampling->n_biases];
         bias->token = (int32_t)token;
         if (!read_bias(reading, value, bias->token, &bias->bias))
             return false;
+        sampling->n_biases += field_is_token_id(reading, token);
     }
     qsort(sampling->biases, (size_t)sampling->n_biases, sizeof *sampling->biases, compare_biases);
     return true;
@@ -128,7 +149,7 @@ static bool add_bad_word(const struct field_reading *reading, struct str word)
             return false;
         if (tokens->count == 0)
             return fail_field(reading, "holds a word that has no tokens");
-        sampling->n_bad_words++;
+        sampling->n_bad_words += drop_undrawable(reading, *tokens).count == tokens->count;
     }
     return true;
 }

@@ -2,6 +2,29 @@
 
 #include "text/utf8.h"
 
+/* Twice the context, so that the refusal of a prompt that is not far too long can say by how much. */
+int32_t prompts_most_counted(const struct field_reading *reading)
+{
+    return (int32_t)MIN(2 * (int64_t)reading->context->engine->max_model_len, INT32_MAX);
+}
+
+/* The words are the engine's, which clients look for. */
+bool prompts_refuse_uncounted(const struct field_reading *reading, const char *param)
+{
+    error_fill(reading->error, ERROR_CONTEXT_LENGTH, param,
+               "This model's maximum context length is %d tokens. However, the %s has more than %d tokens.",
+               reading->context->engine->max_model_len, param, prompts_most_counted(reading));
+    return false;
+}
+
+bool prompts_check_ids(const struct field_reading *reading, struct token_list tokens)
+{
+    for (int32_t i = 0; i < tokens.count; i++)
+        if (!field_is_token_id(reading, tokens.ids[i]))
+            return fail_field(reading, "holds token %d, which the tokenizer has and the model lacks", tokens.ids[i]);
+    return true;
+}
+
 static bool read_model_input(const struct field_reading *reading, const json_t *input, bool add_special_tokens,
                              struct token_list *tokens)
 {
@@ -9,13 +32,16 @@ static bool read_model_input(const struct field_reading *reading, const json_t *
         return field_copy_tokens(reading, input, tokens);
     if (!json_is_string(input))
         return fail_field(reading, "must be text or a list of token ids");
-    if (!field_tokenize(reading, json_to_str(input), add_special_tokens, tokens))
-        return false;
-    /* A tokenizer may have added tokens that the model has no embedding for. */
-    for (int32_t i = 0; i < tokens->count; i++)
-        if (!field_is_token_id(reading, tokens->ids[i]))
-            return fail_field(reading, "holds token %d, which the tokenizer has and the model lacks", tokens->ids[i]);
-    return true;
+    struct error *error = reading->error;
+    struct encode_options options = {
+        .add_special_tokens = add_special_tokens,
+        .max_tokens = prompts_most_counted(reading),
+    };
+    struct token_list encoded;
+    if (tokenizer_encode_with(reading->context->engine->tokenizer, json_to_str(input), options, &encoded, error))
+        return field_keep_tokens(reading, encoded, tokens) && prompts_check_ids(reading, *tokens);
+    return error->kind == ERROR_CONTEXT_LENGTH ? prompts_refuse_uncounted(reading, reading->name)
+                                               : field_blame(reading);
 }
 
 static bool keep_echo(const struct field_reading *reading, const json_t *input, struct token_list tokens,
@@ -71,7 +97,7 @@ bool prompts_make(const struct field_reading *reading, struct fields *fields)
         return read_prompt(reading, reading->value, fields, 0);
     for (int32_t i = 0; i < fields->n_prompts; i++)
         if (!read_prompt(reading, json_array_get(reading->value, (size_t)i), fields, i))
-            return fail_within(reading->error, "prompt %d", i);
+            return reading->error->kind != ERROR_CONTEXT_LENGTH && fail_within(reading->error, "prompt %d", i);
     return true;
 }
 

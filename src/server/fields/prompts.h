@@ -9,3 +9,9 @@ size_t prompts_count(const json_t *value);
 /* Sets the prompts of `fields`, and their echoes. */
 bool prompts_make(const struct field_reading *reading, struct fields *fields);
 bool prompts_make_negative(const struct field_reading *reading, struct fields *fields);
+
+/* Tokenizing a prompt for the model stops past this many tokens. The refusal of such a prompt is always false. */
+int32_t prompts_most_counted(const struct field_reading *reading);
+bool prompts_refuse_uncounted(const struct field_reading *reading, const char *param);
+/* A tokenizer may have added tokens that the model has no embedding for. */
+bool prompts_check_ids(const struct field_reading *reading, struct token_list tokens);

@@ -39,20 +39,24 @@ json_t *field_keep(const struct field_reading *reading, json_t *value)
     return NULL;
 }
 
-static bool check_ids(const struct field_reading *reading, const json_t *list)
+static bool check_ids(const struct field_reading *reading, const json_t *list, int32_t n_ids)
 {
     for (size_t i = 0; i < json_array_size(list); i++) {
         int64_t id;
-        if (!json_to_integer(json_array_get(list, i), &id) || !field_is_token_id(reading, id))
-            return fail_field(reading, "must hold token ids from 0 to %d, and item %zu is not one",
-                              reading->context->engine->n_vocab - 1, i);
+        if (!json_to_integer(json_array_get(list, i), &id) || id < 0 || id >= n_ids)
+            return fail_field(reading, "must hold token ids from 0 to %d, and item %zu is not one", n_ids - 1, i);
     }
     return true;
 }
 
 bool field_copy_tokens(const struct field_reading *reading, const json_t *list, struct token_list *tokens)
 {
-    if (!check_ids(reading, list))
+    return field_copy_ids(reading, list, reading->context->engine->n_vocab, tokens);
+}
+
+bool field_copy_ids(const struct field_reading *reading, const json_t *list, int32_t n_ids, struct token_list *tokens)
+{
+    if (!check_ids(reading, list, n_ids))
         return false;
     tokens->count = (int32_t)json_array_size(list);
     tokens->ids = arena_alloc(reading->arena, (size_t)tokens->count, sizeof *tokens->ids);

@@ -66,6 +66,8 @@ bool field_copy_tokens(const struct field_reading *reading, const json_t *list, 
 bool field_tokenize(const struct field_reading *reading, struct str text, bool add_special_tokens,
                     struct token_list *tokens);
 bool field_keep_tokens(const struct field_reading *reading, struct token_list encoded, struct token_list *tokens);
+/* As field_copy_tokens, for ids below `n_ids`, which the model may lack. */
+bool field_copy_ids(const struct field_reading *reading, const json_t *list, int32_t n_ids, struct token_list *tokens);
 
 /* Adds a name, percent-encoded, to a header's list. False if the list is full, and it then ends in "..." instead. */
 bool header_list_add(struct buffer *list, const char *name);

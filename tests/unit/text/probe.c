@@ -1,5 +1,6 @@
 /* Lets the Python tests drive a tokenizer. `tokenizer_probe FOLDER` prints a line of JSON about the tokenizer, and then
- * answers each line of its input: {"text", "add_special_tokens", "shielded": [[start, end], ...]} or {"ids"}. */
+ * answers each line of its input: {"text", "add_special_tokens", "max_tokens", "shielded": [[start, end], ...]} or
+ * {"ids"}. */
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -54,16 +55,19 @@ static bool read_tokens(const struct tokenizer *tokenizer, const json_t *request
         return tokens->ids || fail_no_memory(error);
     }
     struct str text = json_to_str(json_member(request, "text"));
-    bool add_special_tokens = json_is_true(json_member(request, "add_special_tokens"));
-    if (!shielded)
-        return tokenizer_encode(tokenizer, text, add_special_tokens, tokens, error);
     struct byte_range ranges[MAX_RANGES];
     size_t n_ranges = MIN(json_array_size(shielded), MAX_RANGES);
     for (size_t i = 0; i < n_ranges; i++) {
         ranges[i].start = json_integer_value(json_array_get(json_array_get(shielded, i), 0));
         ranges[i].end = json_integer_value(json_array_get(json_array_get(shielded, i), 1));
     }
-    return tokenizer_encode_shielded(tokenizer, text, ranges, n_ranges, add_special_tokens, tokens, error);
+    struct encode_options options = {
+        .add_special_tokens = json_is_true(json_member(request, "add_special_tokens")),
+        .shielded = ranges,
+        .n_shielded = n_ranges,
+        .max_tokens = json_integer_value(json_member(request, "max_tokens")),
+    };
+    return tokenizer_encode_with(tokenizer, text, options, tokens, error);
 }
 
 static json_t *answer(const struct tokenizer *tokenizer, struct str line)
@@ -89,11 +93,11 @@ static json_t *describe(const struct tokenizer *tokenizer)
 {
     const struct tokenizer_info *info = tokenizer_info(tokenizer);
     struct unicode_versions unicode = tokenizer_unicode_versions();
-    return json_pack("{si si si si si ss% ss% sI s[ss]}", "size", tokenizer_size(tokenizer), "bos", info->bos, "eos",
+    return json_pack("{si si si si si ss% ss% sI s[ss] sO}", "size", tokenizer_size(tokenizer), "bos", info->bos, "eos",
                      info->eos, "pad", info->pad, "unk", info->unk, "chat_template", info->chat_template.data,
                      info->chat_template.length, "tool_chat_template", info->tool_chat_template.data,
                      info->tool_chat_template.length, "digest", (json_int_t)tokenizer_digest(tokenizer), "unicode",
-                     unicode.utf8proc, unicode.pcre2);
+                     unicode.utf8proc, unicode.pcre2, "named_tokens", info->named_tokens);
 }
 
 int main(int argc, char **argv)

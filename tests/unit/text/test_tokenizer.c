@@ -142,6 +142,10 @@ static void a_broken_neighbour_is_refused(void **state)
         {"tokenizer_config.json", "{", "invalid JSON"},
         {"tokenizer_config.json", "{'chat_template': 5}", "chat_template must be a string"},
         {"special_tokens_map.json", "{'eos_token': 5}", "eos_token must be a string"},
+        {"tokenizer_config.json", "{'additional_special_tokens': [5]}", "each token must be a string"},
+        {"tokenizer_config.json", "{'added_tokens_decoder': {'3': 5}}", "content must be a string"},
+        {"tokenizer_config.json", "{'added_tokens_decoder': {'x': {'content': 'c'}}}", "\"x\" must pair"},
+        {"added_tokens.json", "{'c': 'd'}", "\"c\" must pair"},
         {"chat_template.jinja", "\xff", "not UTF-8"},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
@@ -201,8 +205,8 @@ static void text_that_cannot_be_encoded(void **state)
         struct error error;
         assert_false(tokenizer_encode(tokenizer, str_from(cases[i][1]), true, &tokens, &error));
         assert_says(&error, cases[i][2]);
-        assert_false(
-            tokenizer_encode_shielded(tokenizer, str_from("ab"), &(struct byte_range){1, 3}, 1, true, &tokens, &error));
+        struct encode_options options = {.shielded = &(struct byte_range){1, 3}, .n_shielded = 1};
+        assert_false(tokenizer_encode_with(tokenizer, str_from("ab"), options, &tokens, &error));
         assert_says(&error, "outside the text");
         tokenizer_free(tokenizer);
     }
