@@ -86,9 +86,7 @@ const struct automaton *automaton_of_texts(struct work_budget *budget, struct st
     return automaton_finish(budget, automaton);
 }
 
-/* Where `c` leads from a state, either of which may be -1 for nowhere. Lowers `high` to the end of the run of
- * characters that lead there too. */
-static int32_t follow_run(const struct automaton *automaton, int32_t state, int32_t c, int32_t *high)
+int32_t automaton_follow_run(const struct automaton *automaton, int32_t state, int32_t c, int32_t *high)
 {
     int32_t at = state < 0 ? 0 : automaton_seek(automaton, state, c);
     if (state < 0 || at == automaton->states.at[state].end_edge)
@@ -117,8 +115,8 @@ const struct automaton *automaton_combine(struct work_budget *budget, const stru
                                     pair[1] >= 0 && b->states.at[pair[1]].accepts));
         for (int32_t low = 0; low <= LAST_CODE_POINT && work_spend(budget, 4);) {
             int32_t high = LAST_CODE_POINT, next[2];
-            next[0] = follow_run(a, pair[0], low, &high);
-            next[1] = follow_run(b, pair[1], low, &high);
+            next[0] = automaton_follow_run(a, pair[0], low, &high);
+            next[1] = automaton_follow_run(b, pair[1], low, &high);
             if (operate(next[0] >= 0, operation, next[1] >= 0 && operation != AUTOMATON_FIRST_ONLY))
                 automaton_add_edge(budget, &product, (struct edge){low, high, intern_ints(budget, &pairs, next, 2)});
             low = high + 1;

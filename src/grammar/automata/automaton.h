@@ -57,6 +57,10 @@ static inline const struct edge *automaton_edge(const struct automaton *automato
                                                                                          : NULL;
 }
 
+/* Where `c` leads from a state, either of which may be -1 for nowhere. Lowers `high` to the end of the run of
+ * characters that lead there too. */
+int32_t automaton_follow_run(const struct automaton *automaton, int32_t state, int32_t c, int32_t *high);
+
 bool automaton_accepts(const struct automaton *automaton, struct str text);
 
 /* Byte order, which for UTF-8 is code point order. */

@@ -9,6 +9,7 @@
 
 #include <ctype.h>
 
+#include "grammar/automata/properties.h"
 #include "text/utf8.h"
 
 enum { MAX_GROUP_DEPTH = 100, MAX_REPEAT = 1000000000, END_OF_SOURCE = -1, NOT_ONE_CHARACTER = -2 };
@@ -17,7 +18,7 @@ enum { MAX_GROUP_DEPTH = 100, MAX_REPEAT = 1000000000, END_OF_SOURCE = -1, NOT_O
 struct mode {
     enum class_meaning meaning;
     bool ignores_case, dot_is_all;
-    bool wide; /* inside a negative look-ahead, where matching more is the safe side */
+    bool wide; /* inside a negative look-around, where matching more is the safe side */
     int32_t depth;
 };
 
@@ -27,7 +28,8 @@ struct parser {
     size_t at;
     enum regex_use use;
     struct mode mode;
-    char_set classes[3][3][2]; /* [name][meaning][wide], made on first use */
+    char_set classes[3][3][2];           /* [name][meaning][wide], made on first use */
+    struct property_cache properties[2]; /* [wide] */
 };
 
 static void *refuse(struct parser *parser, const char *what)
@@ -98,6 +100,27 @@ static void add_class(struct parser *parser, char_set *set, int32_t letter, bool
     char_set_add_all(parser->budget, set, is_negated ? char_set_complement(parser->budget, *class) : *class);
 }
 
+/* After \p or \P: a letter, or a name in braces. */
+static void add_property(struct parser *parser, char_set *set, bool is_negated, bool wide)
+{
+    struct work_budget *budget = parser->budget;
+    bool has_braces = skip(parser, "{");
+    is_negated ^= has_braces && skip(parser, "^");
+    size_t start = parser->at;
+    do
+        take(parser);
+    while (has_braces && peek(parser) != END_OF_SOURCE && peek(parser) != '}');
+    struct str name = {parser->source.data + start, parser->at - start};
+    bool is_wide = wide != is_negated;
+    char_set members = {0};
+    if ((has_braces && !skip(parser, "}")) ||
+        !property_find(budget, &parser->properties[is_wide], name, is_wide, &members))
+        refuse(parser, "an unknown Unicode property");
+    if (parser->mode.ignores_case && is_wide) /* some engines fold a property's members, and some do not */
+        members = char_set_fold_case(budget, members, CLASSES_PYTHON, true);
+    char_set_add_all(budget, set, is_negated ? char_set_complement(budget, members) : members);
+}
+
 static int32_t read_octal(struct parser *parser, int32_t first, bool is_in_brackets)
 {
     int32_t value = first - '0', n_more = read_digits(parser, 8, 2, &value);
@@ -117,8 +140,8 @@ static int32_t read_escape(struct parser *parser, char_set *classes, bool wide, 
         add_class(parser, classes, c, wide);
         return NOT_ONE_CHARACTER;
     }
-    if (is_among(c, "bB") && !is_in_brackets) {
-        refuse(parser, "a word boundary (\\b or \\B), which is not supported");
+    if (c == 'B' && !is_in_brackets) {
+        refuse(parser, "a negated word boundary (\\B), which is not supported");
     } else if (is_among(c, letters)) {
         return controls[strchr(letters, c) - letters];
     } else if (is_among(c, "xuU")) {
@@ -128,8 +151,10 @@ static int32_t read_escape(struct parser *parser, char_set *classes, bool wide, 
         refuse(parser, "a bad \\x, \\u or \\U escape");
     } else if (is_among(c, "0123456789")) {
         return read_octal(parser, c, is_in_brackets);
-    } else if (is_among(c, "pPN")) {
-        refuse(parser, "a Unicode property or name (\\p, \\P or \\N), which is not supported");
+    } else if (is_among(c, "pP")) {
+        add_property(parser, classes, c == 'P', wide);
+    } else if (c == 'N') {
+        refuse(parser, "a character's name (\\N), which is not supported");
     } else if (c == END_OF_SOURCE || (c < 0x80 && isalpha(c))) {
         refuse(parser, "an unknown escape");
     } else {
@@ -212,9 +237,11 @@ static enum regex_kind read_extension(struct parser *parser)
         return REGEX_AHEAD;
     if (skip(parser, "!"))
         return REGEX_NOT_AHEAD;
-    if (skip(parser, "<=") || skip(parser, "<!")) {
-        refuse(parser, "a look-behind, which is not supported");
-    } else if (skip(parser, "P=") || skip(parser, "(")) {
+    if (skip(parser, "<="))
+        return REGEX_BEHIND;
+    if (skip(parser, "<!"))
+        return REGEX_NOT_BEHIND;
+    if (skip(parser, "P=") || skip(parser, "(")) {
         refuse(parser, "a back-reference, which is not supported");
     } else if (skip(parser, ">")) {
         refuse(parser, "an atomic group, which is not supported");
@@ -239,7 +266,7 @@ static struct regex_node *parse_group(struct parser *parser)
     if (++parser->mode.depth > MAX_GROUP_DEPTH)
         return refuse(parser, "groups nested too deeply");
     enum regex_kind kind = skip(parser, "?") ? read_extension(parser) : REGEX_SEQUENCE;
-    parser->mode.wide ^= kind == REGEX_NOT_AHEAD;
+    parser->mode.wide ^= kind == REGEX_NOT_AHEAD || kind == REGEX_NOT_BEHIND;
     const struct regex_node *body = parse_alternatives(parser);
     parser->mode = outer;
     if (!skip(parser, ")"))
@@ -291,8 +318,22 @@ static struct regex_node *parse_atom(struct parser *parser)
     return make_set(parser, spelt, classes, false);
 }
 
+static struct regex_node *parse_word_boundary(struct parser *parser)
+{
+    struct str source = parser->source;
+    size_t at = parser->at;
+    parser->source = str_from("(?<=\\w)(?!\\w)|(?<!\\w)(?=\\w)");
+    parser->at = 0;
+    struct regex_node *boundary = parse_alternatives(parser);
+    parser->source = source;
+    parser->at = at;
+    return boundary;
+}
+
 static struct regex_node *parse_item(struct parser *parser)
 {
+    if (skip(parser, "\\b"))
+        return parse_word_boundary(parser);
     if (skip(parser, "^") || skip(parser, "\\A"))
         return make(parser, (struct regex_node){.kind = REGEX_START});
     if (skip(parser, "$"))

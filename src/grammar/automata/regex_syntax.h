@@ -18,6 +18,8 @@ enum regex_kind {
     REGEX_LINE_END, /* the end, or just before a final newline */
     REGEX_AHEAD,
     REGEX_NOT_AHEAD,
+    REGEX_BEHIND,
+    REGEX_NOT_BEHIND,
 };
 
 struct regex_node {

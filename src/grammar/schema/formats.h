@@ -1,10 +1,14 @@
 /* The string formats that are enforced. */
 #pragma once
 
-#include "base/util.h"
+#include "base/buffer.h"
 
-enum { N_FORMATS = 9 };
+struct format {
+    const char *name;
+    const char *regex;                   /* or NULL, for one that takes a loop to write */
+    void (*write)(struct buffer *regex); /* that loop */
+    int32_t max_length;                  /* or 0 */
+};
 
-/* From 0, or -1 for a format that is only an annotation. */
-int32_t format_find(struct str name);
-const char *format_regex(int32_t format);
+/* NULL for a format that is only an annotation. */
+const struct format *format_find(struct str name);

@@ -29,9 +29,9 @@ static struct names read_names(struct translation *translation, int_vector terms
         work_fail(translation->budget, "'propertyNames' cannot be enforced with the branches at %s",
                   term_part(graph, name_terms.at[branches]).path);
     struct facts facts = terms_facts(graph, name_terms);
-    return (struct names){facts.types & TYPE_STRING ? translate_strings(translation, name_terms, &facts)
-                                                    : automaton_of_texts(translation->budget, NULL, 0),
-                          facts.length};
+    const struct automaton *automaton = facts.types & TYPE_STRING ? translate_strings(translation, name_terms, &facts)
+                                                                  : automaton_of_texts(translation->budget, NULL, 0);
+    return (struct names){.automaton = automaton, .length = facts.length};
 }
 
 static bool names_have(struct names names, struct str name)

@@ -18,6 +18,20 @@ static const struct automaton *compile_once(struct translation *translation, str
     return budget->failed ? NULL : translation->automaton_of_regex[use].at[number];
 }
 
+static const struct automaton *compile_format(struct translation *translation, const struct format *format)
+{
+    if (format->regex)
+        return compile_once(translation, str_from(format->regex), REGEX_WHOLE);
+    struct buffer regex = {0};
+    format->write(&regex);
+    if (regex.failed)
+        work_fail_no_memory(translation->budget);
+    work_spend(translation->budget, 4 * (int64_t)regex.length);
+    const struct automaton *automaton = compile_once(translation, buffer_str(&regex), REGEX_WHOLE);
+    buffer_free(&regex);
+    return automaton;
+}
+
 static const struct automaton *restrict_to(struct translation *translation, const struct automaton *strings,
                                            const struct automaton *other)
 {
@@ -25,7 +39,7 @@ static const struct automaton *restrict_to(struct translation *translation, cons
                                             : automaton_combine(translation->budget, strings, AUTOMATON_BOTH, other);
 }
 
-const struct automaton *translate_strings(struct translation *translation, int_vector terms, const struct facts *facts)
+const struct automaton *translate_strings(struct translation *translation, int_vector terms, struct facts *facts)
 {
     struct schema_graph *graph = &translation->graph;
     struct work_budget *budget = translation->budget;
@@ -41,10 +55,11 @@ const struct automaton *translate_strings(struct translation *translation, int_v
     }
     for (int32_t i = 0; i < terms.count && !budget->failed; i++) {
         const json_t *pattern = term_keyword(graph, terms.at[i], "pattern");
-        int32_t format = format_find(json_to_str(term_keyword(graph, terms.at[i], "format")));
-        if (format >= 0)
-            strings = restrict_to(translation, strings,
-                                  compile_once(translation, str_from(format_regex(format)), REGEX_WHOLE));
+        const struct format *format = format_find(json_to_str(term_keyword(graph, terms.at[i], "format")));
+        if (format)
+            strings = restrict_to(translation, strings, compile_format(translation, format));
+        if (format && format->max_length > 0)
+            facts->length.max = MIN(facts->length.max, format->max_length);
         if (pattern)
             strings = restrict_to(translation, strings, compile_once(translation, json_to_str(pattern), REGEX_PATTERN));
         if (pattern && budget->failed)
@@ -53,13 +68,13 @@ const struct automaton *translate_strings(struct translation *translation, int_v
     return budget->failed ? NULL : strings;
 }
 
-static int32_t translate_string(struct translation *translation, int_vector terms, const struct facts *facts)
+static int32_t translate_string(struct translation *translation, int_vector terms, struct facts facts)
 {
-    const struct automaton *strings = translate_strings(translation, terms, facts);
+    const struct automaton *strings = translate_strings(translation, terms, &facts);
     bool is_free = strings == translation->anything;
-    int32_t text = is_free && facts->length.min == 0 && facts->length.max == NO_LIMIT
+    int32_t text = is_free && facts.length.min == 0 && facts.length.max == NO_LIMIT
                        ? translation->any_string
-                       : rule_text(translation->builder, strings, facts->length, is_free ? SPELT_JSON : SPELT_PLAINLY);
+                       : rule_text(translation->builder, strings, facts.length, is_free ? SPELT_JSON : SPELT_PLAINLY);
     return rule_sequence(translation->builder, translation->quote, text);
 }
 
@@ -136,7 +151,7 @@ int32_t translate_scalars(struct translation *translation, int_vector terms, con
     struct candidates candidates = terms_candidates(&translation->graph, terms);
     int32_t rule = translate_words(translation, terms, facts, candidates);
     if (facts->types & TYPE_STRING)
-        rule = rule_either(translation->builder, rule, translate_string(translation, terms, facts));
+        rule = rule_either(translation->builder, rule, translate_string(translation, terms, *facts));
     if (facts->types & TYPE_INTEGER && candidates.position < 0)
         rule = rule_either(translation->builder, rule, translate_numbers(translation, terms, facts->numbers));
     return rule;

@@ -30,6 +30,7 @@ struct translation {
 int32_t translate(struct translation *translation, int_vector terms);
 int32_t translate_object(struct translation *translation, int_vector terms, struct limits n_properties);
 
-/* The strings that the terms allow, lengths apart. The terms hold no anyOf or oneOf. */
-const struct automaton *translate_strings(struct translation *translation, int_vector terms, const struct facts *facts);
+/* The strings that the terms allow, apart from `facts->length`, which a format may narrow. The terms hold no anyOf or
+ * oneOf. */
+const struct automaton *translate_strings(struct translation *translation, int_vector terms, struct facts *facts);
 int32_t translate_scalars(struct translation *translation, int_vector terms, const struct facts *facts);
