@@ -100,7 +100,7 @@ def test_shielded_text_spells_no_special_token(real):
     }
 
     messages = probe.texts(500, 4, real.added)
-    start = len(f"{marker}user\n")
+    start = len(f"{marker}user\n".encode())
     requests = [
         {"text": f"{marker}user\n{message}{marker}\n", "shielded": [[start, start + len(message.encode())]]}
         for message in messages
