@@ -119,7 +119,7 @@ static const struct factor {
      "How a schema is read where a request does not say"},
     {COVERED, "plug-ins", describe_plugins, "--logits-processor", "The bytes of each plug-in's file"},
 
-    {NO_EFFECT, "batching", NULL, "--threads --max-num-seqs --max-num-batched-tokens",
+    {NO_EFFECT, "batching", NULL, "--threads --max-num-seqs --max-num-batched-tokens --scheduling-policy",
      "Other requests and their order, chunked prefill, preemption, streaming, restarts"},
     {NO_EFFECT, "shortcuts", NULL, "--enable-prefix-caching --no-enable-prefix-caching --no-speculation",
      "Prefix-cache hits and speculation. Only `cached_tokens` shows them"},

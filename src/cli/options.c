@@ -88,6 +88,8 @@ static const struct flag flags[] = {
      "The share of a GPU's memory to fill; the KV cache gets what the model leaves. Default: 0.9.", 0, 0},
     INTEGER("--max-queue", 0, 1 << 20, limits.max_queue,
             "Requests that may wait for a place in the batch; more get 429. Default: 2048."),
+    CHOICE("--scheduling-policy", "priority|fcfs", scheduling_policy,
+           "fcfs ignores the priority that a request gives. Default: priority."),
     INTEGER("--max-request-memory", 16, 1 << 24, server.max_memory_mib,
             "MiB that all requests together may hold; more get 429. Default: a third of the free memory."),
     INTEGER("--max-connections", 1, 1 << 20, server.max_connections, "Open connections; more get 429. Default: 16384."),
@@ -131,6 +133,7 @@ static const struct options defaults = {
     .dtype = "auto",
     .quantization = "none",
     .logprobs_mode = "raw",
+    .scheduling_policy = "priority",
     .generation_config = "neutral",
     .limits = {.max_queue = 2048, .max_logprobs = 128, .caches_prefixes = true, .speculates = true},
     .log_format = "text",
@@ -320,6 +323,7 @@ bool options_parse(const char *command, const char *allowed, char **arguments, s
             options->model = *arguments++;
         }
     }
+    options->limits.ignores_priority = strcmp(options->scheduling_policy, "fcfs") == 0;
     bool takes_keys = !allowed || is_one_of(KEY_FLAG, allowed);
     return complete(command, options, error) && (!takes_keys || read_key_variable(&options->server.keys, error));
 }

@@ -18,7 +18,7 @@ struct options {
     const char *device;       /* "auto", "cpu", "cuda" or "cuda:N" */
     const char *dtype;        /* "auto", "float32" or "bfloat16" */
     const char *quantization; /* "none" or "int8" */
-    const char *logprobs_mode, *generation_config, *log_format;
+    const char *logprobs_mode, *generation_config, *scheduling_policy, *log_format;
     const char *certificate_path, *key_path; /* both or neither */
     char folder[PATH_MAX];                   /* the model's, once it has been found */
     struct text_list plugin_paths;

@@ -136,6 +136,13 @@ def test_a_lower_priority_number_goes_before_a_full_batch(server, gated, priorit
     assert n_steps <= 2 if goes_first else n_steps > 5
 
 
+def test_the_operator_can_have_priority_ignored(gated):
+    with start(tiny_checkpoint("llama"), "--max-num-seqs", 1, "--scheduling-policy", "fcfs") as server:
+        assert (
+            spent_until_first_token(server, gated, [], {**SMALL, "priority": -1}, first={**SMALL, "max_tokens": 9}) > 5
+        )
+
+
 @pytest.mark.parametrize("priority", [0.5, "1", 1 << 63])
 def test_a_priority_is_a_64_bit_integer(server, priority):
     assert error_of(server.send("/v1/completions", {**SMALL, "priority": priority}), 400)["param"] == "priority"
