@@ -81,6 +81,7 @@ paths:
             x-request-id: {$ref: '#/components/headers/RequestId'}
             x-ignored-fields: {$ref: '#/components/headers/IgnoredFields'}
             x-loosened-tools: {$ref: '#/components/headers/LoosenedTools'}
+            x-tool-prompt: {$ref: '#/components/headers/ToolPrompt'}
           content:
             application/json:
               schema: {$ref: '#/components/schemas/ChatCompletion'}
@@ -413,6 +414,9 @@ components:
         The tools whose `parameters` could not be enforced, so that their arguments may be any JSON object.
         Percent-encoded and joined by commas
       schema: {type: string}
+    ToolPrompt:
+      description: Present if the tools were offered by the server's fallback prompt, and not by the model's own
+      schema: {const: fallback}
     IgnoredFields:
       description: The body's unknown fields, percent-encoded and joined by commas
       schema: {type: string}

@@ -4,7 +4,7 @@ import sys
 import pytest
 
 # Slow by their kind: tests on published models, tokenizers and templates, and those that run a suite of their own.
-SLOW_KINDS = re.compile(r"real_model|test_real_|test_chat_templates|test_suites|test_schemathesis")
+SLOW_KINDS = re.compile(r"real_model|test_real_|test_chat_templates|test_chat_dialects|test_suites|test_schemathesis")
 
 
 def pytest_addoption(parser):

@@ -16,9 +16,14 @@ static int32_t add(struct composition *composition, struct part part)
     return composition_count(composition) - 1;
 }
 
-int32_t compose_literal(struct composition *composition, const char *text)
+int32_t compose_literal(struct composition *composition, struct str text)
 {
-    return add(composition, (struct part){.kind = PART_LITERAL, .text = str_from(text)});
+    return add(composition, (struct part){.kind = PART_LITERAL, .text = text});
+}
+
+int32_t compose_token(struct composition *composition, int32_t token)
+{
+    return add(composition, (struct part){.kind = PART_TOKEN, .first = token});
 }
 
 int32_t compose_regex(struct composition *composition, struct str pattern)
@@ -34,6 +39,24 @@ int32_t compose_all_but(struct composition *composition, struct str pattern)
 int32_t compose_schema(struct composition *composition, const json_t *schema, const char *label)
 {
     return add(composition, (struct part){.kind = PART_SCHEMA, .text = str_from(label), .source = schema});
+}
+
+int32_t compose_arguments(struct composition *composition, const json_t *schema, const struct member_syntax *syntax,
+                          const char *label)
+{
+    struct part spelling = {.kind = PART_MEMBER_SYNTAX, .text = {(const char *)syntax, sizeof *syntax}};
+    int32_t first = add(composition, spelling);
+    return add(composition,
+               (struct part){.kind = PART_SCHEMA, .first = first, .text = str_from(label), .source = schema});
+}
+
+struct member_syntax plain_member_syntax(enum value_spelling values)
+{
+    struct member_syntax syntax = {.values = values};
+    syntax.open = syntax.separator = syntax.close = PART_EMPTY;
+    syntax.before_name = syntax.after_name = syntax.after_value = PART_EMPTY;
+    syntax.before_string = syntax.after_string = syntax.before_other = PART_EMPTY;
+    return syntax;
 }
 
 int32_t compose_constraint(struct composition *composition, enum grammar_kind kind, const json_t *source)

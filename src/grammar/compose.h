@@ -7,6 +7,7 @@
 #include "base/arena.h"
 #include "base/buffer.h"
 #include "grammar/grammar.h"
+#include "grammar/schema/member_syntax.h"
 
 /* Every composition has these. No text matches the first, and only "" the second. */
 enum { PART_NOTHING, PART_EMPTY, FIRST_MADE_PART };
@@ -21,13 +22,20 @@ struct composition {
 
 void composition_free(struct composition *composition);
 
-/* These two are for the caller's own syntax: they do not check that the vocabulary can spell it. */
-int32_t compose_literal(struct composition *composition, const char *text);
+/* These three are for the caller's own syntax: they do not check that the vocabulary can spell it. */
+int32_t compose_literal(struct composition *composition, struct str text);
+/* A special token. No other part lets one through, nor does this let through the text that spells it. */
+int32_t compose_token(struct composition *composition, int32_t token);
 int32_t compose_regex(struct composition *composition, struct str pattern);
 /* Any text that the vocabulary can spell and `pattern` does not match. */
 int32_t compose_all_but(struct composition *composition, struct str pattern);
 /* A JSON value, with no whitespace around it. `label` is put before the message of any fault. */
 int32_t compose_schema(struct composition *composition, const json_t *schema, const char *label);
+/* The members of an object that `schema` allows, spelt by a syntax whose numbers are parts. */
+int32_t compose_arguments(struct composition *composition, const json_t *schema, const struct member_syntax *syntax,
+                          const char *label);
+/* One with no punctuation and no limit on strings. It lacks `names`. */
+struct member_syntax plain_member_syntax(enum value_spelling values);
 /* What grammar_compile makes of a source. */
 int32_t compose_constraint(struct composition *composition, enum grammar_kind kind, const json_t *source);
 
@@ -49,9 +57,11 @@ struct grammar *grammar_compile_composition(struct grammar_compiler *compiler, c
 
 enum part_kind {
     PART_LITERAL,
+    PART_TOKEN,
     PART_REGEX,
     PART_ALL_BUT,
     PART_SCHEMA,
+    PART_MEMBER_SYNTAX, /* its text is the struct */
     PART_CONSTRAINT,
     PART_SEQUENCE,
     PART_CHOICE,
@@ -60,7 +70,7 @@ enum part_kind {
 
 struct part {
     enum part_kind kind;
-    int32_t first, second; /* what it is made from */
+    int32_t first, second; /* what it is made from. `first` is a token's id, or a schema's syntax if not 0 */
     struct str text;       /* terminated: a literal, a pattern or a schema's label */
     enum grammar_kind source_kind;
     const json_t *source;

@@ -65,7 +65,8 @@ bool grammar_matcher_copy(struct grammar_matcher *to, const struct grammar_match
 enum grammar_progress grammar_matcher_progress(const struct grammar_matcher *matcher);
 
 /* Writes (n_vocab + 31) / 32 words, in which bit t % 32 of word t / 32 says that the text can still be completed after
- * token t's bytes. Special tokens and tokens with no bytes are never allowed: end tokens are the caller's business. */
+ * token t's bytes. A token with no bytes is never allowed, and a special one only where the grammar names it: end
+ * tokens are the caller's business. */
 bool grammar_matcher_mask(struct grammar_matcher *matcher, uint32_t *mask, struct error *error);
 
 /* `token` is one that the mask allows. */

@@ -170,8 +170,10 @@ enum grammar_progress grammar_matcher_progress(const struct grammar_matcher *mat
 bool grammar_matcher_accept(struct grammar_matcher *matcher, int32_t token, struct error *error)
 {
     struct machine *machine = lock_machine(matcher->grammar, error);
-    struct str bytes = tokenizer_bytes(matcher->grammar->compiler->tokenizer, token);
-    int32_t state = state_after_token(machine, matcher->state, bytes);
+    const struct tokenizer *tokenizer = matcher->grammar->compiler->tokenizer;
+    int32_t state = tokenizer_is_special(tokenizer, token)
+                        ? machine_take_special(machine, matcher->state, token)
+                        : state_after_token(machine, matcher->state, tokenizer_bytes(tokenizer, token));
     if (state == NO_STATE)
         work_fail(&machine->budget, "the constraint does not allow token %d", token);
     bool is_accepted = !machine->budget.failed;

@@ -4,7 +4,7 @@ grammar = declare_dependency(
     'compiler.c', 'compose.c', 'matcher.c', 'source.c',
     'match/machine.c', 'match/mask.c', 'match/members.c', 'match/reader.c', 'match/trie.c',
     'schema/formats.c', 'schema/graph.c', 'schema/numbers.c', 'schema/objects.c', 'schema/one_of.c',
-    'schema/scalars.c', 'schema/schema.c', 'schema/terms.c',
+    'schema/scalars.c', 'schema/schema.c', 'schema/terms.c', 'schema/types.c',
     'automata/automaton.c', 'automata/char_set.c', 'automata/language.c', 'automata/properties.c',
     'automata/regex.c', 'automata/regex_syntax.c', 'automata/rules.c',
     'core/intern.c', 'core/work_budget.c',

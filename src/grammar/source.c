@@ -7,7 +7,7 @@
 static int32_t rule_of_document(struct rule_builder *builder, const json_t *schema, struct schema_options options)
 {
     int32_t space = options.is_compact ? RULE_EMPTY : rule_of_leading_whitespace(builder);
-    return rule_sequence(builder, space, rule_of_schema(builder, schema, options));
+    return rule_sequence(builder, space, rule_of_schema(builder, schema, options, NULL));
 }
 
 static int32_t rule_of_any_object(struct rule_builder *builder, struct schema_options options)
@@ -61,6 +61,23 @@ static int32_t rule_of_source(struct rule_builder *builder, enum grammar_kind ki
     return RULE_NOTHING;
 }
 
+static int32_t rule_of_schema_part(struct rule_builder *builder, const struct composition *composition,
+                                   const struct part *part, const int32_t *rules)
+{
+    if (!part->first)
+        return rule_of_schema(builder, part->source, composition->schema_options, NULL);
+    struct member_syntax syntax;
+    memcpy(&syntax, composition_part(composition, part->first)->text.data, sizeof syntax);
+    int32_t *const parts[] = {
+        &syntax.open,        &syntax.separator, &syntax.close,         &syntax.before_name,  &syntax.after_name,
+        &syntax.after_value, &syntax.names,     &syntax.before_string, &syntax.after_string, &syntax.before_other,
+    };
+    for (size_t i = 0; i < COUNT_OF(parts); i++)
+        *parts[i] = rules[*parts[i]];
+    syntax.strings = syntax.strings ? rules[syntax.strings] : 0;
+    return rule_of_schema(builder, part->source, composition->schema_options, &syntax);
+}
+
 static int32_t rule_of_part(struct rule_builder *builder, const struct composition *composition,
                             const struct part *part, const int32_t *rules)
 {
@@ -68,6 +85,10 @@ static int32_t rule_of_part(struct rule_builder *builder, const struct compositi
     switch (part->kind) {
     case PART_LITERAL:
         return rule_literal(builder, part->text, SPELT_RAW);
+    case PART_TOKEN:
+        return rule_token(builder, part->first);
+    case PART_MEMBER_SYNTAX:
+        return RULE_NOTHING;
     case PART_REGEX:
         return rule_text(builder, regex_compile(budget, part->text, REGEX_WHOLE), ANY_LENGTH, SPELT_RAW);
     case PART_ALL_BUT: {
@@ -77,7 +98,7 @@ static int32_t rule_of_part(struct rule_builder *builder, const struct compositi
         return rule_text(builder, rest, ANY_LENGTH, SPELT_RAW);
     }
     case PART_SCHEMA: {
-        int32_t rule = rule_of_schema(builder, part->source, composition->schema_options);
+        int32_t rule = rule_of_schema_part(builder, composition, part, rules);
         if (budget->failed)
             error_prepend(budget->error, "%s", part->text.data);
         return rule;

@@ -120,6 +120,7 @@ def test_a_call_in_the_models_own_tokens_makes_the_round_trip(family):
     text = {
         "llama3": '<|python_tag|>{"name": "weather", "parameters": {"city": "Oslo"}}',
         "mistral": '[TOOL_CALLS] [{"name": "weather", "arguments": {"city": "Oslo"}}]',
+        "granite": '<|tool_call|>[{"name": "weather", "arguments": {"city": "Oslo"}}]',
     }.get(name, hermes_call("weather", {"city": "Oslo"}))
     fields = {"tools": TOOLS, **saying(tokenizer.encode(text, add_special_tokens=False))}
     for skips in (True, False):

@@ -2,11 +2,10 @@
 
 import json
 import tempfile
-import zipfile
 from contextlib import contextmanager
 from pathlib import Path
 
-from support import tokenizer_files
+from support import real_templates
 from support.checkpoints import tiny_checkpoint
 from support.plugins import built
 from support.server import Server
@@ -30,8 +29,7 @@ STRICT_TOOLS = [{"type": "function", "function": {**function, "strict": True}} f
 
 
 def real_template(name):
-    with zipfile.ZipFile(tokenizer_files.wheel("trl==1.20.0")) as archive:
-        return archive.read(f"trl/chat_templates/{name}.jinja").decode()
+    return real_templates.trl()[name]
 
 
 @contextmanager

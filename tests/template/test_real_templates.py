@@ -1,26 +1,15 @@
 """Published chat templates, against transformers."""
 
-import hashlib
 import json
 import re
-import subprocess
-import sys
-import tarfile
-import zipfile
 
 import pytest
-from support import tokenizer_files
-from support.server import CACHE
+from support import real_templates, tokenizer_files
 from template.conversations import ANSWER, CONVERSATIONS, MARK, QUESTION, as_input, turn
 from template.renderers import compare, render_each
 
 INPUTS = [as_input(conversation) for conversation in CONVERSATIONS]
 FAMILIES = ["smollm2", "llama3", "qwen3", "mistral", "smollm3", "granite"]
-
-
-def checked(path, digest):
-    assert hashlib.sha256(path.read_bytes()).hexdigest() == digest, f"{path} does not have the pinned SHA-256"
-    return path
 
 
 def own_template(family):
@@ -32,21 +21,12 @@ def own_template(family):
 
 @pytest.fixture(scope="module")
 def trl():
-    wheel = tokenizer_files.wheel("trl==1.20.0")
-    with zipfile.ZipFile(checked(wheel, "c9ea686d4376dde9b3d69794d6e587831aa7df471316d52fd09c6ae5720c6f81")) as archive:
-        found = filter(None, (re.fullmatch(r"trl/chat_templates/(.+)\.jinja", name) for name in archive.namelist()))
-        return {match[1]: archive.read(match[0]).decode() for match in found}
+    return real_templates.trl()
 
 
 @pytest.fixture(scope="module")
 def llama_cpp():
-    path = CACHE / "peers" / "llama_cpp_python-0.3.38.tar.gz"
-    if not path.exists():
-        flags = ["--quiet", "--no-deps", "--no-binary", "llama-cpp-python", "--dest", path.parent]
-        subprocess.run([sys.executable, "-m", "pip", "download", *flags, "llama-cpp-python==0.3.38"], check=True)
-    with tarfile.open(checked(path, "0570c9736b5e2a239b651da18687238eeba7fc2369dcdfd8cbb009dc1321e23f")) as archive:
-        wanted = (file for file in archive if re.search(r"/models/templates/.+\.jinja$", file.name))
-        return [archive.extractfile(file).read().decode() for file in wanted]
+    return list(real_templates.llama_cpp().values())
 
 
 def assert_all_match(templates, least_rendered):

@@ -52,6 +52,11 @@ int32_t rule_literal(struct rule_builder *builder, struct str text, enum spellin
     return rule_text(builder, automaton_of_texts(builder->budget, &text, 1), ANY_LENGTH, spelling);
 }
 
+int32_t rule_token(struct rule_builder *builder, int32_t token)
+{
+    return add(builder, (struct rule){.kind = KIND_TOKEN, .first = RULE_EMPTY, .token = token});
+}
+
 int32_t rule_sequence(struct rule_builder *builder, int32_t first, int32_t second)
 {
     if (first == RULE_NOTHING || second == RULE_NOTHING)

@@ -10,7 +10,17 @@
 
 enum { RULE_END, RULE_NOTHING, RULE_EMPTY };
 
-enum rule_kind { KIND_END, KIND_NOTHING, KIND_EMPTY, KIND_TEXT, KIND_SEQUENCE, KIND_EITHER, KIND_REPEAT, KIND_MEMBERS };
+enum rule_kind {
+    KIND_END,
+    KIND_NOTHING,
+    KIND_EMPTY,
+    KIND_TEXT,
+    KIND_TOKEN,
+    KIND_SEQUENCE,
+    KIND_EITHER,
+    KIND_REPEAT,
+    KIND_MEMBERS,
+};
 
 enum spelling {
     SPELT_RAW,     /* UTF-8 */
@@ -41,6 +51,7 @@ struct rule {
     struct limits times;   /* of a repeat. A text comes `times.min` times, all different, with `first` between them */
     enum spelling spelling;
     int32_t uncounted; /* of a JSON string whose length is limited: the same text with no limits. Otherwise 0 */
+    int32_t token;     /* a special one, which is read whole and has no bytes */
     const struct language *language;
     const struct members *members; /* `first` is then never matched, but is possible just if they are */
 };
@@ -71,6 +82,7 @@ bool rule_builder_finish(struct rule_builder *builder, int32_t root);
 int32_t rule_text(struct rule_builder *builder, const struct automaton *automaton, struct limits length,
                   enum spelling spelling);
 int32_t rule_literal(struct rule_builder *builder, struct str text, enum spelling spelling);
+int32_t rule_token(struct rule_builder *builder, int32_t token);
 int32_t rule_sequence(struct rule_builder *builder, int32_t first, int32_t second);
 int32_t rule_either(struct rule_builder *builder, int32_t first, int32_t second);
 int32_t rule_repeat(struct rule_builder *builder, int32_t item, struct limits times);

@@ -8,7 +8,8 @@
  *               start of number --+
  *
  * A step gives one byte to each head (reader.c), and then takes the closure: sequences, choices, repeats and
- * objects (members.c) are opened, and rules that have ended are popped, until every head is a text or RULE_END. The
+ * objects (members.c) are opened, and rules that have ended are popped, until every head is a text, a special token
+ * or RULE_END. The
  * heads are sorted, equal ones are merged by uniting what lies under them, and the list is interned as the next state.
  *
  * - A state is numbered after all that lie under it, which lets machine_collect work in two passes.
@@ -186,7 +187,7 @@ static int32_t take_closure(struct machine *machine)
     while (machine->pending.count > 0 && spend(machine, 1)) {
         struct stack stack = machine->pending.at[--machine->pending.count];
         const struct rule *rule = &machine->rules[stack.head.rule];
-        if (rule->kind == KIND_END)
+        if (rule->kind == KIND_END || rule->kind == KIND_TOKEN)
             (void)vector_push(&machine->budget, machine->found, stack);
         else if (rule->kind == KIND_EMPTY)
             resume(machine, stack.under);
@@ -251,7 +252,7 @@ int32_t machine_outside_strings(struct machine *machine, int32_t state)
 static void advance(struct machine *machine, struct stack stack, uint8_t byte)
 {
     const struct rule *rule = &machine->rules[stack.head.rule];
-    if (rule->kind == KIND_END)
+    if (rule->kind != KIND_TEXT)
         return;
     bool forgets = false;
     if (rule->times.min > 1) {
@@ -265,6 +266,18 @@ static void advance(struct machine *machine, struct stack stack, uint8_t byte)
         resume(machine, stack.under);
     else if (result == READ_NEXT_TEXT)
         schedule(machine, (struct head){.rule = rule->first}, push(machine, stack.head, stack.under));
+}
+
+int32_t machine_take_special(struct machine *machine, int32_t state, int32_t token)
+{
+    struct stacks stacks = machine_stacks(machine, state);
+    begin_step(machine);
+    for (int32_t i = 0; i < stacks.count && spend(machine, 1); i++) {
+        const struct rule *rule = &machine->rules[stacks.at[i].head.rule];
+        if (rule->kind == KIND_TOKEN && rule->token == token)
+            resume(machine, stacks.at[i].under);
+    }
+    return machine->pending.count > 0 ? take_closure(machine) : NO_STATE;
 }
 
 uint32_t machine_compute_transition(struct machine *machine, int32_t state, uint8_t byte)

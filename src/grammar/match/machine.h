@@ -73,6 +73,9 @@ static inline struct stacks machine_stacks(const struct machine *machine, int32_
 /* The same state without the heads that are inside JSON strings. */
 int32_t machine_outside_strings(struct machine *machine, int32_t state);
 
+/* NO_STATE if no head names that special token. */
+int32_t machine_take_special(struct machine *machine, int32_t state, int32_t token);
+
 uint32_t machine_compute_transition(struct machine *machine, int32_t state, uint8_t byte);
 
 /* NO_STATE if the byte cannot come next. What it adds to `work` does not depend on what is cached. */

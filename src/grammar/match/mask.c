@@ -224,7 +224,9 @@ static void make_mask(struct masking *masking, int32_t state, uint32_t *mask)
     struct stacks stacks = machine_stacks(machine, state);
     for (int32_t i = 0; i < stacks.count && is_within_limit(machine, masking->work); i++) {
         const struct rule *rule = &machine->rules[stacks.at[i].head.rule];
-        if (rule->spelling != SPELT_RAW)
+        if (rule->kind == KIND_TOKEN && rule->token < index->n_vocab)
+            token_mask_set(mask, rule->token);
+        else if (rule->spelling != SPELT_RAW)
             add_string_tokens(masking, rule, stacks.at[i].head, mask);
     }
     make_plain_mask(masking, machine_outside_strings(machine, state), mask);

@@ -117,6 +117,7 @@ bool token_index_build(struct token_index *index, const struct tokenizer *tokeni
 {
     *index = (struct token_index){
         .budget = {.left = INT64_MAX, .error = error},
+        .n_vocab = n_vocab,
         .n_words = (int32_t)divide_up(n_vocab, 32),
     };
     struct entry *entries = calloc((size_t)n_vocab + 1, sizeof *entries);

@@ -31,7 +31,7 @@ enum token_sort {
 
 struct token_index {
     struct work_budget budget; /* owns everything */
-    int32_t n_words;
+    int32_t n_vocab, n_words;
     struct trie tries[N_TOKEN_SORTS];
     int32_t longest; /* in bytes */
     /* [longest_plain + 1][n_words]: the plain tokens that a JSON string can take between characters, and that begin at

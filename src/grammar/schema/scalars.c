@@ -65,12 +65,39 @@ const struct automaton *translate_strings(struct translation *translation, int_v
         if (pattern && budget->failed)
             error_prepend(budget->error, "'pattern' at %s", term_part(graph, terms.at[i]).path);
     }
+    if (translation->syntax && translation->syntax->strings)
+        strings = restrict_to(translation, strings, syntax_texts(translation, translation->syntax->strings));
     return budget->failed ? NULL : strings;
 }
 
-static int32_t translate_string(struct translation *translation, int_vector terms, struct facts facts)
+/* A bare string must not look like a value of another type that its reader expects, unless any value will do. */
+static int32_t translate_raw_string(struct translation *translation, int_vector terms, const struct automaton *strings,
+                                    struct limits length)
+{
+    static const struct {
+        unsigned type;
+        const char *pattern;
+    } lookalikes[] = {
+        {TYPE_NULL, "\\s*(?:null|None)\\s*"},
+        {TYPE_BOOLEAN, "\\s*(?:[tT]rue|[fF]alse)\\s*"},
+        {TYPE_INTEGER, "\\s*-?(?:0|[1-9][0-9]*)(?:\\.[0-9]+)?(?:[eE][+\\-]?[0-9]+)?\\s*"},
+        {TYPE_ARRAY, "\\s*\\[[\\s\\S]*\\]\\s*"},
+        {TYPE_OBJECT, "\\s*\\{[\\s\\S]*\\}\\s*"},
+    };
+    for (size_t i = 0; i < COUNT_OF(lookalikes) && terms.count > 0; i++)
+        if (translation->position.types & lookalikes[i].type)
+            strings = automaton_combine(translation->budget, strings, AUTOMATON_FIRST_ONLY,
+                                        compile_once(translation, str_from(lookalikes[i].pattern), REGEX_WHOLE));
+    struct rule_builder *builder = translation->builder;
+    return RULE_CHAIN(builder, translation->syntax->before_string, rule_text(builder, strings, length, SPELT_RAW),
+                      translation->syntax->after_string);
+}
+
+int32_t translate_string(struct translation *translation, int_vector terms, struct facts facts)
 {
     const struct automaton *strings = translate_strings(translation, terms, &facts);
+    if (is_respelt(translation, POSITION_MEMBER))
+        return translate_raw_string(translation, terms, strings, facts.length);
     bool is_free = strings == translation->anything;
     int32_t text = is_free && facts.length.min == 0 && facts.length.max == NO_LIMIT
                        ? translation->any_string
@@ -104,13 +131,15 @@ static int32_t translate_numbers(struct translation *translation, int_vector ter
     return budget->failed ? RULE_NOTHING : translation->rule_of_range.at[number];
 }
 
-static void add_spellings(struct work_budget *budget, str_vector *words, const json_t *value)
+static void add_spellings(struct translation *translation, str_vector *words, const json_t *value)
 {
+    static const char *const spellings[][2] = {{"null", "None"}, {"true", "True"}, {"false", "False"}};
+    struct work_budget *budget = translation->budget;
     if (!json_is_number(value)) {
-        (void)vector_push(budget, *words,
-                          str_from(json_is_null(value)   ? "null"
-                                   : json_is_true(value) ? "true"
-                                                         : "false"));
+        const char *const *both = spellings[json_is_true(value) + 2 * json_is_false(value)];
+        (void)vector_push(budget, *words, str_from(both[0]));
+        if (translation->syntax)
+            (void)vector_push(budget, *words, str_from(both[1]));
         return;
     }
     int64_t integer;
@@ -138,7 +167,7 @@ static int32_t translate_words(struct translation *translation, int_vector terms
     for (size_t i = 0; i < (candidates.position < 0 ? COUNT_OF(unlisted) : candidates.count); i++) {
         const json_t *value = candidates.position < 0 ? unlisted[i] : candidate_at(candidates, i);
         if (json_is_scalar(value) && !json_is_string(value) && terms_admit(&translation->graph, terms, facts, value))
-            add_spellings(translation->budget, &words, value);
+            add_spellings(translation, &words, value);
     }
     if (words.count == 0)
         return RULE_NOTHING;
@@ -150,8 +179,6 @@ int32_t translate_scalars(struct translation *translation, int_vector terms, con
 {
     struct candidates candidates = terms_candidates(&translation->graph, terms);
     int32_t rule = translate_words(translation, terms, facts, candidates);
-    if (facts->types & TYPE_STRING)
-        rule = rule_either(translation->builder, rule, translate_string(translation, terms, *facts));
     if (facts->types & TYPE_INTEGER && candidates.position < 0)
         rule = rule_either(translation->builder, rule, translate_numbers(translation, terms, facts->numbers));
     return rule;

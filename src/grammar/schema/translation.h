@@ -2,14 +2,24 @@
 #pragma once
 
 #include "grammar/automata/rules.h"
+#include "grammar/schema/member_syntax.h"
 #include "grammar/schema/options.h"
 #include "grammar/schema/terms.h"
+
+/* Where a value stands, if that changes how it is spelt. The branches of a value stand where it does. */
+struct position {
+    enum position_kind { POSITION_ANY, POSITION_ROOT, POSITION_MEMBER } kind; /* a member of the root, between tags */
+    unsigned types; /* of a member: those that a reader would take a bare text for, if it looked like one */
+};
 
 struct translation {
     struct work_budget *budget;
     struct rule_builder *builder;
     struct schema_options options;
     struct schema_graph graph;
+    const struct member_syntax *syntax; /* or NULL */
+    json_t *property_types;             /* of the root, if the syntax has bare values */
+    struct position position;           /* of the value in hand */
 
     struct intern_table term_lists;
     int_vector rule_of_list;
@@ -28,9 +38,26 @@ struct translation {
 
 /* The rule for a value. It is only declared here, and defined later, so that recursion takes no stack. */
 int32_t translate(struct translation *translation, int_vector terms);
+int32_t translate_at(struct translation *translation, int_vector terms, struct position position);
 int32_t translate_object(struct translation *translation, int_vector terms, struct limits n_properties);
 
 /* The strings that the terms allow, apart from `facts->length`, which a format may narrow. The terms hold no anyOf or
  * oneOf. */
 const struct automaton *translate_strings(struct translation *translation, int_vector terms, struct facts *facts);
+int32_t translate_string(struct translation *translation, int_vector terms, struct facts facts);
+/* Those other than strings. */
 int32_t translate_scalars(struct translation *translation, int_vector terms, const struct facts *facts);
+
+/* Of `names` or `strings` in the syntax. */
+static inline const struct automaton *syntax_texts(const struct translation *translation, int32_t rule)
+{
+    const struct language *language =
+        translation->budget->failed ? NULL : translation->builder->rules.at[rule].language;
+    return language ? &language->automaton : automaton_of_texts(translation->budget, NULL, 0);
+}
+
+/* Whether the value in hand has the syntax's spelling, if it is of a kind that has one at this position. */
+static inline bool is_respelt(const struct translation *translation, enum position_kind kind)
+{
+    return translation->syntax && (translation->syntax->values == VALUES_QUOTED || translation->position.kind == kind);
+}

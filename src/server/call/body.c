@@ -80,6 +80,8 @@ static bool read_fields(struct call *call, enum field_scope scope, struct error 
     json_decref(body);
     if (valid && call->fields.loosened_tools.length > 0)
         http_add_header(call->http, "x-loosened-tools", call->fields.loosened_tools.data);
+    if (valid && call->fields.has_fallback_prompt)
+        http_add_header(call->http, "x-tool-prompt", "fallback");
     return valid;
 }
 

@@ -50,16 +50,16 @@ static json_t *with_short_id(json_t *object, const char *key)
     return json_with(object, key, json_string(id));
 }
 
-static json_t *with_short_ids(json_t *message)
+/* A new reference to `message`, with what `change` makes of each of its calls. */
+static json_t *with_each_call(const struct rewriting *rewriting, json_t *message,
+                              json_t *change(const struct rewriting *rewriting, json_t *call))
 {
-    if (message_is_from(message, "tool"))
-        return with_short_id(message, "tool_call_id");
     const json_t *given = json_member(message, "tool_calls");
     if (!given)
         return json_incref(message);
     json_t *calls = json_array();
     for (size_t i = 0; i < json_array_size(given); i++) {
-        if (!append(calls, with_short_id(json_array_get(given, i), "id"))) {
+        if (!append(calls, change(rewriting, json_array_get(given, i)))) {
             json_decref(calls);
             return NULL;
         }
@@ -67,12 +67,20 @@ static json_t *with_short_ids(json_t *message)
     return json_with(message, "tool_calls", calls);
 }
 
-static bool shorten_ids(const struct rewriting *rewriting, const json_t *messages, json_t *out)
+static json_t *with_short_call_id(const struct rewriting *rewriting, json_t *call)
 {
     (void)rewriting;
-    for (size_t i = 0; i < json_array_size(messages); i++)
-        if (!append(out, with_short_ids(json_array_get(messages, i))))
+    return with_short_id(call, "id");
+}
+
+static bool shorten_ids(const struct rewriting *rewriting, const json_t *messages, json_t *out)
+{
+    for (size_t i = 0; i < json_array_size(messages); i++) {
+        json_t *message = json_array_get(messages, i);
+        if (!append(out, message_is_from(message, "tool") ? with_short_id(message, "tool_call_id")
+                                                          : with_each_call(rewriting, message, with_short_call_id)))
             return false;
+    }
     return true;
 }
 
@@ -125,8 +133,11 @@ static bool split_calls(const struct rewriting *rewriting, const json_t *message
         for (size_t i = 0; i < json_array_size(calls); i++) {
             json_t *call = json_array_get(calls, i), *result = json_array_get(messages, next);
             bool answers = json_equal(json_member(result, "tool_call_id"), json_member(call, "id"));
-            if (!append(out, json_pack("{ss ss s[O]}", "role", "assistant", "content", "", "tool_calls", call)) ||
-                (answers && !append(out, json_incref(result))))
+            bool keeps_members = i == 0 && message_text(message).length == 0; /* such as its reasoning */
+            json_t *turn = keeps_members
+                               ? json_with(message, "tool_calls", json_pack("[O]", call))
+                               : json_pack("{ss ss s[O]}", "role", "assistant", "content", "", "tool_calls", call);
+            if (!append(out, turn) || (answers && !append(out, json_incref(result))))
                 return false;
             next += answers;
         }
@@ -134,19 +145,57 @@ static bool split_calls(const struct rewriting *rewriting, const json_t *message
     return true;
 }
 
-static json_t *render_fallback(const struct rewriting *rewriting, const char *name, json_t *value)
+/* Our own words around the request's. With `marks`, only the request's will be shielded, so that a marker of ours can
+ * be a special token. */
+static json_t *render_own(const struct rewriting *rewriting, const struct chat_template *template, const char *name,
+                          json_t *value, bool marks)
 {
     json_t *variables = json_pack("{sO}", name, value);
     struct template_output output;
-    bool rendered =
-        variables && template_render(rewriting->model->fallback, &(struct template_input){.trusted = variables},
-                                     &output, rewriting->error);
+    bool rendered = variables && template_render(template, &(struct template_input){.untrusted = variables}, &output,
+                                                 rewriting->error);
     json_decref(variables);
     if (!rendered)
         return NULL;
-    json_t *text = json_stringn(buffer_str(&output.text).data, output.text.length);
+    struct buffer text = {0};
+    struct str mark = {&(char){TEMPLATE_TRUST_MARK}, marks};
+    const char *all = buffer_str(&output.text).data;
+    for (size_t i = 0, at = 0; i <= output.n_shielded; i++) {
+        struct byte_range theirs =
+            i < output.n_shielded ? output.shielded[i] : (struct byte_range){output.text.length, output.text.length};
+        buffer_append(&text, mark.data, mark.length);
+        buffer_append(&text, all + at, theirs.start - at);
+        buffer_append(&text, mark.data, mark.length);
+        buffer_append(&text, all + theirs.start, theirs.end - theirs.start);
+        at = theirs.end;
+    }
     template_output_free(&output);
-    return text;
+    return json_take_text(&text);
+}
+
+/* In the dialect that the prompt asks for. */
+static json_t *render_supplement(const struct rewriting *rewriting, const char *name, json_t *value)
+{
+    const struct chat_model *model = rewriting->model;
+    return render_own(rewriting, rewriting->how.calls == CALLS_AS_TEXT ? model->fallback : model->supplement, name,
+                      value, true);
+}
+
+static json_t *with_arguments_as_text(const struct rewriting *rewriting, json_t *call)
+{
+    json_t *function = json_member(call, "function"), *arguments = json_member(function, "arguments");
+    if (json_is_string(arguments))
+        return json_incref(call);
+    json_t *text = render_own(rewriting, rewriting->model->fallback, "arguments", arguments, false);
+    return json_with(call, "function", json_with(function, "arguments", text));
+}
+
+static bool write_arguments_as_text(const struct rewriting *rewriting, const json_t *messages, json_t *out)
+{
+    for (size_t i = 0; i < json_array_size(messages); i++)
+        if (!append(out, with_each_call(rewriting, json_array_get(messages, i), with_arguments_as_text)))
+            return false;
+    return true;
 }
 
 /* A new reference to a message whose calls, if it has any, have become part of its content. */
@@ -154,7 +203,7 @@ static json_t *with_calls_in_content(const struct rewriting *rewriting, json_t *
 {
     if (!json_member(message, "tool_calls"))
         return json_incref(message);
-    json_t *written = json_with(message, "content", render_fallback(rewriting, "message", message));
+    json_t *written = json_with(message, "content", render_supplement(rewriting, "message", message));
     json_object_del(written, "tool_calls");
     return written;
 }
@@ -169,21 +218,38 @@ static bool write_calls_in_content(const struct rewriting *rewriting, const json
 
 static bool write_calls_as_text(const struct rewriting *rewriting, const json_t *messages, json_t *out)
 {
-    size_t n_leading = 0;
     for (size_t i = 0; i < json_array_size(messages); i++) {
         json_t *message = json_array_get(messages, i), *written;
-        n_leading += n_leading == i && is_instruction(message);
         if (message_is_from(message, "tool"))
-            written = json_pack("{ss so}", "role", "user", "content", render_fallback(rewriting, "message", message));
+            written = json_pack("{ss so}", "role", "user", "content", render_supplement(rewriting, "message", message));
         else
             written = with_calls_in_content(rewriting, message);
         if (!append(out, written))
             return false;
     }
-    return !rewriting->tools ||
+    return true;
+}
+
+static bool offer_in_system_turn(const struct rewriting *rewriting, const json_t *messages, json_t *out)
+{
+    size_t n_leading = 0;
+    while (is_instruction(json_array_get(messages, n_leading)))
+        n_leading++;
+    return json_array_extend(out, (json_t *)messages) == 0 &&
            json_array_insert_new(out, n_leading,
                                  json_pack("{ss so}", "role", "system", "content",
-                                           render_fallback(rewriting, "tools", rewriting->tools))) == 0;
+                                           render_supplement(rewriting, "tools", rewriting->tools))) == 0;
+}
+
+static bool offer_in_member(const struct rewriting *rewriting, const json_t *messages, json_t *out)
+{
+    if ((!message_is_from(json_array_get(messages, 0), "system") &&
+         !append(out, json_pack("{ss ss}", "role", "system", "content", ""))) ||
+        json_array_extend(out, (json_t *)messages) != 0)
+        return false;
+    json_t *offer = render_supplement(rewriting, "tools", rewriting->tools);
+    return !json_array_set_new(out, 0,
+                               json_with(json_array_get(out, 0), rewriting->model->dialect->offer_member, offer));
 }
 
 static bool rename_instructions(const struct rewriting *rewriting, const json_t *messages, json_t *out)
@@ -238,16 +304,21 @@ json_t *adapt_messages(const struct chat_model *model, const json_t *messages, j
                        struct error *error)
 {
     bool as_text = how.calls == CALLS_AS_TEXT;
+    bool offers = tools && (as_text || model->omits_tools);
+    bool has_member = offers && !as_text && model->dialect->offer_member;
     pass *const passes[] = {
         how.calls >= CALLS_WITH_CONTENT || model->omits_calls ? fill_content : NULL,
         !as_text && model->dialect && model->dialect->has_short_ids ? shorten_ids : NULL,
         how.calls == CALLS_WITH_ONE_TEXT ? gather_words : NULL,
         how.calls == CALLS_ONE_A_TURN || how.calls == CALLS_WITH_ONE_TEXT ? split_calls : NULL,
         !as_text && model->omits_calls ? write_calls_in_content : NULL,
+        !as_text && model->wants_arguments_as_text ? write_arguments_as_text : NULL,
         as_text ? write_calls_as_text : NULL,
+        offers && !has_member ? offer_in_system_turn : NULL,
         rename_instructions,
-        as_text || how.system >= SYSTEM_MERGED ? join_system_turns : NULL,
+        as_text || offers || how.system >= SYSTEM_MERGED ? join_system_turns : NULL,
         as_text || how.system >= SYSTEM_ONLY_FIRST ? join_user_turns : NULL,
+        has_member ? offer_in_member : NULL,
     };
     struct rewriting rewriting = {model, tools, how, error};
     fail_no_memory(error);
@@ -264,4 +335,24 @@ json_t *adapt_messages(const struct chat_model *model, const json_t *messages, j
         current = out;
     }
     return current;
+}
+
+json_t *adapt_tools(const json_t *tools)
+{
+    json_t *defaults = json_pack("{ss s{ss s{}}}", "description", "", "parameters", "type", "object", "properties");
+    json_t *out = defaults ? json_array() : NULL;
+    for (size_t i = 0; out && i < json_array_size(tools); i++) {
+        json_t *tool = json_array_get(tools, i), *function = json_whole_copy(json_member(tool, "function"));
+        bool is_whole = function != NULL;
+        for (void *at = json_object_iter(defaults); is_whole && at; at = json_object_iter_next(defaults, at)) {
+            const char *key = json_object_iter_key(at);
+            is_whole = json_member(function, key) || !json_object_set(function, key, json_object_iter_value(at));
+        }
+        if (!append(out, json_with(tool, "function", function)) || !is_whole) {
+            json_decref(out);
+            out = NULL;
+        }
+    }
+    json_decref(defaults);
+    return out;
 }

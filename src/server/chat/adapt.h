@@ -15,3 +15,6 @@ struct adaptation {
 /* A new list, which may share messages with the old one. `tools` may be NULL. */
 json_t *adapt_messages(const struct chat_model *model, const json_t *messages, json_t *tools, struct adaptation how,
                        struct error *error);
+
+/* A new list in which every function has a description and parameters, or NULL when memory runs out. */
+json_t *adapt_tools(const json_t *tools);

@@ -5,6 +5,7 @@
 #include "base/file.h"
 #include "base/json_input.h"
 #include "base/log.h"
+#include "server/chat/recognize.h"
 
 #define BOM "\xef\xbb\xbf"
 #define WAYS_OUT "use /v1/completions, or start the server with --chat-template FILE"
@@ -40,7 +41,13 @@ bool chat_model_render(const struct chat_model *model, json_t *messages, json_t 
     json_t *tokens = name_tokens(model, variables);
     json_t *all = json_pack("{sO sO? sn sb}", "messages", messages, "tools", tools, "documents",
                             "add_generation_prompt", add_generation_prompt);
-    struct template_input input = {tokens, all, roles, time(NULL)};
+    struct template_input input = {
+        .trusted = tokens,
+        .untrusted = all,
+        .trusted_roles = roles,
+        .now = time(NULL),
+        .has_trust_marks = true,
+    };
     bool rendered = tokens && all && !(variables && json_object_update(all, variables))
                         ? template_render(chat_model_template(model, tools != NULL), &input, output, error)
                         : fail_no_memory(error);
@@ -79,34 +86,102 @@ static void compile_own(struct chat_model *model)
     }
 }
 
-/* The model writes calls as its template does, or as it tells the model to. */
-static bool learn_dialect(struct chat_model *model, struct error *error)
+/* The sample question, and the sample call if there are `arguments`, whose reference it takes. A template that refuses
+ * them leaves `text` empty. */
+static bool render_sample(const struct chat_model *model, json_t *arguments, struct buffer *text, struct error *error)
 {
-    static const char sample[] =
-        "{\"tools\": [{\"type\": \"function\", \"function\": {\"name\": \"offered\", \"description\": \"A tool.\","
-        "  \"parameters\": {\"type\": \"object\", \"properties\": {}}}}],"
-        " \"messages\": [{\"role\": \"user\", \"content\": \"Hello.\"},"
-        "  {\"role\": \"assistant\", \"content\": \"\", \"tool_calls\": [{\"id\": \"123456789\", \"type\": "
-        "\"function\","
-        "   \"function\": {\"name\": \"called_tool\", \"arguments\": {}}}]}]}";
-    json_t *chat = json_loads(sample, 0, NULL);
-    if (!chat)
-        return fail_no_memory(error);
+    json_t *tools = json_pack("[{ss s{ss ss s{ss s{}}}}]", "type", "function", "function", "name", SAMPLE_OFFERED_TOOL,
+                              "description", "A tool.", "parameters", "type", "object", "properties");
+    json_t *messages = json_pack("[{ss ss}]", "role", "user", "content", SAMPLE_QUESTION);
+    bool is_made = tools && messages;
+    if (arguments)
+        is_made &=
+            !json_array_append_new(messages, json_pack("{ss ss s[{ss ss s{ss so}}]}", "role", "assistant", "content",
+                                                       "", "tool_calls", "id", "123456789", "type", "function",
+                                                       "function", "name", SAMPLE_CALLED_TOOL, "arguments", arguments));
     struct template_output output;
-    bool rendered = chat_model_render(model, json_member(chat, "messages"), json_member(chat, "tools"), NULL, false,
-                                      &output, error);
-    json_decref(chat);
+    bool rendered =
+        is_made ? chat_model_render(model, messages, tools, NULL, !arguments, &output, error) : fail_no_memory(error);
+    json_decref(messages);
+    json_decref(tools);
     if (rendered) {
-        model->dialect = dialect_recognize(&output.text, "called_tool");
-        model->omits_calls = model->dialect && !strstr(buffer_str(&output.text).data, "called_tool");
-        template_output_free(&output);
+        *text = output.text;
+        free(output.shielded);
     }
     return rendered || error->kind == ERROR_INVALID;
 }
 
+/* Sets the dialect if the template writes the sample call in one. Most templates take its arguments as an object. */
+static bool read_sample_call(struct chat_model *model, struct str prompt, bool *is_shown, struct error *error)
+{
+    for (int32_t as_text = 0; as_text < 2 && !model->dialect; as_text++) {
+        json_t *arguments = as_text ? json_string(SAMPLE_ARGUMENTS) : json_loads(SAMPLE_ARGUMENTS, 0, NULL);
+        struct buffer text = {0};
+        bool works = (arguments || fail_no_memory(error)) && render_sample(model, arguments, &text, error) &&
+                     (recognize_call(buffer_str(&text), prompt, &model->dialect) || fail_no_memory(error));
+        bool omits_call = text.length > 0 && !strstr(text.data, SAMPLE_CALLED_TOOL);
+        *is_shown |= text.length > 0 && !omits_call;
+        model->wants_arguments_as_text = as_text && model->dialect;
+        buffer_free(&text);
+        if (!works || omits_call)
+            return works;
+    }
+    return true;
+}
+
+/* The model writes calls as its template does, or as it tells the model to. */
+static bool learn_dialect(struct chat_model *model, struct error *error)
+{
+    struct buffer prompt = {0};
+    bool shows_calls = false;
+    bool works =
+        render_sample(model, NULL, &prompt, error) && read_sample_call(model, buffer_str(&prompt), &shows_calls, error);
+    bool offers_tools = strstr(buffer_str(&prompt).data, SAMPLE_OFFERED_TOOL) != NULL;
+    if (!shows_calls)
+        model->omits_calls = (model->dialect = recognize_sign(&prompt, buffer_str(&model->source))) != NULL;
+    buffer_free(&prompt);
+    if (!works)
+        return false;
+
+    const struct dialect *dialect = model->dialect;
+    model->omits_tools =
+        dialect && !offers_tools &&
+        (dialect->offer_member ||
+         (dialect->offer_token && tokenizer_find(model->tokenizer, str_from(dialect->offer_token)) >= 0));
+    if (dialect && (offers_tools || model->omits_tools))
+        log_info("chat: tool calls are in the %s format", dialect->name);
+    else if (offers_tools)
+        log_warning("chat: the template's tool calls are in a format that Tombola cannot read. Tools get the fallback "
+                    "prompt, which the model was not trained on");
+    else
+        log_info("chat: the template offers no tools, so they get the fallback prompt");
+    return !dialect || !(model->omits_calls || model->omits_tools) ||
+           (model->supplement = template_compile(str_from(dialect->supplement), error));
+}
+
+static void learn_reasoning(struct chat_model *model)
+{
+    const struct reasoning_syntax *own = model->dialect ? model->dialect->reasoning : NULL;
+    const struct reasoning_syntax *spelt = recognize_reasoning(buffer_str(&model->source));
+    model->reasoning = own ? own : spelt ? spelt : &think_block;
+    model->thinks = spelt || (own && own != &loose_think_block);
+}
+
+static void list_marker_tokens(struct chat_model *model)
+{
+    struct marker_tokens *tokens = &model->tokens;
+    for (int32_t id = 0; id < tokenizer_size(model->tokenizer) && tokens->count < MAX_MARKER_TOKENS; id++) {
+        struct str spelling = tokenizer_bytes(model->tokenizer, id);
+        if (tokenizer_is_special(model->tokenizer, id) && spelling.length > 1 &&
+            (reasoning_mentions(model->reasoning, spelling) || dialect_mentions(model->dialect, spelling) ||
+             dialect_mentions(&hermes_dialect, spelling)))
+            tokens->at[tokens->count++] = (struct marker_token){.id = id, .spelling = spelling};
+    }
+}
+
 static bool prepare(struct chat_model *model, const char *template_path, struct error *error)
 {
-    if (!(model->fallback = template_compile(str_from(fallback_template), error)))
+    if (!(model->fallback = template_compile(str_from(hermes_dialect.supplement), error)))
         return false;
     if (!template_path)
         compile_own(model);
@@ -118,12 +193,8 @@ static bool prepare(struct chat_model *model, const char *template_path, struct 
         return true;
     if (!learn_dialect(model, error))
         return false;
-    model->reasoning = model->dialect ? model->dialect->reasoning : &think_block;
-    model->thinks = strstr(buffer_str(&model->source).data, model->reasoning->opener) != NULL;
-    if (model->dialect)
-        log_info("chat: tool calls are in the %s format", model->dialect->name);
-    else
-        log_info("chat: the template has no tool calls in a known format, so tools get the fallback prompt");
+    learn_reasoning(model);
+    list_marker_tokens(model);
     return true;
 }
 
@@ -147,7 +218,7 @@ void chat_model_free(struct chat_model *model)
 {
     if (!model)
         return;
-    struct chat_template *templates[] = {model->template, model->tool_template, model->fallback};
+    struct chat_template *templates[] = {model->template, model->tool_template, model->fallback, model->supplement};
     for (size_t i = 0; i < COUNT_OF(templates); i++)
         if (templates[i])
             template_free(templates[i]);

@@ -9,13 +9,17 @@ struct chat_model {
     struct buffer source;
     struct chat_template *template;      /* or NULL, and `refusal` then tells a caller what to do */
     struct chat_template *tool_template; /* for requests with tools, if the model has one of its own for them */
-    struct chat_template *fallback;      /* ours, from `fallback_template` */
+    struct chat_template *fallback;      /* the supplement of the Hermes dialect */
+    struct chat_template *supplement;    /* that of the model's dialect, if it is needed */
     struct error refusal;
 
     const struct dialect *dialect; /* NULL if the template's calls are none that we can read */
     bool omits_calls; /* the template asks for calls in that dialect, but does not write those of past turns */
+    bool omits_tools; /* it does not offer `tools`, so the supplement does */
+    bool wants_arguments_as_text;
+    struct marker_tokens tokens; /* of its reasoning, its dialect and the fallback prompt's */
     const struct reasoning_syntax *reasoning;
-    bool thinks;           /* the template mentions the opener of that syntax */
+    bool thinks;           /* the template or the dialect is known to use that syntax */
     bool shields_messages; /* no special token is read from a request's text */
 };
 

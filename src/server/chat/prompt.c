@@ -169,14 +169,11 @@ static bool keeps_everything(const struct chat_model *model, const struct probe 
 }
 
 /* If nothing helps, the error is that of the last attempt, which has only the fault that no adaptation removes. */
-static bool find_adaptation(const struct chat_model *model, const struct probe *probe, struct adaptation *how,
-                            struct error *error)
+static bool find_adaptation(const struct chat_model *model, const struct probe *probe, bool falls_back,
+                            struct adaptation *how, struct error *error)
 {
-    const struct dialect *dialect = model->dialect;
-    bool needs_fallback = probe->conversation.tools &&
-                          (!dialect || (dialect->needs_lead_token && probe->conversation.constrains_free_text));
     enum calls_style last_calls = probe->has_tool_use ? CALLS_AS_TEXT : CALLS_AS_SENT;
-    for (how->calls = needs_fallback ? CALLS_AS_TEXT : CALLS_AS_SENT; how->calls <= last_calls; how->calls++) {
+    for (how->calls = falls_back ? CALLS_AS_TEXT : CALLS_AS_SENT; how->calls <= last_calls; how->calls++) {
         enum system_style last =
             probe->has_instructions || how->calls == CALLS_AS_TEXT ? SYSTEM_AS_USER : SYSTEM_AS_SENT;
         for (how->system = SYSTEM_AS_SENT; how->system <= last; how->system++) {
@@ -189,19 +186,47 @@ static bool find_adaptation(const struct chat_model *model, const struct probe *
     return false;
 }
 
+static bool render_adapted(const struct chat_model *model, const struct conversation *conversation, bool falls_back,
+                           struct adaptation *how, struct template_output *output, struct error *error)
+{
+    struct probe probe;
+    bool found = probe_init(&probe, conversation) ? find_adaptation(model, &probe, falls_back, how, error)
+                                                  : fail_no_memory(error);
+    probe_free(&probe);
+    if (!found)
+        return false;
+    if (render(model, conversation, *how, output, error))
+        return true;
+    if (error->kind != ERROR_INVALID || !conversation->tools || how->calls == CALLS_AS_TEXT)
+        return false;
+
+    /* The probe has a plain tool and plain arguments. The template may lack something in the real ones. */
+    struct conversation completed = *conversation;
+    bool rendered = (completed.tools = adapt_tools(conversation->tools))
+                        ? render(model, &completed, *how, output, error)
+                        : fail_no_memory(error);
+    json_decref(completed.tools);
+    return rendered || (error->kind == ERROR_INVALID && render_adapted(model, conversation, true, how, output, error));
+}
+
 static enum thinking find_thinking(const struct reasoning_syntax *reasoning, const struct conversation *conversation,
                                    struct str prompt)
 {
-    if (ends_with(trim_end(prompt), reasoning->opener))
+    if (marker_ends(prompt, reasoning->opener))
         return THINKING_BEGUN;
-    if (ends_with(trim_end(prompt), reasoning->closer))
+    if (is_framed(reasoning))
+        return conversation->continue_final_message || marker_ends(prompt, reasoning->answer_opener)
+                   ? THINKING_OVER
+                   : THINKING_POSSIBLE;
+    if (marker_ends(prompt, reasoning->closer))
         return THINKING_OFF;
     struct str begun =
         message_text(json_array_get(conversation->messages, json_array_size(conversation->messages) - 1));
     if (!conversation->continue_final_message || begun.length == 0)
         return THINKING_POSSIBLE;
-    bool is_open = strncmp(begun.data, reasoning->opener, strlen(reasoning->opener)) == 0 &&
-                   !memmem(begun.data, begun.length, reasoning->closer, strlen(reasoning->closer));
+    bool is_open =
+        marker_peek((struct lookahead){.rest = begun, .is_final = true}, 0, reasoning->opener) == MATCH_YES &&
+        !memmem(begun.data, begun.length, reasoning->closer, strlen(reasoning->closer));
     return is_open ? THINKING_BEGUN : THINKING_OFF;
 }
 
@@ -236,17 +261,14 @@ static bool encode(const struct chat_model *model, const struct template_output 
 bool chat_prompt_make(const struct chat_model *model, const struct conversation *conversation,
                       struct chat_prompt *prompt, struct error *error)
 {
-    struct probe probe;
     struct adaptation how;
-    bool found = probe_init(&probe, conversation) ? find_adaptation(model, &probe, &how, error) : fail_no_memory(error);
-    probe_free(&probe);
     struct template_output output;
-    if (!found || !render(model, conversation, how, &output, error))
+    if (!render_adapted(model, conversation, conversation->tools && !model->dialect, &how, &output, error))
         return false;
     bool made = (!conversation->continue_final_message || cut_at_tag(&output, error)) &&
                 charge_for_encoding(conversation->scratch, output.text.length, error) &&
                 encode(model, &output, conversation->max_tokens, &prompt->tokens, error);
-    prompt->dialect = how.calls == CALLS_AS_TEXT ? &hermes_dialect : model->dialect;
+    prompt->falls_back = how.calls == CALLS_AS_TEXT;
     if (made)
         prompt->thinking = find_thinking(model->reasoning, conversation, buffer_str(&output.text));
     template_output_free(&output);

@@ -19,14 +19,13 @@ struct conversation {
     json_t *tools;     /* or NULL */
     json_t *variables; /* more for the template, or NULL */
     bool add_generation_prompt, continue_final_message;
-    bool constrains_free_text; /* so that the model cannot choose to call by a special token */
-    int32_t max_tokens;        /* as in `struct encode_options` */
-    struct scratch *scratch;   /* or NULL */
+    int32_t max_tokens;      /* as in `struct encode_options` */
+    struct scratch *scratch; /* or NULL */
 };
 
 struct chat_prompt {
-    struct token_list tokens;      /* not empty; the caller frees the ids */
-    const struct dialect *dialect; /* the one that it asks for, if it has tools */
+    struct token_list tokens; /* not empty; the caller frees the ids */
+    bool falls_back;          /* it asks for Hermes calls by the fallback prompt, and not for the model's own */
     enum thinking thinking;
 };
 

@@ -2,7 +2,6 @@
  * and only grows, so a stream can send each piece as it appears. Whatever turns out not to be a call is content. */
 #pragma once
 
-#include "server/chat/dialects/dialect.h"
 #include "server/chat/dialects/notation.h"
 
 enum segment_kind { SEGMENT_REASONING, SEGMENT_CONTENT, SEGMENT_CALL };
@@ -16,14 +15,21 @@ struct reply_segment {
 };
 
 enum parser_state {
-    PARSER_START, /* a reasoning block may open */
+    PARSER_START, /* of the reply, or of one of its parts */
     PARSER_REASONING,
-    PARSER_AFTER_THINK, /* in the gap that follows the block */
-    PARSER_TEXT,        /* the rest is content */
-    PARSER_SEEKING,     /* a call may open */
-    PARSER_CANDIDATE,   /* in what may be the body of a call */
+    PARSER_GAP, /* after reasoning, or after a framed answer */
+    PARSER_TEXT,
+    PARSER_CANDIDATE, /* in what may be a call */
     PARSER_ARGUMENTS,
     PARSER_CLOSING,
+    PARSER_IN_LIST, /* after a call */
+};
+
+/* A special token of a marker. The text around it may be held back for a stop string, so it is placed by its offset. */
+struct placed_token {
+    struct str spelling;
+    int64_t offset;  /* in the text's code points */
+    bool is_in_text; /* otherwise it was skipped */
 };
 
 struct reply_parser {
@@ -34,19 +40,24 @@ struct reply_parser {
     bool failed; /* memory ran out */
 
     enum parser_state state;
-    struct buffer held; /* bytes whose meaning is not known yet */
-    size_t n_matched;   /* how much of the marker that the state looks for is in `held` */
+    bool may_think;
+    struct buffer input; /* what has come and cannot be read yet, with marks (marker.h) */
+    struct buffer held;  /* what has been read, and is text unless a marker or a call follows */
     struct call_reader call;
+
+    struct buffer tokens; /* struct placed_token, of which `n_placed` are in `input` or before it */
+    size_t n_placed;
+    int64_t n_code_points;
 };
 
 /* Borrows `syntax`. */
 struct reply_parser reply_parser_start(const struct reply_syntax *syntax);
 void reply_parser_free(struct reply_parser *parser);
 
+/* Announces a token before the text at its offset is fed. */
+void reply_parser_expect(struct reply_parser *parser, struct placed_token token);
 /* If `text` is whole characters, so is what it adds to each segment. */
 void reply_parser_feed(struct reply_parser *parser, struct str text);
-/* The dialect's lead token has come, so calls may start even after text. */
-void reply_parser_expect_calls(struct reply_parser *parser);
 /* Releases what is held. Afterwards there is content, if only empty, or a call. */
 void reply_parser_finish(struct reply_parser *parser);
 

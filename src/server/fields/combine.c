@@ -122,7 +122,6 @@ static bool render(const struct parsed_body *parsed, const struct field_reading 
         .variables = parsed->variables,
         .add_generation_prompt = continues ? !may_continue : parsed->add_generation_prompt,
         .continue_final_message = continues && may_continue,
-        .constrains_free_text = tools_constrain_free_text(&parsed->tools, parsed->constraints.count > 0),
         .max_tokens = role ? prompts_most_counted(reading) : 0,
         .scratch = reading->context->scratch,
     };

@@ -54,6 +54,7 @@ struct fields {
     struct str loosened_tools;  /* a header's value: those whose arguments may be any object, for want of better */
     struct schema_options schema_options; /* as the body and the flags ask; `strict` may add to it */
 
+    bool has_fallback_prompt; /* for its tools */
     bool add_special_tokens;
     bool echo;
     bool include_reasoning;

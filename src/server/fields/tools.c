@@ -132,7 +132,8 @@ static bool allows_several_calls(const struct tool_set *tools)
     return tools->mode != TOOLS_NAMED && tools->allows_parallel_calls;
 }
 
-bool tools_constrain_free_text(const struct tool_set *tools, bool has_constraint)
+/* Whether the model chooses between text and calls under a grammar. */
+static bool tools_constrain_free_text(const struct tool_set *tools, bool has_constraint)
 {
     bool constrains = has_constraint || !allows_several_calls(tools);
     const char *name;
@@ -232,40 +233,31 @@ static bool set_grammar(const struct field_reading *reading, const struct tool_s
     return true;
 }
 
-static bool list_tool_names(const struct field_reading *reading, json_t *callable, struct reply_syntax *syntax)
-{
-    json_t *function;
-    if (!(syntax->tool_names = arena_alloc(reading->arena, json_object_size(callable), sizeof *syntax->tool_names)))
-        return fail_no_memory(reading->error);
-    const char *name;
-    json_object_foreach(callable, name, function)
-    {
-        if (!(syntax->tool_names[syntax->n_tools++] = arena_copy(reading->arena, name, strlen(name))))
-            return fail_no_memory(reading->error);
-    }
-    return true;
-}
-
 bool tools_shape_reply(const struct field_reading *reading, const struct tool_set *tools,
                        const struct constraint *constraint, const struct chat_prompt *prompt, struct fields *fields)
 {
     bool has_constraint = constraint != NULL;
     bool must_call = tools->mode != TOOLS_AUTO;
     enum answer_kind answer = has_constraint ? ANSWER_CONSTRAINED : ANSWER_FREE;
+    const struct chat_model *model = reading->context->chat;
     struct reply_syntax *syntax = &fields->syntax;
     *syntax = (struct reply_syntax){
         .thinking = prompt->thinking,
-        .reasoning = reading->context->chat->reasoning,
-        .dialect = tools->callable ? prompt->dialect : NULL,
+        .reasoning = model->reasoning,
+        .tokens = &model->tokens,
         .is_enforced = must_call || tools_constrain_free_text(tools, has_constraint),
     };
-    syntax->calls_follow_text = syntax->dialect && *syntax->dialect->opener && !has_constraint;
+    if (tools->callable) {
+        syntax->dialect = prompt->falls_back ? &hermes_dialect : model->dialect;
+        syntax->native = syntax->dialect == model->dialect ? NULL : model->dialect;
+        syntax->calls_follow_text = dialect_follows_text(syntax->dialect) && !has_constraint;
+        fields->has_fallback_prompt = prompt->falls_back;
+    }
     /* A think block would be a way round the grammar, so only a model that is known to think gets one. */
-    if ((has_constraint || syntax->is_enforced) && syntax->thinking == THINKING_POSSIBLE &&
-        !reading->context->chat->thinks)
+    if ((has_constraint || syntax->is_enforced) && syntax->thinking == THINKING_POSSIBLE && !model->thinks)
         syntax->thinking = THINKING_OFF;
-    if (!list_tool_names(reading, tools->callable, syntax))
-        return false;
+    if (!reply_syntax_set_tools(syntax, tools->callable, reading->arena))
+        return fail_no_memory(reading->error);
     if (!syntax->is_enforced && !(has_constraint && syntax->thinking != THINKING_OFF))
         return true;
 

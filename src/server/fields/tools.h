@@ -19,9 +19,6 @@ field_reader read_tools, read_flat_tools;
 /* Narrows the set by the reading of `tool_choice`. */
 bool tools_choose(const struct field_reading *reading, struct tool_set *tools);
 
-/* Whether the model chooses between text and calls under a grammar. */
-bool tools_constrain_free_text(const struct tool_set *tools, bool has_constraint);
-
 /* Sets `fields->syntax`, and the grammar that the tools, the constraint and the prompt call for together. `reading` is
  * that of the conversation, and `constraint` is compiled already, or NULL. */
 bool tools_shape_reply(const struct field_reading *reading, const struct tool_set *tools,

@@ -32,6 +32,6 @@ bool cors_answer(const struct site_list *origins, struct http_exchange *exchange
         answer_preflight(exchange);
     else
         http_add_header(exchange, "Access-Control-Expose-Headers",
-                        "x-request-id, x-ignored-fields, x-loosened-tools, Retry-After");
+                        "x-request-id, x-ignored-fields, x-loosened-tools, x-tool-prompt, Retry-After");
     return is_preflight;
 }

@@ -17,16 +17,13 @@ bool reply_open(struct call *call, struct reply_parser *parser, struct error *er
 /* Whether special tokens are skipped makes no difference to what counts as a call or as reasoning. */
 void reply_read_event(const struct call *call, struct reply_parser *parser, const struct output_event *event)
 {
-    const struct tokenizer *tokenizer = call->service->fields.engine->tokenizer;
-    const struct dialect *dialect = parser->syntax->dialect;
-    bool is_special = tokenizer_is_special(tokenizer, event->token);
-    struct str token = tokenizer_bytes(tokenizer, event->token);
-    if (!(is_special && dialect && str_equal(event->text, str_from(dialect->lead_token))))
-        reply_parser_feed(parser, event->text);
-    if (is_special && dialect && dialect->needs_lead_token && str_equal(token, str_from(dialect->lead_token)))
-        reply_parser_expect_calls(parser);
-    if (is_special && call->request->params.skip_special_tokens && reply_syntax_has_marker(parser->syntax, token))
-        reply_parser_feed(parser, token);
+    bool is_skipped = call->request->params.skip_special_tokens;
+    const struct marker_token *token = reply_syntax_find_token(parser->syntax, event->token, is_skipped);
+    if (token)
+        reply_parser_expect(parser, (struct placed_token){.spelling = token->spelling,
+                                                          .offset = event->text_offset,
+                                                          .is_in_text = !is_skipped});
+    reply_parser_feed(parser, event->text);
     if (event->finish != FINISH_NONE)
         reply_parser_finish(parser);
     call->http->output.failed |= parser->failed;

@@ -110,6 +110,21 @@ static struct value import_string(struct rendering *job, struct str text, bool u
     return tpl_string(text, untrusted);
 }
 
+static struct value import_marked_string(struct rendering *job, struct str text)
+{
+    const char *end = text.data + text.length, *mark = memchr(text.data, TEMPLATE_TRUST_MARK, text.length);
+    if (!mark)
+        return import_string(job, text, true);
+    struct value whole = tpl_literal("");
+    for (bool untrusted = true; text.data <= end; untrusted = !untrusted) {
+        mark = memchr(text.data, TEMPLATE_TRUST_MARK, (size_t)(end - text.data));
+        text.length = (size_t)((mark ? mark : end) - text.data);
+        tpl_append(job->run, &whole, import_string(job, text, untrusted));
+        text.data += text.length + 1;
+    }
+    return whole;
+}
+
 static bool is_trusted_role(const struct rendering *job, const char *key, const json_t *member)
 {
     if (!job->input->trusted_roles || strcmp(key, "role") != 0 || !json_is_string(member))
@@ -148,7 +163,8 @@ static struct value import(struct rendering *job, const json_t *json, bool untru
     case JSON_ARRAY:
         return import_container(job, json, untrusted);
     case JSON_STRING:
-        return import_string(job, json_to_str(json), untrusted);
+        return untrusted && job->input->has_trust_marks ? import_marked_string(job, json_to_str(json))
+                                                        : import_string(job, json_to_str(json), untrusted);
     case JSON_INTEGER:
         return tpl_int(json_integer_value(json));
     case JSON_REAL:

@@ -27,7 +27,11 @@ struct template_input {
      * templates that spell a special token as '<|' + role + '|>'. */
     const char *const *trusted_roles;
     time_t now; /* for strftime_now, which shows it in local time */
+    /* Whether what lies between two TEMPLATE_TRUST_MARKs in an untrusted string is trusted. The marks are left out. */
+    bool has_trust_marks;
 };
+
+#define TEMPLATE_TRUST_MARK '\xff' /* in no UTF-8, so no request can hold it */
 
 struct template_output {
     struct buffer text; /* valid UTF-8 */

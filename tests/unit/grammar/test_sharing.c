@@ -273,8 +273,9 @@ static struct grammar *compile_list(struct grammar_compiler *compiler, const cha
     json_t *boolean = json_pack("{ss}", "type", "boolean");
     int32_t word = compose_regex(&parts, str_from(item));
     int32_t one = compose_choice(&parts, word, compose_schema(&parts, boolean, "an item"));
-    int32_t more = compose_repetition(&parts, COMPOSE_SEQUENCE(&parts, compose_literal(&parts, separator), one));
-    int32_t open = compose_literal(&parts, "("), close = compose_literal(&parts, ")");
+    int32_t more =
+        compose_repetition(&parts, COMPOSE_SEQUENCE(&parts, compose_literal(&parts, str_from(separator)), one));
+    int32_t open = compose_literal(&parts, str_from("(")), close = compose_literal(&parts, str_from(")"));
     int32_t root = COMPOSE_SEQUENCE(&parts, open, one, more, close, compose_all_but(&parts, str_from("x.*")));
     struct error error;
     struct grammar *grammar = grammar_compile_composition(compiler, &parts, root, &error);

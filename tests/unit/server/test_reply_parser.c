@@ -1,20 +1,51 @@
+#include "grammar/schema/types.h"
 #include "server/chat/reply_parser.h"
 #include "support/unit.h"
 #include "text/utf8.h"
 
 #define CALL(body) "<tool_call>\n" body "\n</tool_call>"
 
-static const char *tool_names[] = {"f", "go"};
-static const struct reply_syntax hermes = {
-    .thinking = THINKING_POSSIBLE,
-    .reasoning = &think_block,
-    .dialect = &hermes_dialect,
-    .tool_names = tool_names,
-    .n_tools = 2,
-    .calls_follow_text = true,
+#define XML(name, parameters) "<tool_call>\n<function=" name ">\n" parameters "</function>\n</tool_call>"
+#define PARAMETER(key, value) "<parameter=" key ">\n" value "\n</parameter>\n"
+#define PYTHON(calls) "<|tool_call_start|>[" calls "]<|tool_call_end|>"
+#define NEXT "<|end|><|start|>assistant"
+
+static struct reply_parameter parameters[] = {
+    {.name = "n", .types = TYPE_INTEGER | TYPE_FRACTION},
+    {.name = "o", .types = TYPE_STRING | TYPE_NULL},
+    {.name = "s", .types = TYPE_STRING},
 };
-static const struct reply_syntax bare = {.dialect = &mistral_dialect, .tool_names = tool_names, .n_tools = 2};
+static struct reply_tool tools[] = {{.name = "f", .parameters = parameters, .n_parameters = 3}, {.name = "go"}};
 static const struct reply_syntax begun = {.thinking = THINKING_BEGUN, .reasoning = &think_block};
+static struct reply_syntax hermes, bare, llama, xml, python, gemma, harmony;
+
+static struct reply_syntax syntax_of(const char *name)
+{
+    const struct dialect *dialect;
+    for (size_t i = 0; strcmp((dialect = dialect_at(i))->name, name) != 0;)
+        i++;
+    return (struct reply_syntax){
+        .thinking = THINKING_POSSIBLE,
+        .reasoning = dialect->reasoning ? dialect->reasoning : &think_block,
+        .dialect = dialect,
+        .tools = tools,
+        .n_tools = COUNT_OF(tools),
+        .calls_follow_text = dialect_follows_text(dialect),
+    };
+}
+
+static int set_up(void **state)
+{
+    (void)state;
+    hermes = syntax_of("Hermes");
+    bare = syntax_of("Mistral list");
+    llama = syntax_of("Llama 3");
+    xml = syntax_of("Qwen XML");
+    python = syntax_of("LFM2");
+    gemma = syntax_of("Gemma 4");
+    harmony = syntax_of("Harmony");
+    return 0;
+}
 
 /* As "~(reasoning)", "(content)" and "name(arguments)". */
 static void describe(const struct reply_parser *parser, struct buffer *out)
@@ -82,13 +113,71 @@ static void test_known_replies(void **state)
         {&bare, "[[1], 2]", "([[1], 2])"},
         {&bare, "[]", "([])"},
         {&bare, "a {\"name\":\"f\",\"parameters\":{}}", "(a {\"name\":\"f\",\"parameters\":{}})"},
+        {&llama, "{\"name\":\"f\",\"parameters\":{}}; {\"name\":\"go\",\"parameters\":{}};", "f({})go({})"},
+        {&llama, "[f(s='a'), go()]", "f({\"s\": \"a\"})go({})"},
+        {&llama, "[g(1)]", "([g(1)])"},
+        {&xml, XML("f", PARAMETER("s", "5") PARAMETER("n", "5")), "f({\"s\": \"5\", \"n\": 5})"},
+        {&xml, XML("f", PARAMETER("s", "\n a\"\n") PARAMETER("n", "five")),
+         "f({\"s\": \"\\n a\\\"\\n\", \"n\": \"five\"})"},
+        {&xml, XML("f", PARAMETER("o", "None")) XML("f", PARAMETER("o", "5")), "f({\"o\": null})f({\"o\": \"5\"})"},
+        {&xml, XML("f", PARAMETER("o", "none of those, nor any other")),
+         "f({\"o\": \"none of those, nor any other\"})"},
+        {&xml, XML("go", PARAMETER("x", "{'a': (True,)}") PARAMETER("y", "[1] x")),
+         "go({\"x\": {\"a\": [true]}, \"y\": \"[1] x\"})"},
+        {&xml, "a\n<function=f><parameter=s>b</parameter></function>", "(a)f({\"s\": \"b\"})"},
+        {&xml, XML("gone", ""), "(" XML("gone", "") ")"},
+        {&xml, "<tool_call><function=f><parameter=s>\nb\n</para", "f({\"s\": \"b\n</para)"},
+        {&python, PYTHON("f(a='it\\'s \"\\x41\\d\n', b = [1.5e3, None,],)"),
+         "f({\"a\": \"it's \\\"\\u0041\\\\d\\n\", \"b\": [1.5e3, null]})"},
+        {&python, PYTHON("f(a='\\U0001f600')") "b", "f({\"a\": \"😀\"})(b)"},
+        {&python, PYTHON("f(a=1+x)") "b", "f({\"a\": 1+x))(b)"},
+        {&python, PYTHON("f(a=007)"), "f({\"a\": 007))"},
+        {&python, PYTHON("f('a')"), "f({\"a\"))"},
+        {&gemma, "<|channel>thought\na\n<channel|><|tool_call>call:f{a b:{c:<|\"|>\\n<|\"|>}}<tool_call|>",
+         "~(a)f({\"a b\": {\"c\": \"\\\\n\"}})"},
+        {&harmony, "<|channel|>analysis<|message|>a" NEXT "<|channel|>final<|message|> b to=functions.f{}",
+         "~(a)( b to=functions.f{})"},
+        {&harmony,
+         "<|channel|>commentary<|message|>a" NEXT "<|channel|>commentary to=functions.f <|constrain|>json<|message|>{}",
+         "(a)f({})"},
+        {&harmony, "<|channel|>final <|constrain|>json<|message|>{}", "({})"},
+        {&harmony, "<|channel|>analysis<|message|>a" NEXT "<|channel|>fin", "~(a)()"},
+        {&harmony, "<|channel|>analysis to=python<|message|>1", "(<|channel|>analysis to=python<|message|>1)"},
         {&begun, "\na </th", "~(a </th)()"},
         {&begun, "a</think>b</think>", "~(a)(b</think>)"},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         struct buffer result = parse(cases[i].syntax, str_from(cases[i].text), NULL);
+        struct buffer split = parse(cases[i].syntax, str_from(cases[i].text), &(uint64_t){i + 1});
         assert_string_equal(result.data, cases[i].expected);
+        assert_string_equal(split.data, cases[i].expected);
         buffer_free(&result);
+        buffer_free(&split);
+    }
+}
+
+/* The newline is held back for a stop string until after the second quote has been announced. */
+static void test_a_special_token_counts_where_it_stands_and_its_spelling_does_not(void **state)
+{
+    (void)state;
+    struct str quote = str_from("<|\"|>");
+    struct reply_syntax syntax = gemma;
+    syntax.tokens = &(struct marker_tokens){.at = {{.id = 1, .spelling = quote}}, .count = 1};
+    for (int32_t is_in_text = 0; is_in_text < 2; is_in_text++) {
+        struct str shown = is_in_text ? quote : str_from("");
+        struct str before = str_from("<|tool_call>call:f{s:"), inside = str_from("é<|\"|>");
+        int64_t first = (int64_t)before.length, second = first + (int64_t)(shown.length + utf8_count(inside)) + 1;
+        struct reply_parser parser = reply_parser_start(&syntax);
+        reply_parser_feed(&parser, before);
+        reply_parser_expect(&parser, (struct placed_token){quote, first, is_in_text});
+        reply_parser_feed(&parser, shown);
+        reply_parser_feed(&parser, inside);
+        reply_parser_expect(&parser, (struct placed_token){quote, second, is_in_text});
+        reply_parser_feed(&parser, str_from("\n"));
+        reply_parser_feed(&parser, shown);
+        reply_parser_feed(&parser, str_from("}"));
+        assert_string_equal(parser.text.data, "{\"s\": \"é<|\\\"|>\\n\"}");
+        reply_parser_free(&parser);
     }
 }
 
@@ -160,7 +249,8 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_known_replies),
+        cmocka_unit_test(test_a_special_token_counts_where_it_stands_and_its_spelling_does_not),
         cmocka_unit_test(test_splits_change_nothing_and_no_word_is_lost),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, set_up, NULL);
 }

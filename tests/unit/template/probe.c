@@ -19,7 +19,12 @@ static json_t *failure(const struct error *error, bool raised)
 static json_t *render(const struct chat_template *template, const json_t *variables, time_t now)
 {
     static const char *const roles[] = {"system", "user", "assistant", "tool", NULL};
-    struct template_input input = {json_member(variables, "trusted"), json_member(variables, "untrusted"), roles, now};
+    struct template_input input = {
+        .trusted = json_member(variables, "trusted"),
+        .untrusted = json_member(variables, "untrusted"),
+        .trusted_roles = roles,
+        .now = now,
+    };
     struct template_output output;
     struct error error;
     if (!template_render(template, &input, &output, &error))

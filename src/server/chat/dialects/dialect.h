@@ -1,79 +1,126 @@
-/* A dialect is how a line of models marks reasoning and tool calls in its text. Each is described once, as data, in a
- * file of this folder. The grammar that enforces it (reply_grammar.c), the parser that reads it (reply_parser.c) and
- * the test that finds it in a chat template all follow from the description.
+/* A dialect is how a line of models marks reasoning and tool calls in its text. Each is described once, as data. The
+ * grammar that enforces it (reply_grammar.c), the parser that reads it (reply_parser.c) and the test that finds it in a
+ * chat template (recognize.c) all follow from the description, whose strings are markers (marker.h).
  *
  *     reply     = reasoning?  text?  calls?
  *     reasoning = opener  thoughts  closer  gap
- *     calls     = lead_token?  list_opener  call  (separator  call)*  list_closer
- *     call      = opener  body  closer
+ *     calls     = list_opener  call  (separator  call)*  list_closer
+ *     call      = opener  name  after_name  arguments  closer
  *
- * Any marker of the calls may be "". A body holds the name and the arguments, in a notation (notation.h). */
+ * The arguments are in a notation (notation.h). Some models write a reply as messages on channels. Their text is
+ * framed, and is `answer_opener  text  answer_closer  gap`. */
 #pragma once
 
-#include "base/buffer.h"
-
-#define WHITESPACE " \t\r\n"
+#include "server/chat/dialects/marker.h"
 
 struct reasoning_syntax {
     const char *opener, *closer;
-    const char *gap; /* between the block and the answer, and part of neither */
+    const char *gap;                           /* after a closer, and part of neither side */
+    const char *answer_opener, *answer_closer; /* NULL unless text is framed */
+};
+
+/* For the tag notation. A parameter is `opener  key  before_value  value  closer`. */
+struct parameter_tags {
+    const char *opener, *before_value, *closer;
+    const char *before_json; /* or NULL. If there is one, `before_value` announces a string, and this any other value */
 };
 
 struct dialect {
-    const char *name; /* for the log */
-    const struct reasoning_syntax *reasoning;
+    const char *name;                         /* for the log */
+    const struct reasoning_syntax *reasoning; /* NULL if that differs among its models */
 
-    const char *opener, *closer; /* With an opener, calls may follow text. Without one, they start the reply */
     const char *list_opener, *separator, *list_closer;
-    const char *filler;     /* every byte that the parser skips around and between calls, whitespace included */
-    const char *lead_token; /* a special token that announces calls */
-    bool needs_lead_token;  /* the model hardly calls without it, and no grammar lets it through */
-
+    const char *opener, *after_name, *closer;
     const struct notation *notation;
-    const char *arguments_key; /* in the JSON notation */
+    struct parameter_tags tags;
+    const char *quote; /* for the literal notation: what stands around a string, if not Python's quotes */
 
-    /* How a template that never writes a call asks the model for one, without whitespace; or NULL. Past calls are then
-     * written by the fallback prompt's template, so only its dialect can have this. */
-    const char *instruction;
-    bool has_short_ids; /* the template takes only ids of nine letters and digits */
+    bool starts_reply;          /* nothing marks its calls clearly, so none is looked for after text */
+    const struct dialect *also; /* what its models write at times, read where no grammar applies; or NULL */
+    const char *idle_token;     /* a special token that need not be seen, and is skipped like any other; or NULL */
+    bool has_short_ids;         /* templates take only ids of SHORT_ID_LENGTH letters and digits */
+
+    /* For templates that lack a part of tool use. `supplement` is Jinja, which gives the text that offers `tools`, or
+     * else the content of a `message` with calls. */
+    const char *supplement;
+    const char *sign;         /* how a template that writes no calls shows that it wants these, without whitespace */
+    const char *offer_token;  /* a model that has this token gets our offer, if its template makes none */
+    const char *offer_member; /* of the system message, to take the offer in place of its content */
 };
 
-/* <think>...</think>, which many dialects share. */
-extern const struct reasoning_syntax think_block;
+static inline bool is_framed(const struct reasoning_syntax *reasoning)
+{
+    return reasoning && reasoning->answer_opener;
+}
 
-extern const struct dialect hermes_dialect, llama3_dialect, mistral_dialect;
+/* Whether its calls may stand inside a reply's text, rather than before it or on a channel of their own. */
+static inline bool dialect_follows_text(const struct dialect *dialect)
+{
+    return !dialect->starts_reply && !is_framed(dialect->reasoning);
+}
 
-/* Jinja for the fallback prompt, in the Hermes dialect: the text of the system message that offers `tools`, or else of
- * one `message`. */
-extern const char fallback_template[];
+/* <think>...</think>, which most models share. A grammar wants a blank line after the first. */
+extern const struct reasoning_syntax think_block, loose_think_block;
+/* Those that a template shows by spelling the opener, and then NULL. */
+extern const struct reasoning_syntax *const reasoning_syntaxes[];
 
-/* Every dialect, and then NULL. */
-extern const struct dialect *const dialects[];
+/* Also that of the fallback prompt, which is its supplement. That gives the text of a tool's `message` too, and
+ * `arguments` as JSON. */
+extern const struct dialect hermes_dialect;
 
-/* The dialect of the call to `name` in a rendered conversation, or NULL if it is none of ours. If the call is not there
- * at all, the dialect that the text asks for. Takes the whitespace out of `text`. */
-const struct dialect *dialect_recognize(struct buffer *text, const char *name);
+/* Tables that end with NULL. */
+extern const struct dialect *const json_dialects[], *const tag_dialects[], *const literal_dialects[];
+extern const struct dialect *const channel_dialects[];
+
+/* Goes through all of them, and then gives NULL. */
+const struct dialect *dialect_at(size_t index);
+
+/* Whether a marker of theirs holds this text. They take NULL. */
+bool dialect_mentions(const struct dialect *dialect, struct str text);
+bool reasoning_mentions(const struct reasoning_syntax *reasoning, struct str text);
 
 enum { SHORT_ID_LENGTH = 9 };
 
 void spell_short_id(uint64_t number, char id[SHORT_ID_LENGTH + 1]);
 
+/* Where the prompt leaves the model. */
 enum thinking {
     THINKING_OFF,
     THINKING_POSSIBLE, /* the reply may open a reasoning block */
     THINKING_BEGUN,    /* the prompt has opened one */
+    THINKING_OVER,     /* it has opened a framed answer */
+};
+
+struct reply_parameter {
+    const char *name;
+    unsigned types; /* enum json_types */
+};
+
+struct reply_tool {
+    const char *name;                   /* needs no escape in JSON */
+    struct reply_parameter *parameters; /* [n_parameters], sorted; only for the tag notation */
+    size_t n_parameters;
 };
 
 /* What one request's replies may hold. Its grammar and its parser are both given this. */
 struct reply_syntax {
     enum thinking thinking;
     const struct reasoning_syntax *reasoning; /* the model's own, even where the prompt asks for other calls */
+    const struct marker_tokens *tokens;       /* or NULL */
     const struct dialect *dialect;            /* NULL if no call is looked for */
-    const char **tool_names;                  /* [n_tools]; none needs an escape in JSON */
+    const struct dialect *native;             /* the model's own, if the prompt asks for another; read like `also` */
+    struct reply_tool *tools;                 /* [n_tools] */
     int32_t n_tools;
     bool calls_follow_text;
     bool is_enforced; /* a grammar checks the calls, so a spelling that it would not see as one is text */
 };
 
-/* Whether the parser must see a special token with this spelling, even where such tokens are left out of the text. */
-bool reply_syntax_has_marker(const struct reply_syntax *syntax, struct str token);
+/* Sets `tools` from an object that maps each name to its function, once the dialects are set. Copies what it needs to
+ * the arena, and is false when memory runs out. */
+bool reply_syntax_set_tools(struct reply_syntax *syntax, const json_t *functions, struct arena *arena);
+
+/* The JSON types that the tool's schema may allow for a parameter. */
+unsigned reply_tool_types(const struct reply_tool *tool, struct str parameter);
+
+/* The token, if the parser must be told of it; or NULL. */
+const struct marker_token *reply_syntax_find_token(const struct reply_syntax *syntax, int32_t id, bool is_skipped);

@@ -1,54 +1,24 @@
-/* A call as a JSON object. The grammar allows one order of members. The reader takes any, since a model without a
- * grammar writes what it likes, but it can stream the arguments only if they follow the name. */
-#include <stdio.h>
-
-#include "server/chat/dialects/dialect.h"
+/* Arguments as a JSON object, alone or inside the call's own. For that, the grammar allows one order of members. The
+ * reader takes any, since a model without a grammar writes what it likes, but it can stream the arguments only if they
+ * follow the name. Arguments are passed on as they are written. */
 #include "server/chat/dialects/notation.h"
+
+/* Mistral's models add an id, as their template does. */
+#define ENDING MAYBE(LENIENT GAP "," GAP "\"id\"" GAP ":" GAP "\"" WORD "\"") GAP "}"
 
 enum { MAX_CANDIDATE_VALUES = 1 << 16 };
 
-static void write_sample(const struct dialect *dialect, const char *name, char sample[MAX_SAMPLE_BYTES])
+static enum match begins(const struct dialect *dialect, struct lookahead text)
 {
-    snprintf(sample, MAX_SAMPLE_BYTES, "{\"name\":\"%s\",\"%s\":{", name, dialect->arguments_key);
+    (void)dialect;
+    return marker_take(&text, "{");
 }
 
-/* From the brace to the name's opening quote. Llama 3.2 likes to give the type first. */
-#define HEAD_PATTERN(gap) "\\{" gap "(?:\"type\"" gap ":" gap "\"function\"" gap "," gap ")?\"name\"" gap ":" gap "\""
-
-static int32_t compose(struct composition *composition, const struct dialect *dialect, const json_t *tools)
+static int32_t compose(struct marker_writer *writer, const struct dialect *dialect, const json_t *schema,
+                       const char *label)
 {
-    struct buffer text = {0};
-    buffer_append_text(&text, "\"" GAP_PATTERN "," GAP_PATTERN "\"");
-    regex_append_literal(&text, dialect->arguments_key);
-    buffer_append_text(&text, "\"" GAP_PATTERN ":" GAP_PATTERN);
-    int32_t head = compose_regex(composition, str_from(HEAD_PATTERN(GAP_PATTERN)));
-    int32_t after_name = compose_regex(composition, buffer_str(&text));
-    int32_t tail = compose_regex(composition, str_from(GAP_PATTERN "\\}"));
-
-    int32_t any_tool = PART_NOTHING;
-    const char *name;
-    json_t *schema;
-    json_object_foreach((json_t *)tools, name, schema)
-    {
-        buffer_truncate(&text, 0);
-        buffer_printf(&text, "the parameters of '%s'", name);
-        int32_t arguments = compose_schema(composition, schema, buffer_str(&text).data);
-        int32_t tool = COMPOSE_SEQUENCE(composition, compose_literal(composition, name), after_name, arguments);
-        any_tool = compose_choice(composition, any_tool, tool);
-    }
-    composition->failed |= text.failed;
-    buffer_free(&text);
-    return COMPOSE_SEQUENCE(composition, head, any_tool, tail);
-}
-
-static void append_start_pattern(struct buffer *pattern, const struct reply_syntax *syntax)
-{
-    buffer_append_text(pattern, HEAD_PATTERN(SPACES_PATTERN) "(?:");
-    for (int32_t i = 0; i < syntax->n_tools; i++) {
-        buffer_append_text(pattern, i > 0 ? "|" : "");
-        regex_append_literal(pattern, syntax->tool_names[i]);
-    }
-    buffer_append_text(pattern, ")\"");
+    (void)dialect;
+    return compose_schema(writer->composition, schema, label);
 }
 
 /* Follows strings and nesting. Returns whether the byte is outside every string. */
@@ -64,11 +34,11 @@ static bool scan(struct json_call_state *json, char byte)
     return true;
 }
 
-static const char *find_tool(const struct reply_syntax *syntax, const json_t *name)
+static const struct reply_tool *find_tool(const struct reply_syntax *syntax, const json_t *name)
 {
     for (int32_t i = 0; i < syntax->n_tools; i++)
-        if (str_equal(json_to_str(name), str_from(syntax->tool_names[i])))
-            return syntax->tool_names[i];
+        if (str_equal(json_to_str(name), str_from(syntax->tools[i].name)))
+            return &syntax->tools[i];
     return NULL;
 }
 
@@ -80,8 +50,9 @@ static const json_t *arguments_of(const json_t *call)
 }
 
 /* The held object, with `ending` added, if it holds nothing that a call would not. A null is a value still to come. */
-static json_t *parse_held(struct call_reader *reader, struct buffer *held, const char *ending)
+static json_t *parse_held(struct call_reader *reader, const char *ending)
 {
+    struct buffer *held = reader->held;
     size_t length = held->length;
     buffer_append_text(held, ending);
     struct error error = {0};
@@ -100,10 +71,10 @@ static json_t *parse_held(struct call_reader *reader, struct buffer *held, const
 }
 
 /* At each of the object's own colons, so that text which is no call is not held back for long. */
-static enum call_progress check_key(struct call_reader *reader, struct buffer *held)
+static enum call_progress check_key(struct call_reader *reader)
 {
     reader->json.n_keys++;
-    json_t *call = parse_held(reader, held, "null}");
+    json_t *call = parse_held(reader, "null}");
     if (!call)
         return CALL_REFUTED;
     if (json_is_null(arguments_of(call)))
@@ -113,52 +84,52 @@ static enum call_progress check_key(struct call_reader *reader, struct buffer *h
 }
 
 /* The object has ended without arguments that could be streamed: they came first, as a string or not at all. */
-static enum call_progress judge_whole_object(struct call_reader *reader, struct buffer *held, struct buffer *out)
+static enum call_progress judge_whole_object(struct call_reader *reader, struct buffer *out)
 {
     const struct json_call_state *json = &reader->json;
-    json_t *call = reader->syntax->is_enforced ? NULL : parse_held(reader, held, "");
-    const char *tool = find_tool(reader->syntax, json_member(call, "name"));
+    json_t *call = reader->syntax->is_enforced ? NULL : parse_held(reader, "");
+    const struct reply_tool *tool = find_tool(reader->syntax, json_member(call, "name"));
     const json_t *arguments = arguments_of(call);
-    bool has_none = json_is_null(arguments) || (!arguments && *reader->syntax->dialect->opener);
+    bool has_none = json_is_null(arguments) || (!arguments && !reader->dialect->starts_reply);
     bool is_call = tool && (has_none || json_is_object(arguments) || json_is_string(arguments));
     if (is_call) {
-        struct str inner = {held->data + json->inner_start, json->inner_end - json->inner_start};
+        struct str inner = {reader->held->data + json->inner_start, json->inner_end - json->inner_start};
         struct str text = json_is_object(arguments) ? inner : json_to_str(arguments);
         if (text.length == 0)
             text = str_from("{}");
         buffer_append(out, text.data, text.length);
         reader->tool = tool;
-        reader->ending = "";
     }
     json_decref(call);
     return is_call ? CALL_WHOLE : CALL_REFUTED;
 }
 
-static enum call_progress read_byte(struct call_reader *reader, char byte, struct buffer *held,
-                                    struct buffer *arguments)
+static enum call_progress read_byte(struct call_reader *reader, char byte, struct buffer *arguments)
 {
+    struct buffer *held = reader->held;
     struct json_call_state *json = &reader->json;
     bool is_structure = scan(json, byte);
     if (json->awaited_tool && byte == '{') {
         reader->tool = json->awaited_tool;
-        reader->ending = "}";
+        reader->ending = ENDING;
     }
-    if (byte == '\0' || !strchr(WHITESPACE, byte))
+    if (!is_among(byte, WHITESPACE))
         json->awaited_tool = NULL;
     if (reader->tool) {
         buffer_append_byte(arguments, byte);
         return is_structure && json->depth == 1 ? CALL_WHOLE : CALL_IN_ARGUMENTS;
     }
 
+    buffer_append_byte(held, byte);
     /* An escape could spell a name in a way that the grammar takes for free text. */
     if (byte == '\\' && reader->syntax->is_enforced)
         return CALL_REFUTED;
     if (!is_structure)
         return CALL_POSSIBLE;
     if (json->depth == 0)
-        return judge_whole_object(reader, held, arguments);
+        return judge_whole_object(reader, arguments);
     if (json->depth == 1 && byte == ':')
-        return check_key(reader, held);
+        return check_key(reader);
     if (json->depth == 2 && byte == '{')
         json->inner_start = json->inner_end = held->length - 1;
     if (json->depth == 1 && byte == '}')
@@ -166,10 +137,36 @@ static enum call_progress read_byte(struct call_reader *reader, char byte, struc
     return CALL_POSSIBLE;
 }
 
-const struct notation json_notation = {
-    .first_bytes = "{",
-    .write_sample = write_sample,
+static enum call_progress read_call(struct call_reader *reader, struct lookahead *text, struct buffer *arguments)
+{
+    enum call_progress progress = reader->tool ? CALL_IN_ARGUMENTS : CALL_POSSIBLE;
+    for (; text->rest.length > 0 && progress != CALL_REFUTED && progress != CALL_WHOLE; lookahead_skip(text, 1))
+        if (*text->rest.data != TOKEN_MARK && !reader->held->failed)
+            progress = read_byte(reader, *text->rest.data, arguments);
+    return progress;
+}
+
+static enum call_progress read_arguments(struct call_reader *reader, struct lookahead *text, struct buffer *arguments)
+{
+    while (text->rest.length > 0) {
+        char byte = *text->rest.data;
+        lookahead_skip(text, 1);
+        if (byte == TOKEN_MARK)
+            continue;
+        buffer_append_byte(arguments, byte);
+        if (scan(&reader->json, byte) && reader->json.depth == 0)
+            return CALL_WHOLE;
+    }
+    return CALL_IN_ARGUMENTS;
+}
+
+const struct notation json_notation = {.begins = begins, .compose = compose, .read = read_arguments};
+
+const struct notation json_call_notation = {
+    /* Llama 3.2 likes to give the type first. */
+    .before_name = "{" GAP MAYBE("\"type\"" GAP ":" GAP "\"function\"" GAP "," GAP) "\"name\"" GAP ":" GAP "\"",
+    .ending = ENDING,
+    .begins = begins,
     .compose = compose,
-    .append_start_pattern = append_start_pattern,
-    .read = read_byte,
+    .read = read_call,
 };

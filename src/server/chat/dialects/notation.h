@@ -1,17 +1,9 @@
-/* A notation is how the body of one call spells its name and arguments. Dialects share notations, and differ in the
- * markers around them. One file holds a notation's grammar beside its reader, since the two must agree. */
+/* A notation is how a call spells its arguments. Dialects share notations, and differ in the markers around them. One
+ * file holds a notation's grammar beside its reader, since the two must agree. */
 #pragma once
 
-#include "grammar/compose.h"
-
-struct dialect;
-struct reply_syntax;
-
-/* As regular expressions: the whitespace that a grammar allows inside calls, and that which the parser skips. */
-#define GAP_PATTERN "[ \\n]{0,8}"
-#define SPACES_PATTERN "[ \\t\\r\\n]*"
-
-enum { MAX_SAMPLE_BYTES = 128 };
+#include "server/chat/dialects/dialect.h"
+#include "server/chat/dialects/literal.h"
 
 enum call_progress {
     CALL_POSSIBLE,     /* the bytes so far may start a call */
@@ -24,39 +16,63 @@ struct json_call_state {
     int64_t depth;
     bool in_string, escaped;
     int32_t n_keys;
-    size_t inner_start, inner_end; /* of the object within the call's, in `held` */
-    const char *awaited_tool;      /* set if its arguments come next */
+    size_t inner_start, inner_end;         /* of the object within the call's, in `held` */
+    const struct reply_tool *awaited_tool; /* set if its arguments come next */
 };
 
-/* Reads one body. The parser zeroes it, and sets the first two members. */
+struct tag_state {
+    enum { TAG_BETWEEN, TAG_KEY, TAG_HELD_VALUE, TAG_STRING } place;
+    bool has_members;
+    size_t n_scanned; /* of the key or the held value, which stay in the lookahead until they end */
+    unsigned types;   /* that the value may have */
+};
+
+/* Reads one call. The parser sets the first five members, and zeroes the rest. */
 struct call_reader {
     const struct reply_syntax *syntax;
-    size_t start;       /* of the body, in `held` */
-    const char *tool;   /* one of the syntax's names, once it is certain */
-    const char *ending; /* with CALL_WHOLE: what is left of the body, which a model may forget */
-    bool failed;        /* memory ran out */
+    const struct dialect *dialect;
+    const struct reply_tool *tool; /* NULL while the call is only possible */
+    struct buffer *held;           /* while it is, the reader adds what it takes, which becomes text if it is refuted */
+    size_t start;                  /* the length of `held` at first */
+    const char *ending;            /* with CALL_WHOLE: a marker that is still to come before the closer */
+    bool failed;                   /* memory ran out */
     union {
         struct json_call_state json;
+        struct tag_state tag;
+        struct literal_reader literal;
     };
 };
 
 struct notation {
-    const char *first_bytes; /* a body starts with one of these */
+    /* Only for a notation that wraps the name in with the arguments, and whose reader finds it. */
+    const char *before_name, *ending;
 
-    /* How a template starts a call to `name` that has no arguments, without any whitespace. */
-    void (*write_sample)(const struct dialect *dialect, const char *name, char sample[MAX_SAMPLE_BYTES]);
+    /* Whether arguments start here. */
+    enum match (*begins)(const struct dialect *dialect, struct lookahead text);
 
-    /* The body of a call to any of `tools`, an object from name to the schema of the arguments. */
-    int32_t (*compose)(struct composition *composition, const struct dialect *dialect, const json_t *tools);
+    /* The arguments that `schema` allows. `label` is as for compose_schema. */
+    int32_t (*compose)(struct marker_writer *writer, const struct dialect *dialect, const json_t *schema,
+                       const char *label);
 
-    /* Appends a pattern for how `read` would see a call begin, so that free text can avoid it. Only for dialects that
-     * have no opener. */
-    void (*append_start_pattern)(struct buffer *pattern, const struct reply_syntax *syntax);
-
-    /* Takes the next byte, and appends to `arguments` what it learns of them, as JSON. While the call is only possible,
-     * `held` has the body so far, this byte included; the reader may use its end as scratch. */
-    enum call_progress (*read)(struct call_reader *reader, char byte, struct buffer *held, struct buffer *arguments);
+    /* Takes all that it can be sure of, and appends to `arguments` what it learns of them, as JSON. Text that breaks
+     * the notation is passed on as it is, so that such arguments are visibly invalid. */
+    enum call_progress (*read)(struct call_reader *reader, struct lookahead *text, struct buffer *arguments);
 };
 
-/* {"name": NAME, "arguments": OBJECT}, with the dialect's own key for the arguments. */
+/* A JSON object. */
 extern const struct notation json_notation;
+/* {"name": NAME, "arguments": OBJECT}. The dialect's `after_name` is JSON_KEY of its key for the arguments. */
+extern const struct notation json_call_notation;
+#define JSON_KEY(key) "\"" GAP "," GAP "\"" key "\"" GAP ":" GAP
+/* Each value between tags, and a string without quotes. */
+extern const struct notation tag_notation;
+/* (key=VALUE, ...), and Gemma's {key:VALUE,...}, whose strings are between the dialect's quotes. */
+extern const struct notation python_notation, gemma_notation;
+
+/* Moves past a call's opener, and then as far as its notation starts to read. `*tool` is NULL if that is to find the
+ * name. A strict `text` is always read up to the arguments. */
+enum match call_take_start(const struct reply_syntax *syntax, const struct dialect *dialect, struct lookahead *text,
+                           const struct reply_tool **tool);
+
+/* For arguments that have broken their notation: passes the text on up to the end of the call. */
+enum call_progress call_read_wreck(const struct dialect *dialect, struct lookahead *text, struct buffer *arguments);
