@@ -2,7 +2,8 @@ grammar_needs = [base, text, pcre2, utf8proc, xxhash]
 grammar = declare_dependency(
   link_with: static_library('grammar',
     'compiler.c', 'compose.c', 'matcher.c', 'source.c',
-    'match/machine.c', 'match/mask.c', 'match/members.c', 'match/reader.c', 'match/trie.c',
+    'match/loops.c', 'match/machine.c', 'match/mask.c', 'match/members.c',
+    'match/reader.c', 'match/trie.c',
     'schema/formats.c', 'schema/graph.c', 'schema/numbers.c', 'schema/objects.c', 'schema/one_of.c',
     'schema/scalars.c', 'schema/schema.c', 'schema/terms.c', 'schema/types.c',
     'automata/automaton.c', 'automata/char_set.c', 'automata/language.c', 'automata/properties.c',

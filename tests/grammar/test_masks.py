@@ -9,6 +9,8 @@ LIMITED_SCHEMAS = [
     string(minLength=2, maxLength=400, pattern="ab"),
     string(minLength=7, maxLength=12, pattern="^(\\w\\w\\w|[^a-z]{5})+$"),
     {"anyOf": [string(minLength=n, maxLength=3 * n, pattern=f"^[^{n}]*{'e' * (n % 3)}$") for n in range(1, 6)]},
+    string(pattern="^[^0-9]*(7[a-z]+)?$"),
+    string(maxLength=9, pattern="^[^aé]+a$|e1"),
     {"type": "object", "minProperties": 3, "propertyNames": {"maxLength": 2}, "additionalProperties": {"const": 0}},
     {"type": "object", "minProperties": 3, "propertyNames": {"pattern": "^a+$"}, "additionalProperties": {"const": 0}},
 ]
@@ -47,3 +49,10 @@ def test_a_hundred_limits_on_one_pattern_stay_within_a_masks_budget(accepted):
     schema = {"anyOf": [string(maxLength=20 + n, pattern="^[^0-9]*$") for n in range(100)]}
     texts = [f'"{"an old oak, " * n}"' for n in (9, 10)]
     assert accepted("schema", schema, texts, vocabulary="smollm2") == texts[:1]
+
+
+@pytest.mark.parametrize("limits", [True, False])
+def test_forty_patterns_stay_within_a_masks_budget_on_a_large_vocabulary(accepted, limits):
+    branches = [string(pattern=f"^[^0-9]*({n})?$") | ({"maxLength": n} if limits else {}) for n in range(10, 50)]
+    texts = ['"an old oak 13"', '"an old oak 12"', '"an old oak 50"']
+    assert accepted("schema", {"anyOf": branches}, texts, vocabulary="qwen3") == texts[: 1 if limits else 2]

@@ -9,11 +9,14 @@
  * In a string with a pattern and a limited length, each token would lead to a new head, and so to a new walk. There
  * the walk is made once for each state of the pattern's automaton, with no limits, and notes where each token lands.
  * Whether a token fits then depends only on that and on its length, so rows of `by_length` cut the landings to size.
+ * Either walk from a head passes over the tokens that only go round a loop of its automaton (loops.h).
  *
  * Masks and landings are cached in the notes of their states. */
 #include "grammar/match/mask.h"
 
 #include <stdlib.h>
+
+#include "grammar/match/loops.h"
 
 enum { MAX_TOKEN_WORK = 1 << 23 };
 
@@ -32,8 +35,10 @@ static bool is_within_limit(struct machine *machine, int64_t work)
     return !machine->budget.failed;
 }
 
-/* Adds the tokens of one sort that a state can take. `ends` is NULL, or gets the state that each of them leads to. */
-static inline void walk(struct masking *masking, enum token_sort sort, int32_t state, uint32_t *mask, int32_t *ends)
+/* Adds the tokens of one sort that a state can take. `ends` is NULL, or gets the state that each of them leads to.
+ * `loop` is NULL, or for whole tokens one whose tokens may be left out. */
+static inline void walk(struct masking *masking, enum token_sort sort, int32_t state, const struct loop *loop,
+                        uint32_t *mask, int32_t *ends)
 {
     const struct trie *trie = &masking->index->tries[sort];
     int32_t path[MAX_TOKEN_BYTES + 1];
@@ -41,6 +46,11 @@ static inline void walk(struct masking *masking, enum token_sort sort, int32_t s
     path[0] = state;
     for (int32_t at = 0; at < trie->n_nodes && state != NO_STATE && work <= MAX_TOKEN_WORK;) {
         struct trie_node node = trie->nodes[at];
+        if (loop && alphabet_is_within(masking->index->alphabets[at], loop->letters)) {
+            at = node.end;
+            work++;
+            continue;
+        }
         int32_t next = machine_step(masking->machine, path[node.depth], node.byte, &work);
         if (next == NO_STATE && masking->machine->budget.failed)
             break;
@@ -78,8 +88,26 @@ static const uint32_t *cached_mask(struct masking *masking, int32_t state, mask_
 
 static void make_plain_mask(struct masking *masking, int32_t state, uint32_t *mask)
 {
-    walk(masking, TOKENS_WHOLE, state, mask, NULL);
-    walk(masking, TOKENS_RAGGED, state, mask, NULL);
+    walk(masking, TOKENS_WHOLE, state, NULL, mask, NULL);
+    walk(masking, TOKENS_RAGGED, state, NULL, mask, NULL);
+}
+
+/* `state` is detached, between characters, in a text with no limits. Fills `mask`, and gives `loop`, if there is one.
+ */
+static const struct loop *take_loop(struct masking *masking, int32_t state, struct loop *loop, uint32_t *mask)
+{
+    struct head head = machine_stacks(masking->machine, state).at[0].head;
+    if (!loop_find(masking->machine->rules[head.rule].language, head.place.state, loop, &masking->work))
+        return NULL;
+    loop_tokens(masking->index, loop, mask, &masking->work);
+    return loop;
+}
+
+static void make_unlimited_mask(struct masking *masking, int32_t state, uint32_t *mask)
+{
+    struct loop loop;
+    walk(masking, TOKENS_WHOLE, state, take_loop(masking, state, &loop, mask), mask, NULL);
+    walk(masking, TOKENS_RAGGED, state, NULL, mask, NULL);
 }
 
 /* The tokens in one word of a mask that lead to one state of a string's automaton. */
@@ -88,7 +116,7 @@ struct landing {
     uint32_t tokens;
 };
 
-/* Of the whole tokens, sorted by state. */
+/* Of at least the whole tokens, sorted by state. */
 struct landings {
     VECTOR(struct landing) list;
     int64_t work;
@@ -137,7 +165,14 @@ static const struct landings *cached_landings(struct masking *masking, int32_t s
     uint32_t *mask = calloc(n_words, sizeof *mask);
     int32_t *ends = calloc(32 * n_words, sizeof *ends);
     if (landings && mask && ends) {
-        walk(masking, TOKENS_WHOLE, state, mask, ends);
+        struct loop found;
+        const struct loop *loop = take_loop(masking, state, &found, mask);
+        for (int32_t word = 0; loop && word < masking->index->n_words; word++) {
+            if (mask[word])
+                (void)vector_push(&machine->budget, landings->list, (struct landing){loop->state, word, mask[word]});
+            mask[word] = 0;
+        }
+        walk(masking, TOKENS_WHOLE, state, loop, mask, ends);
         list_landings(masking, mask, ends, landings);
         landings->work = masking->work - work_before;
         landings->charged_in = machine->n_masks;
@@ -184,7 +219,7 @@ static void add_counted_tokens(struct masking *masking, const struct rule *rule,
             end++;
         add_fitting(masking, rule->language, head.place.count, list + first, list + end, mask);
     }
-    walk(masking, TOKENS_RAGGED, machine_detach(machine, head), mask, NULL);
+    walk(masking, TOKENS_RAGGED, machine_detach(machine, head), NULL, mask, NULL);
 }
 
 static void add_all(struct masking *masking, const uint32_t *tokens, uint32_t *mask)
@@ -211,10 +246,12 @@ static void add_string_tokens(struct masking *masking, const struct rule *rule, 
         head.place.count = length.min;
     else if (head.memory == 0 && length.min - count > index->longest + language->n_rows)
         head.place.count = 0;
-    if (rule->uncounted && head.phase == 0 && head.memory == 0)
+    bool is_simple = head.phase == 0 && head.memory == 0;
+    mask_maker *make = is_simple ? make_unlimited_mask : make_plain_mask;
+    if (is_simple && rule->uncounted)
         add_counted_tokens(masking, rule, head, mask);
     else
-        add_all(masking, cached_mask(masking, machine_detach(masking->machine, head), make_plain_mask), mask);
+        add_all(masking, cached_mask(masking, machine_detach(masking->machine, head), make), mask);
 }
 
 static void make_mask(struct masking *masking, int32_t state, uint32_t *mask)
@@ -230,7 +267,7 @@ static void make_mask(struct masking *masking, int32_t state, uint32_t *mask)
             add_string_tokens(masking, rule, stacks.at[i].head, mask);
     }
     make_plain_mask(masking, machine_outside_strings(machine, state), mask);
-    walk(masking, TOKENS_QUOTING, state, mask, NULL);
+    walk(masking, TOKENS_QUOTING, state, NULL, mask, NULL);
     for (int32_t i = 0; i < index->duplicates.count; i += 2)
         if (mask[index->duplicates.at[i] / 32] >> (index->duplicates.at[i] % 32) & 1)
             token_mask_set(mask, index->duplicates.at[i + 1]);

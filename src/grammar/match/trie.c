@@ -94,6 +94,39 @@ static void sort_by_length(struct token_index *index, const struct entry *plain,
         index->by_length[i] |= index->by_length[i - n_words];
 }
 
+static int32_t letter_of(uint8_t byte)
+{
+    return byte >= 0x80 ? LETTER_BEYOND_ASCII : byte < ' ' ? LETTER_CONTROL : byte;
+}
+
+static void sort_by_letter(struct token_index *index, const struct entry *plain, int32_t count)
+{
+    size_t n_words = (size_t)index->n_words;
+    index->by_letter = work_alloc(&index->budget, N_LETTERS * n_words, sizeof(uint32_t));
+    for (int32_t i = 0; index->by_letter && i < count; i++)
+        for (size_t k = 0; k < plain[i].bytes.length; k++)
+            token_mask_set(index->by_letter + (size_t)letter_of((uint8_t)plain[i].bytes.data[k]) * n_words,
+                           plain[i].token);
+}
+
+/* Down the trie each node gets the letters that lead to it, and back up those of its children. */
+static void find_alphabets(struct token_index *index)
+{
+    const struct trie *trie = &index->tries[TOKENS_WHOLE];
+    struct alphabet *alphabets = work_alloc(&index->budget, (size_t)trie->n_nodes, sizeof *alphabets);
+    if (!(index->alphabets = alphabets))
+        return;
+    for (int32_t at = 0; at < trie->n_nodes; at++) {
+        alphabet_add(&alphabets[at], letter_of(trie->nodes[at].byte));
+        for (int32_t child = at + 1; child < trie->nodes[at].end; child = trie->nodes[child].end)
+            alphabets[child] = alphabets[at];
+    }
+    for (int32_t at = trie->n_nodes - 1; at >= 0; at--)
+        for (int32_t child = at + 1; child < trie->nodes[at].end; child = trie->nodes[child].end)
+            for (size_t half = 0; half < COUNT_OF(alphabets->bits); half++)
+                alphabets[at].bits[half] |= alphabets[child].bits[half];
+}
+
 /* Judges a character by its first byte. */
 static void find_spellable(struct token_index *index, const struct entry *entries, int32_t count)
 {
@@ -138,6 +171,8 @@ bool token_index_build(struct token_index *index, const struct tokenizer *tokeni
     for (int32_t sort = 0, first = 0; sort < N_TOKEN_SORTS; first += counts[sort++])
         build_trie(index, &index->tries[sort], entries + first, counts[sort]);
     sort_by_length(index, entries, count - counts[TOKENS_QUOTING]);
+    sort_by_letter(index, entries, count - counts[TOKENS_QUOTING]);
+    find_alphabets(index);
     find_spellable(index, entries, count);
     free(entries);
     return !index->budget.failed;

@@ -29,6 +29,28 @@ enum token_sort {
     N_TOKEN_SORTS,
 };
 
+/* A set of printable ASCII characters. Two more members stand for all other characters, of each kind. */
+struct alphabet {
+    uint64_t bits[2];
+};
+
+enum { LETTER_BEYOND_ASCII, LETTER_CONTROL, N_LETTERS = 128 };
+
+static inline void alphabet_add(struct alphabet *alphabet, int32_t letter)
+{
+    alphabet->bits[letter / 64] |= (uint64_t)1 << (letter % 64);
+}
+
+static inline bool alphabet_has(struct alphabet alphabet, int32_t letter)
+{
+    return alphabet.bits[letter / 64] >> (letter % 64) & 1;
+}
+
+static inline bool alphabet_is_within(struct alphabet part, struct alphabet whole)
+{
+    return !((part.bits[0] & ~whole.bits[0]) | (part.bits[1] & ~whole.bits[1]));
+}
+
 struct token_index {
     struct work_budget budget; /* owns everything */
     int32_t n_vocab, n_words;
@@ -38,6 +60,8 @@ struct token_index {
      * most `row` characters. */
     uint32_t *by_length;
     int32_t longest_plain;
+    uint32_t *by_letter;        /* [N_LETTERS][n_words]: the plain tokens that hold each */
+    struct alphabet *alphabets; /* for each node of the whole tokens' trie: the letters of all tokens that pass it */
     /* Pairs of tokens with the same bytes, of which a trie has only the first. */
     int_vector duplicates;
     char_set spellable; /* all characters but those whose first byte is in no token */
