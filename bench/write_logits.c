@@ -28,24 +28,27 @@ static bool write_logits(struct backend *backend, const struct bound_program *bo
         .n_table_blocks = divide_up(count, KV_BLOCK_TOKENS),
         .n_logits = count,
     };
+    step.window_slot = step.window_table = ascending;
     step.position = step.kv_slot = step.block_table = step.logit_token = ascending;
 
     float *logits = calloc((size_t)count * n_vocab, sizeof *logits);
     if (!logits)
         return fail_no_memory(error);
     const struct backend_ops *ops = backend->ops;
-    bool done = ops->reserve(backend, &(struct step_limits){count, 1, count, 0, count}, step.n_table_blocks, error) &&
-                ops->run(backend, bound, &step, error) &&
-                ops->read_value(backend, bound->program->logits, logits, count, error) &&
-                (fwrite(logits, n_vocab * sizeof *logits, count, stdout) == (size_t)count ||
-                 fail_as(error, ERROR_SYSTEM, "the logits could not be written"));
+    bool done =
+        ops->reserve(backend, &(struct step_limits){count, 1, count, 0, count},
+                     (struct pools){.n_blocks = step.n_table_blocks, .n_window_blocks = step.n_table_blocks}, error) &&
+        ops->run(backend, bound, &step, error) &&
+        ops->read_value(backend, bound->program->logits, logits, count, error) &&
+        (fwrite(logits, n_vocab * sizeof *logits, count, stdout) == (size_t)count ||
+         fail_as(error, ERROR_SYSTEM, "the logits could not be written"));
     free(logits);
     return done;
 }
 
 static bool run(const char *folder, struct backend_config settings, struct error *error)
 {
-    struct model_config *config = model_config_load(folder, error);
+    struct model_config *config = model_config_load(folder, (struct config_options){0}, error);
     if (!config)
         return false;
     settings.program = &config->built.program;

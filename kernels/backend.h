@@ -3,7 +3,7 @@
  * The promise that every back end keeps: a position's logits depend only on the tokens up to it. Batch mates, row
  * order, chunk boundaries, block numbers and thread count change no bit.
  *
- * Life cycle: open, which compiles the program, load weights, `kv_capacity`, `reserve`, any number of `run`, free the
+ * Life cycle: open, which compiles the program, load weights, `cache_room`, `reserve`, any number of `run`, free the
  * weights, `close`. Weights may also be loaded and freed between steps. */
 #pragma once
 
@@ -11,6 +11,11 @@
 #include "kernels/step.h"
 
 enum dtype { DTYPE_FLOAT32, DTYPE_FLOAT16, DTYPE_BFLOAT16 };
+
+static inline int64_t dtype_bytes(enum dtype dtype)
+{
+    return dtype == DTYPE_FLOAT32 ? 4 : 2;
+}
 
 enum precision {
     PRECISION_FLOAT32,  /* float32 throughout */
@@ -49,7 +54,8 @@ enum { MATRIX_MAX_PARTS = 3 };
 struct matrix_source {
     struct host_tensor part[MATRIX_MAX_PARTS]; /* stacked along the outputs: q, k and v make one matrix */
     int32_t n_parts;
-    bool gated; /* two equal parts, gate then up, for EPILOGUE_SWIGLU only; a back end may interleave them */
+    bool gated;      /* two equal parts, gate then up, for a gated epilogue only; a back end may interleave them */
+    bool is_precise; /* small, and it decides much, as a router does: worth more bits than the others get */
 };
 
 /* Weights on the device. Their layout is private to the back end. */
@@ -70,19 +76,31 @@ struct bound_program {
     const union weight *weight; /* [1 + n_weights]; element 0 is NULL, and two may be the same */
 };
 
+/* What the pools of step.h cost, and what there is to spend on them. A kind that the program lacks takes 0 bytes. The
+ * numbers of full blocks are used even then. */
+struct cache_room {
+    int64_t block_bytes, window_block_bytes, state_bytes;
+    int32_t window;     /* the widest in the window pool: a position reads this many, its own included */
+    int64_t wise_bytes; /* for all three pools together */
+    int64_t most_bytes; /* if one sequence of the longest context needs more than that */
+};
+
 struct backend;
 
 struct backend_ops {
+    /* What `load_matrix` would take, from all but the parts' data, and what the device has left for weights. */
+    int64_t (*matrix_bytes)(struct backend *backend, const struct matrix_source *source);
+    int64_t (*free_bytes)(struct backend *backend);
+
     struct matrix *(*load_matrix)(struct backend *backend, const struct matrix_source *source, struct error *error);
     struct vector *(*load_vector)(struct backend *backend, const float *values, int32_t count, struct error *error);
     void (*free_matrix)(struct backend *backend, struct matrix *matrix); /* accepts NULL */
     void (*free_vector)(struct backend *backend, struct vector *vector); /* accepts NULL */
 
-    /* How many KV blocks it is wise to reserve beside the loaded weights and the values for these limits. */
-    int64_t (*kv_capacity)(struct backend *backend, const struct step_limits *limits);
+    /* Beside the loaded weights and the values for these limits. */
+    struct cache_room (*cache_room)(struct backend *backend, const struct step_limits *limits);
     /* Once. Allocates all that steps need. */
-    bool (*reserve)(struct backend *backend, const struct step_limits *limits, int32_t n_kv_blocks,
-                    struct error *error);
+    bool (*reserve)(struct backend *backend, const struct step_limits *limits, struct pools pools, struct error *error);
 
     /* Runs the program on the step, samples its rows and waits for the results. Failure means that the device is lost:
      * only the free calls and `close` may follow. */
@@ -106,6 +124,7 @@ struct backend {
     char description[128]; /* for the log: "CPU (avx512, 2 threads)" */
     char identity[128];    /* for the fingerprint, once `reserve` has run: whatever about the device decides the bits */
     bool is_gpu;
+    int32_t max_context; /* 0, or the narrowest window of a device that cannot slide one */
 };
 
 /* Refuses, by name, an op that the device cannot run. */

@@ -1,5 +1,5 @@
 program = declare_dependency(
-  link_with: static_library('program', 'program.c', 'program_text.c', dependencies: [base, xxhash]),
+  link_with: static_library('program', 'program.c', 'program_check.c', 'program_text.c', dependencies: [base, xxhash]),
   dependencies: [base, xxhash],
 )
 

@@ -120,6 +120,18 @@ PORTABLE float portable_gelu(float x)
     return portable_times_sigmoid(x, x * fmaf(x * x, GELU_CUBIC, GELU_LINEAR));
 }
 
+/* limit * tanh(x / limit), within 2e-7 of the limit. `slope` is 2 / limit. */
+PORTABLE float portable_soft_cap(float x, float limit, float slope)
+{
+    return limit - (limit + limit) / (1.0f + portable_exp(x * slope));
+}
+
+/* log(1 + exp(x)). */
+PORTABLE float portable_softplus(float x)
+{
+    return x > 20.0f ? x : (float)portable_log_double(1.0 + (double)portable_exp(x));
+}
+
 /* Within 1 ulp for |angle| up to 1e9. */
 PORTABLE void portable_sincos(float angle, float *sine, float *cosine)
 {

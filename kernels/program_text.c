@@ -5,7 +5,16 @@
 
 #include "kernels/program.h"
 
-enum field_type { FIELD_INTEGER, FIELD_FLOAT, FIELD_EPILOGUE, FIELD_WEIGHT, FIELD_CACHE, FIELD_ROPE };
+enum field_type {
+    FIELD_INTEGER,
+    FIELD_FLOAT,
+    FIELD_EPILOGUE,
+    FIELD_ACTIVATION,
+    FIELD_RULE,
+    FIELD_WEIGHT,
+    FIELD_CACHE,
+    FIELD_ROPE
+};
 
 struct field {
     const char *name;
@@ -33,21 +42,78 @@ static const struct field norm_fields[] = {
     WEIGHT(norm, bias),
     FIXED(norm, subtract_mean, FIELD_INTEGER),
     RELOADABLE(norm, epsilon, FIELD_FLOAT),
+    FIXED(norm, group_width, FIELD_INTEGER),
 };
 static const struct field linear_fields[] = {
     WEIGHT(linear, matrix),
     WEIGHT(linear, bias),
     FIXED(linear, epilogue, FIELD_EPILOGUE),
     FIXED(linear, scale, FIELD_FLOAT),
+    FIXED(linear, limit, FIELD_FLOAT),
+    FIXED(linear, alpha, FIELD_FLOAT),
+    FIXED(linear, n_stacked, FIELD_INTEGER),
 };
 static const struct field store_kv_fields[] = {
-    FIXED(store_kv, cache, FIELD_CACHE), FIXED(store_kv, n_heads, FIELD_INTEGER),    WEIGHT(store_kv, query_norm),
-    WEIGHT(store_kv, key_norm),          RELOADABLE(store_kv, epsilon, FIELD_FLOAT), FIXED(store_kv, rope, FIELD_ROPE),
+    FIXED(store_kv, cache, FIELD_CACHE),
+    FIXED(store_kv, n_heads, FIELD_INTEGER),
+    WEIGHT(store_kv, query_norm),
+    WEIGHT(store_kv, key_norm),
+    RELOADABLE(store_kv, epsilon, FIELD_FLOAT),
+    FIXED(store_kv, rope, FIELD_ROPE),
+    FIXED(store_kv, normalizes_values, FIELD_INTEGER),
+    FIXED(store_kv, has_only_queries, FIELD_INTEGER),
+    FIXED(store_kv, query_growth, FIELD_FLOAT),
+    FIXED(store_kv, growth_period, FIELD_INTEGER),
 };
 static const struct field attend_fields[] = {
     FIXED(attend, cache, FIELD_CACHE),
     FIXED(attend, n_heads, FIELD_INTEGER),
     RELOADABLE(attend, scale, FIELD_FLOAT),
+    FIXED(attend, soft_cap, FIELD_FLOAT),
+    WEIGHT(attend, sinks),
+};
+static const struct field pointwise_fields[] = {
+    FIXED(pointwise, activation, FIELD_ACTIVATION),
+    FIXED(pointwise, adds, FIELD_INTEGER),
+    FIXED(pointwise, other_offset, FIELD_INTEGER),
+    FIXED(pointwise, scale, FIELD_FLOAT),
+    WEIGHT(pointwise, factor),
+};
+static const struct field route_fields[] = {
+    FIXED(route, is_sigmoid, FIELD_INTEGER),
+    WEIGHT(route, correction),
+    FIXED(route, n_groups, FIELD_INTEGER),
+    FIXED(route, n_open_groups, FIELD_INTEGER),
+    FIXED(route, renormalizes, FIELD_INTEGER),
+    FIXED(route, scale, FIELD_FLOAT),
+    WEIGHT(route, expert_scales),
+};
+static const struct field combine_fields[] = {
+    FIXED(combine, adds, FIELD_INTEGER),
+    FIXED(combine, scale, FIELD_FLOAT),
+};
+static const struct field join_fields[] = {
+    FIXED(join, n_segments, FIELD_INTEGER),
+};
+static const struct field conv_fields[] = {
+    FIXED(conv, state, FIELD_INTEGER),
+    FIXED(conv, n_taps, FIELD_INTEGER),
+    WEIGHT(conv, taps),
+    WEIGHT(conv, bias),
+    FIXED(conv, activation, FIELD_ACTIVATION),
+};
+static const struct field scan_fields[] = {
+    FIXED(scan, state, FIELD_INTEGER),
+    FIXED(scan, rule, FIELD_RULE),
+    FIXED(scan, n_heads, FIELD_INTEGER),
+    FIXED(scan, n_key_heads, FIELD_INTEGER),
+    FIXED(scan, key_dim, FIELD_INTEGER),
+    FIXED(scan, value_dim, FIELD_INTEGER),
+    WEIGHT(scan, rates),
+    WEIGHT(scan, step_bias),
+    WEIGHT(scan, skip),
+    FIXED(scan, least_step, FIELD_FLOAT),
+    FIXED(scan, most_step, FIELD_FLOAT),
 };
 
 enum { FIELD_BYTES = 4 };
@@ -59,6 +125,12 @@ ASSERT_COVERED(norm);
 ASSERT_COVERED(linear);
 ASSERT_COVERED(store_kv);
 ASSERT_COVERED(attend);
+ASSERT_COVERED(pointwise);
+ASSERT_COVERED(route);
+ASSERT_COVERED(combine);
+ASSERT_COVERED(join);
+ASSERT_COVERED(conv);
+ASSERT_COVERED(scan);
 
 static const struct {
     const char *name;
@@ -71,6 +143,12 @@ static const struct {
     [OP_STORE_KV] = {"store_kv", store_kv_fields, COUNT_OF(store_kv_fields)},
     [OP_ATTEND] = {"attend", attend_fields, COUNT_OF(attend_fields)},
     [OP_SELECT] = {"select", NULL, 0},
+    [OP_POINTWISE] = {"pointwise", pointwise_fields, COUNT_OF(pointwise_fields)},
+    [OP_ROUTE] = {"route", route_fields, COUNT_OF(route_fields)},
+    [OP_COMBINE] = {"combine", combine_fields, COUNT_OF(combine_fields)},
+    [OP_JOIN] = {"join", join_fields, COUNT_OF(join_fields)},
+    [OP_CONV] = {"conv", conv_fields, COUNT_OF(conv_fields)},
+    [OP_SCAN] = {"scan", scan_fields, COUNT_OF(scan_fields)},
 };
 static_assert(COUNT_OF(kinds) == OP_KIND_COUNT, "an op has no row");
 
@@ -103,11 +181,38 @@ static void print_weight(const struct program *program, int32_t weight, struct b
     buffer_printf(text, shape.n_inputs ? "w%d[%d, %d]" : "w%d[%d]", weight, shape.n_outputs, shape.n_inputs);
 }
 
+static void print_cache(const struct program *program, int32_t cache, struct buffer *text)
+{
+    struct cache_shape shape = program->cache[cache];
+    buffer_printf(text, "c%d[%d, %d]", cache, shape.n_kv_heads, shape.head_dim);
+    if (shape.window)
+        buffer_printf(text, " window=%d", shape.window);
+    if (shape.latent_dim)
+        buffer_printf(text, " latent_dim=%d", shape.latent_dim);
+}
+
+static void print_rope(const struct program *program, struct rope_table table, struct buffer *text)
+{
+    print_weight(program, table.frequencies, text);
+    if (table.first)
+        buffer_printf(text, " first=%d", table.first);
+    if (table.is_interleaved)
+        buffer_append_text(text, " interleaved");
+    if (table.amplitude != 0)
+        buffer_printf(text, " amplitude=%.9g", table.amplitude);
+}
+
 /* A setting that is 0 is left out. Nine digits tell any two floats apart. */
 static void print_setting(const struct program *program, const struct op *op, const struct field *field,
                           struct buffer *text)
 {
-    static const char *const epilogues[] = {"store", "add", "gelu", "swiglu"};
+    static const char *const epilogues[] = {"store",          "add",          "gelu",    "swiglu", "geglu",
+                                            "clamped_swiglu", "squared_relu", "soft_cap"};
+    static const char *const activations[] = {"none", "sigmoid", "silu", "gelu"};
+    static const char *const rules[] = {"gated_delta", "mamba2"};
+    static_assert(COUNT_OF(epilogues) == EPILOGUE_COUNT && COUNT_OF(activations) == ACTIVATION_COUNT &&
+                      COUNT_OF(rules) == SCAN_RULE_COUNT,
+                  "a choice has no name");
     union setting setting = setting_of(op, field);
     int32_t number = setting.integer;
     if (number == 0)
@@ -123,14 +228,20 @@ static void print_setting(const struct program *program, const struct op *op, co
     case FIELD_EPILOGUE:
         buffer_append_text(text, epilogues[number]);
         break;
+    case FIELD_ACTIVATION:
+        buffer_append_text(text, activations[number]);
+        break;
+    case FIELD_RULE:
+        buffer_append_text(text, rules[number]);
+        break;
     case FIELD_WEIGHT:
         print_weight(program, number, text);
         break;
     case FIELD_CACHE:
-        buffer_printf(text, "c%d[%d, %d]", number, program->cache[number].n_kv_heads, program->cache[number].head_dim);
+        print_cache(program, number, text);
         break;
     case FIELD_ROPE:
-        print_weight(program, program->rope[number].frequencies, text);
+        print_rope(program, program->rope[number], text);
         break;
     }
 }
@@ -143,6 +254,10 @@ void program_print(const struct program *program, struct buffer *text)
         if (op->input) {
             buffer_append_byte(text, ' ');
             print_value(program, op->input, text);
+        }
+        if (op->other) {
+            buffer_append_byte(text, ' ');
+            print_value(program, op->other, text);
         }
         for (size_t i = 0; i < kinds[op->kind].n_fields; i++)
             print_setting(program, op, &kinds[op->kind].fields[i], text);
@@ -163,7 +278,7 @@ bool program_hash(const struct program *program, uint64_t *hash)
 
 static bool same_op(const struct op *a, const struct op *b)
 {
-    bool same = a->kind == b->kind && a->input == b->input && a->output == b->output;
+    bool same = a->kind == b->kind && a->input == b->input && a->other == b->other && a->output == b->output;
     for (size_t i = 0; same && i < kinds[a->kind].n_fields; i++) {
         const struct field *field = &kinds[a->kind].fields[i];
         same = field->is_reloadable || setting_of(a, field).integer == setting_of(b, field).integer;
@@ -171,7 +286,13 @@ static bool same_op(const struct op *a, const struct op *b)
     return same;
 }
 
-/* The shapes of the weights follow from those of the values, and a RoPE table's from its cache's. */
+static bool same_rope(struct rope_table a, struct rope_table b)
+{
+    return a.width == b.width && a.first == b.first && a.is_interleaved == b.is_interleaved &&
+           a.amplitude == b.amplitude;
+}
+
+/* The shapes of the weights and the states follow from those of the values and from the settings. */
 bool program_same_shape(const struct program *a, const struct program *b)
 {
     bool same = a->n_ops == b->n_ops && a->n_values == b->n_values && a->n_caches == b->n_caches &&
@@ -181,6 +302,8 @@ bool program_same_shape(const struct program *a, const struct program *b)
     for (int32_t i = 1; same && i <= a->n_values; i++)
         same = a->value[i].width == b->value[i].width && a->value[i].rows == b->value[i].rows;
     for (int32_t i = 1; same && i <= a->n_caches; i++)
-        same = a->cache[i].n_kv_heads == b->cache[i].n_kv_heads && a->cache[i].head_dim == b->cache[i].head_dim;
+        same = memcmp(&a->cache[i], &b->cache[i], sizeof *a->cache) == 0;
+    for (int32_t i = 1; same && i <= a->n_ropes; i++)
+        same = same_rope(a->rope[i], b->rope[i]);
     return same;
 }

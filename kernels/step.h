@@ -7,11 +7,31 @@
 
 enum { KV_BLOCK_TOKENS = 16 };
 
-/* Consecutive positions of one sequence. Each attends to the keys at positions 0 to its own, always read back from the
- * cache. Spans tile the step's tokens in order, and may share the blocks that none of them writes. */
+/* What a back end reserves for the sequences that it remembers. Each pool is numbered from 0. A block of the first has
+ * room for every cache that keeps all positions, a block of the second for every cache with a window, and a slot of the
+ * third for the states of all recurrent layers. */
+struct pools {
+    int32_t n_blocks, n_window_blocks, n_states;
+};
+
+enum { SPAN_MAX_SAVES = 2 };
+
+/* The recurrent state as it is after some of a span's tokens. */
+struct state_save {
+    int32_t n_tokens; /* 0 saves nothing */
+    int32_t slot;
+};
+
+/* Consecutive positions of one sequence. Each attends to the keys up to its own, always read back from the cache. Spans
+ * tile the step's tokens in order, and may share the blocks and the states that none of them writes. */
 struct span {
     int32_t first_token, n_tokens;
     int32_t first_block; /* position p lives in block `block_table[first_block + p / KV_BLOCK_TOKENS]` */
+
+    /* Only where the program has states. A span leaves no trace in them but its saves, which go to distinct slots. One
+     * of those may be `state` itself. */
+    int32_t state; /* the slot that holds the state before the first token; not read at position 0 */
+    struct state_save save[SPAN_MAX_SAVES];
 };
 
 /* What a row knows about one token. */
@@ -87,6 +107,10 @@ struct step {
     struct span *span; /* [n_spans] */
     int32_t n_table_blocks;
     int32_t *block_table; /* [n_table_blocks] */
+
+    /* As `kv_slot` and `block_table`, for the pool of window blocks if there is one. An entry of the table is not read,
+     * and may hold anything, where its whole block is behind the window of the span's first token. */
+    int32_t *window_slot, *window_table;
 
     int32_t n_logits;     /* may be 0 */
     int32_t *logit_token; /* [n_logits], ascending: the tokens whose logits are wanted */

@@ -33,7 +33,7 @@ ROOMS = {
     "src/engine": ". > schedule draft > cache > request",
     "src/grammar": ". > schema match > automata > core",
     "src/text": "template > .",
-    "src/model": ". > families > spec",
+    "src/model": ". > families build > spec",
     "kernels/cpu": ". > sampler > simd",
     "kernels/cuda": ". > sampler",
 }

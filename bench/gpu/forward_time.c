@@ -70,7 +70,7 @@ int main(int argc, char **argv)
     }
 
     struct error error = {0};
-    struct model_config *config = model_config_load(argv[3], &error);
+    struct model_config *config = model_config_load(argv[3], (struct config_options){0}, &error);
     if (!config)
         return complain(error.message);
     struct target target = {.open = strcmp(argv[2], "pinned") == 0 ? cuda_backend_open : cuda_backend_open_unpinned};

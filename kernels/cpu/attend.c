@@ -10,7 +10,11 @@
  *     tile 0       partial  ->  merge  ->  merge  ->  12 queries' results
  *     tile 1       partial  ->  merge  ->  merge
  *
- * Where items are too few for the threads, each split is an item of its own, and a second loop merges them. */
+ * Where items are too few for the threads, each split is an item of its own, and a second loop merges them.
+ *
+ * A window masks, and moves no split. Blocks that are behind the windows of a whole tile are not read. Other keys
+ * behind a query's window are its own sequence's, and get a weight of exactly 0, which changes no sum. A sink is the
+ * partial that a query starts from. */
 #include <assert.h>
 
 #ifdef BFLOAT16_DOT
@@ -35,13 +39,15 @@ struct attention {
     const struct kv_cache *cache;
     const struct rows *qkv, *output;
     int32_t group; /* query heads for each KV head */
-    float scale;
+    float scale, soft_cap;
+    const float *sinks;         /* or NULL */
+    const int32_t *block_table; /* of the cache's pool */
     int32_t n_items;
     int32_t n_splits; /* for each item, when they are shared out; otherwise 1 */
 };
 
 static void merge(struct partial *total, const struct partial *latest, int32_t first_row, int32_t n_rows,
-                  int32_t head_dim)
+                  int32_t value_dim)
 {
     vmask rows = vmask_from_bits((1u << n_rows) - (1u << first_row));
     vec before = vec_load_masked(total->largest, rows), now = vec_load_masked(latest->largest, rows);
@@ -52,12 +58,29 @@ static void merge(struct partial *total, const struct partial *latest, int32_t f
     vec_store_masked(total->largest, rows, largest);
     for (int32_t row = first_row; row < n_rows; row++) {
         total->weight[row] = fmaf(total->weight[row], keep[row], latest->weight[row] * take[row]);
-        for (int32_t chunk = 0; chunk < head_dim / CHUNK; chunk++) {
+        for (int32_t chunk = 0; chunk < value_dim / CHUNK; chunk++) {
             float *mixed = &total->mixed[chunk][row * CHUNK];
             vec added = vec_mul(vec_load(&latest->mixed[chunk][row * CHUNK]), vec_set(take[row]));
             vec_store(mixed, vec_fma(vec_load(mixed), vec_set(keep[row]), added));
         }
     }
+}
+
+static int32_t first_key_for(const struct attention *attention, int32_t token)
+{
+    int32_t window = attention->cache->window;
+    return window ? MAX(attention->workspace->step->position[token] + 1 - window, 0) : 0;
+}
+
+static int32_t first_key_of(const struct attention *attention, const struct bundle *bundle)
+{
+    return first_key_for(attention, bundle->first_token + bundle->first_query / attention->group);
+}
+
+/* Where the first split that the bundle sees starts. */
+static int32_t start_of(const struct attention *attention, const struct bundle *bundle)
+{
+    return first_key_of(attention, bundle) / SPLIT_KEYS * SPLIT_KEYS;
 }
 
 static void load_queries(const struct attention *attention, const struct bundle *bundle, int32_t kv_head,
@@ -67,13 +90,15 @@ static void load_queries(const struct attention *attention, const struct bundle 
     int32_t head_dim = attention->cache->head_dim, group = attention->group;
     for (int32_t i = 0; i < bundle->n_queries; i++) {
         int32_t query = bundle->first_query + i, token = bundle->first_token + query / group, row = i % TILE_ROWS;
-        const float *from = row_start(attention->qkv, token);
-        from += (kv_head * group + query % group) * head_dim;
+        int32_t head = kv_head * group + query % group;
+        const float *from = row_start(attention->qkv, token) + head * head_dim;
         struct query_tile *tile = &scratch->tile[i / TILE_ROWS];
         tile->scale = attention->scale;
+        tile->soft_cap = attention->soft_cap;
+        tile->first_key[row] = first_key_for(attention, token);
         tile->n_keys[row] = workspace->step->position[token] + 1;
-        tile->total.largest[row] = -INFINITY;
-        tile->total.weight[row] = 0.0f;
+        tile->total.largest[row] = attention->sinks ? attention->sinks[head] : -INFINITY;
+        tile->total.weight[row] = attention->sinks ? 1.0f : 0.0f;
         for (int32_t chunk = 0; chunk < head_dim / CHUNK; chunk++) {
             store_query(tile, row, chunk, vec_load(from + chunk * CHUNK));
             vec_store(&tile->total.mixed[chunk][row * CHUNK], vec_set(0.0f));
@@ -84,7 +109,7 @@ static void load_queries(const struct attention *attention, const struct bundle 
 static void store_results(const struct attention *attention, const struct bundle *bundle, int32_t kv_head,
                           const struct scratch *scratch)
 {
-    int32_t n_chunks = attention->cache->head_dim / CHUNK, group = attention->group;
+    int32_t n_chunks = attention->cache->value_dim / CHUNK, group = attention->group;
     const struct rows *output = attention->output;
     for (int32_t i = 0; i < bundle->n_queries; i++) {
         int32_t query = bundle->first_query + i, row = i % TILE_ROWS;
@@ -113,32 +138,42 @@ static void find_pages(const struct attention *attention, int32_t item, int32_t 
 {
     const struct kv_cache *cache = attention->cache;
     const struct bundle *bundle = bundle_of(attention, item);
-    const int32_t *table = attention->workspace->step->block_table + bundle->first_block;
+    const int32_t *table = attention->block_table + bundle->first_block;
     const char *in_block_zero = kv_page(cache, 0, kv_head_of(attention, item));
     int32_t first = first_key / KV_BLOCK_TOKENS, last = (bundle->n_keys - 1) / KV_BLOCK_TOKENS;
+    int32_t oldest = first_key_of(attention, bundle) / KV_BLOCK_TOKENS;
     for (int32_t i = 0; i < count; i++)
-        page[i] = in_block_zero + table[MIN(first + i, last)] * cache->block_bytes;
+        page[i] = in_block_zero + table[MIN(MAX(first + i, oldest), last)] * cache->block_bytes;
 }
 
 static void find_split(const struct attention *attention, int32_t item, int32_t first_key, struct split *split)
 {
     split->cache = attention->cache;
     split->head_dim = attention->cache->head_dim;
+    split->value_dim = attention->cache->value_dim;
     split->first_key = first_key;
     find_pages(attention, item, first_key, split->page, COUNT_OF(split->page));
-    if (first_key + SPLIT_KEYS < bundle_of(attention, item)->n_keys)
-        find_pages(attention, item, first_key + SPLIT_KEYS, split->next_page, SPLIT_BLOCKS);
-    else
-        find_pages(attention, MIN(item + 1, attention->n_items - 1), 0, split->next_page, SPLIT_BLOCKS);
+    int32_t next_item = item, next_key = first_key + SPLIT_KEYS;
+    if (next_key >= bundle_of(attention, item)->n_keys) {
+        next_item = MIN(item + 1, attention->n_items - 1);
+        next_key = start_of(attention, bundle_of(attention, next_item));
+    }
+    find_pages(attention, next_item, next_key, split->next_page, SPLIT_BLOCKS);
 }
 
-/* The first row that sees `key`, or `n_rows`. */
-static int32_t first_row_seeing(const struct query_tile *tile, int32_t n_rows, int32_t key)
+/* The rows of a tile that see some key of a split. Earlier ones have not reached it, and later ones have passed it. */
+struct row_range {
+    int32_t first, end;
+};
+
+static struct row_range rows_seeing(const struct query_tile *tile, int32_t n_rows, int32_t first_key)
 {
-    int32_t row = 0;
-    while (row < n_rows && tile->n_keys[row] <= key)
-        row++;
-    return row;
+    struct row_range rows = {0, n_rows};
+    while (rows.first < rows.end && tile->n_keys[rows.first] <= first_key)
+        rows.first++;
+    while (rows.first < rows.end && tile->first_key[rows.end - 1] >= first_key + SPLIT_KEYS)
+        rows.end--;
+    return rows;
 }
 
 static void attend_item(void *context, int32_t item, int32_t thread)
@@ -147,17 +182,16 @@ static void attend_item(void *context, int32_t item, int32_t thread)
     const struct bundle *bundle = bundle_of(attention, item);
     struct scratch *scratch = thread_scratch(attention->workspace, thread);
     load_queries(attention, bundle, kv_head_of(attention, item), scratch);
-    for (int32_t first_key = 0; first_key < bundle->n_keys; first_key += SPLIT_KEYS) {
+    for (int32_t first_key = start_of(attention, bundle); first_key < bundle->n_keys; first_key += SPLIT_KEYS) {
         struct split split;
         find_split(attention, item, first_key, &split);
         for (int32_t i = 0; i * TILE_ROWS < bundle->n_queries; i++) {
             struct query_tile *tile = &scratch->tile[i];
-            int32_t n_rows = MIN(bundle->n_queries - i * TILE_ROWS, TILE_ROWS);
-            int32_t first_row = first_row_seeing(tile, n_rows, first_key);
-            if (first_row == n_rows)
+            struct row_range rows = rows_seeing(tile, MIN(bundle->n_queries - i * TILE_ROWS, TILE_ROWS), first_key);
+            if (rows.first == rows.end)
                 continue;
-            attend_split(&split, tile, first_row, n_rows, scratch->scores, &scratch->latest);
-            merge(&tile->total, &scratch->latest, first_row, n_rows, split.head_dim);
+            attend_split(&split, tile, rows.first, rows.end, scratch->scores, &scratch->latest);
+            merge(&tile->total, &scratch->latest, rows.first, rows.end, split.value_dim);
         }
     }
     store_results(attention, bundle, kv_head_of(attention, item), scratch);
@@ -167,16 +201,17 @@ static void attend_item(void *context, int32_t item, int32_t thread)
 static void attend_one_split(void *context, int32_t index, int32_t thread)
 {
     const struct attention *attention = context;
-    int32_t item = index / attention->n_splits, first_key = index % attention->n_splits * SPLIT_KEYS;
+    int32_t item = index / attention->n_splits;
     const struct bundle *bundle = bundle_of(attention, item);
+    int32_t first_key = start_of(attention, bundle) + index % attention->n_splits * SPLIT_KEYS;
     if (first_key >= bundle->n_keys)
         return;
     struct scratch *scratch = thread_scratch(attention->workspace, thread);
     struct split split;
     load_queries(attention, bundle, kv_head_of(attention, item), scratch);
     find_split(attention, item, first_key, &split);
-    attend_split(&split, scratch->tile, first_row_seeing(scratch->tile, bundle->n_queries, first_key),
-                 bundle->n_queries, scratch->scores, &attention->workspace->partial[index]);
+    struct row_range rows = rows_seeing(scratch->tile, bundle->n_queries, first_key);
+    attend_split(&split, scratch->tile, rows.first, rows.end, scratch->scores, &attention->workspace->partial[index]);
 }
 
 static void merge_splits(void *context, int32_t item, int32_t thread)
@@ -186,22 +221,26 @@ static void merge_splits(void *context, int32_t item, int32_t thread)
     struct scratch *scratch = thread_scratch(attention->workspace, thread);
     load_queries(attention, bundle, kv_head_of(attention, item), scratch);
     const struct partial *partial = &attention->workspace->partial[item * attention->n_splits];
-    for (int32_t first_key = 0; first_key < bundle->n_keys; first_key += SPLIT_KEYS)
-        merge(&scratch->tile->total, partial++, first_row_seeing(scratch->tile, bundle->n_queries, first_key),
-              bundle->n_queries, attention->cache->head_dim);
+    for (int32_t first_key = start_of(attention, bundle); first_key < bundle->n_keys; first_key += SPLIT_KEYS) {
+        struct row_range rows = rows_seeing(scratch->tile, bundle->n_queries, first_key);
+        merge(&scratch->tile->total, partial++, rows.first, rows.end, attention->cache->value_dim);
+    }
     store_results(attention, bundle, kv_head_of(attention, item), scratch);
 }
 
 /* Decoding a few long sequences makes too few items to keep the threads evenly busy. Returns 1 if items stay whole. */
-static int32_t splits_to_share(const struct workspace *workspace, int32_t n_items)
+static int32_t splits_to_share(const struct attention *attention)
 {
+    const struct workspace *workspace = attention->workspace;
+    int32_t n_items = attention->n_items;
     int32_t n_threads = pool_size(workspace->pool), n_splits = 1;
     if (n_threads == 1 || n_items >= 4 * n_threads)
         return 1;
     for (int32_t i = 0; i < workspace->n_bundles; i++) {
-        if (workspace->bundle[i].n_queries > TILE_ROWS)
+        const struct bundle *bundle = &workspace->bundle[i];
+        if (bundle->n_queries > TILE_ROWS)
             return 1;
-        n_splits = MAX(n_splits, divide_up(workspace->bundle[i].n_keys, SPLIT_KEYS));
+        n_splits = MAX(n_splits, divide_up(bundle->n_keys - start_of(attention, bundle), SPLIT_KEYS));
     }
     return n_items * n_splits <= MAX_PARTIALS ? n_splits : 1;
 }
@@ -219,9 +258,12 @@ void VARIANT(attend)(struct workspace *workspace, const struct op *op)
         .output = &workspace->value[op->output],
         .group = op->attend.n_heads / cache->n_kv_heads,
         .scale = op->attend.scale,
+        .soft_cap = op->attend.soft_cap,
+        .sinks = vector_of(workspace, op->attend.sinks),
+        .block_table = cache->window ? workspace->step->window_table : workspace->step->block_table,
         .n_items = n_items,
-        .n_splits = splits_to_share(workspace, n_items),
     };
+    attention.n_splits = splits_to_share(&attention);
     assert(workspace->bundled_group == attention.group);
     if (attention.n_splits == 1) {
         pool_for(workspace->pool, n_items, attend_item, &attention);

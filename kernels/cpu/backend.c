@@ -14,14 +14,26 @@ enum { MAX_THREADS = 1024 };
 struct kernels {
     op_fn *run[OP_KIND_COUNT]; /* NULL for an op that this back end lacks */
     pack_fn *pack;
+    pool_item_fn *matmul_item;
     const struct product_kernel *fma, *int8;
 };
 
 #define KERNELS(vectors, integers)                                                                                     \
     {                                                                                                                  \
-        .run[OP_EMBED] = embed_tokens, .run[OP_NORM] = norm_##vectors, .run[OP_LINEAR] = linear_##vectors,             \
-        .run[OP_STORE_KV] = store_kv_##vectors, .run[OP_ATTEND] = attend_##vectors, .run[OP_SELECT] = select_rows,     \
-        .pack = pack_##vectors, .fma = &product_fma_##vectors, .int8 = &product_int8_##integers,                       \
+        .run = {[OP_EMBED] = embed_tokens,                                                                             \
+                [OP_NORM] = norm_##vectors,                                                                            \
+                [OP_LINEAR] = multiply_linear,                                                                         \
+                [OP_STORE_KV] = store_kv_##vectors,                                                                    \
+                [OP_ATTEND] = attend_##vectors,                                                                        \
+                [OP_SELECT] = select_rows,                                                                             \
+                [OP_POINTWISE] = pointwise_##vectors,                                                                  \
+                [OP_ROUTE] = route_##vectors,                                                                          \
+                [OP_COMBINE] = combine_##vectors,                                                                      \
+                [OP_JOIN] = join_rows,                                                                                 \
+                [OP_CONV] = conv_##vectors,                                                                            \
+                [OP_SCAN] = scan_##vectors},                                                                           \
+        .pack = pack_##vectors, .matmul_item = matmul_item_##vectors, .fma = &product_fma_##vectors,                   \
+        .int8 = &product_int8_##integers,                                                                              \
     }
 
 static const struct kernels kernels_for[INSTRUCTION_SET_COUNT] = {
@@ -43,13 +55,14 @@ struct cpu_backend {
     enum quantization quantization;
     enum instruction_set instruction_set;
     struct kernels kernels;
-    bool striped; /* the order of the weights */
+    const struct product_kernel *product; /* of all but the precise matrices */
+    bool striped;                         /* the order of the weights */
     struct slab_heap weights;
 
     struct step_limits limits;
     struct pool *pool;
     struct compiled compiled;
-    struct mapping workspace_memory, kv_memory;
+    struct mapping workspace_memory, pool_memory;
     struct cpu_sampler *sampler;
 };
 
@@ -67,19 +80,42 @@ static enum format format_for(enum precision precision, const struct matrix_sour
     return FORMAT_BFLOAT16;
 }
 
-static struct matrix *load_matrix(struct backend *backend, const struct matrix_source *source, struct error *error)
+/* All of a matrix but its memory. A precise one is multiplied as under float32, whatever the others are. */
+static struct matrix lay_out_matrix(const struct cpu_backend *cpu, const struct matrix_source *source)
 {
-    struct cpu_backend *cpu = cpu_of(backend);
     struct matrix layout = {
         .n_inputs = source->part[0].n_inputs,
         .format = cpu->quantization == QUANTIZATION_INT8 ? FORMAT_INT8 : format_for(cpu->precision, source),
         .gated = source->gated,
+        .kernel = cpu->product,
     };
+    if (source->is_precise) {
+        layout.format = format_for(PRECISION_FLOAT32, source);
+        layout.kernel = cpu->kernels.fma;
+    }
     for (int32_t i = 0; i < (source->gated ? 1 : source->n_parts); i++)
         layout.n_outputs += source->part[i].n_outputs;
     layout.n_panels = divide_up(layout.n_outputs, source->gated ? CHUNK : PANEL_COLUMNS);
     matrix_arrange(&layout, cpu->striped);
+    return layout;
+}
 
+static int64_t bytes_for_matrix(struct backend *backend, const struct matrix_source *source)
+{
+    struct matrix layout = lay_out_matrix(cpu_of(backend), source);
+    return matrix_bytes(&layout);
+}
+
+static int64_t free_bytes(struct backend *backend)
+{
+    (void)backend;
+    return host_available_memory("");
+}
+
+static struct matrix *load_matrix(struct backend *backend, const struct matrix_source *source, struct error *error)
+{
+    struct cpu_backend *cpu = cpu_of(backend);
+    struct matrix layout = lay_out_matrix(cpu, source);
     struct matrix *matrix = malloc(sizeof *matrix);
     layout.data = matrix ? slab_take(&cpu->weights, matrix_bytes(&layout), &layout.slab) : NULL;
     if (!layout.data) {
@@ -118,19 +154,19 @@ static void free_vector(struct backend *backend, struct vector *vector)
     free(vector);
 }
 
-/* Cached prefixes fill the pool in time, so it gets only half of the free memory: more only if one sequence of the
- * longest context needs it. */
-static int64_t kv_capacity(struct backend *backend, const struct step_limits *limits)
+/* Cached prefixes fill the pools in time, so they get only half of the free memory. */
+static struct cache_room cache_room(struct backend *backend, const struct step_limits *limits)
 {
     struct cpu_backend *cpu = cpu_of(backend);
     assert(!cpu->sampler);
-    int64_t spare = host_available_memory("") - (int64_t)compiled_place(&cpu->compiled, limits, NULL);
-    int64_t n_blocks = MAX(spare, 0) / cpu->compiled.block_bytes;
-    int64_t one_sequence = divide_up(limits->max_context, KV_BLOCK_TOKENS);
-    return MAX(n_blocks / 2, MIN(one_sequence, n_blocks * 4 / 5));
+    int64_t spare = MAX(free_bytes(backend) - (int64_t)compiled_place(&cpu->compiled, limits, NULL), 0);
+    struct cache_room room = cpu->compiled.room;
+    room.wise_bytes = spare / 2;
+    room.most_bytes = spare / 5 * 4;
+    return room;
 }
 
-static bool reserve(struct backend *backend, const struct step_limits *limits, int32_t n_kv_blocks, struct error *error)
+static bool reserve(struct backend *backend, const struct step_limits *limits, struct pools pools, struct error *error)
 {
     struct cpu_backend *cpu = cpu_of(backend);
     struct compiled *compiled = &cpu->compiled;
@@ -140,10 +176,10 @@ static bool reserve(struct backend *backend, const struct step_limits *limits, i
         return fail_no_memory(error);
     compiled_place(compiled, limits, cpu->workspace_memory.data);
 
-    int64_t kv_bytes = n_kv_blocks * compiled->block_bytes;
-    if (!mapping_create(&cpu->kv_memory, kv_bytes))
-        return fail_as(error, ERROR_NO_MEMORY, "out of memory for a KV cache of %lld MiB", (long long)(kv_bytes >> 20));
-    compiled_place_caches(compiled, cpu->kv_memory.data);
+    size_t pool_bytes = compiled_place_pools(compiled, pools, NULL);
+    if (!mapping_create(&cpu->pool_memory, pool_bytes))
+        return fail_as(error, ERROR_NO_MEMORY, "out of memory for a KV cache of %zu MiB", pool_bytes >> 20);
+    compiled_place_pools(compiled, pools, cpu->pool_memory.data);
 
     cpu->sampler = cpu_sampler_create(program_vocab_size(compiled->program), limits,
                                       instruction_set_name(cpu->instruction_set), cpu->pool, error);
@@ -199,17 +235,12 @@ static const struct rows *find_rows(const struct cpu_backend *cpu, int32_t value
     return NULL;
 }
 
-static float *element(const struct rows *rows, int32_t row, int32_t column)
-{
-    return row_start(rows, row) + column / CHUNK * rows->chunk_stride + column % CHUNK;
-}
-
 static bool write_value(struct backend *backend, int32_t value, const float *from, int32_t n_rows, struct error *error)
 {
     const struct rows *rows = find_rows(cpu_of(backend), value, n_rows, error);
     for (int32_t row = 0; rows && row < n_rows; row++)
         for (int32_t column = 0; column < round_up(rows->width, CHUNK); column++)
-            *element(rows, row, column) = column < rows->width ? *from++ : 0.0f;
+            *element_of(rows, row, column) = column < rows->width ? *from++ : 0.0f;
     return rows != NULL;
 }
 
@@ -218,7 +249,7 @@ static bool read_value(struct backend *backend, int32_t value, float *to, int32_
     const struct rows *rows = find_rows(cpu_of(backend), value, n_rows, error);
     for (int32_t row = 0; rows && row < n_rows; row++)
         for (int32_t column = 0; column < rows->width; column++)
-            *to++ = *element(rows, row, column);
+            *to++ = *element_of(rows, row, column);
     return rows != NULL;
 }
 
@@ -228,17 +259,19 @@ static void close_backend(struct backend *backend)
     cpu_sampler_free(cpu->sampler);
     pool_free(cpu->pool);
     mapping_free(&cpu->workspace_memory);
-    mapping_free(&cpu->kv_memory);
+    mapping_free(&cpu->pool_memory);
     compiled_free(&cpu->compiled);
     free(cpu);
 }
 
 static const struct backend_ops cpu_ops = {
+    .matrix_bytes = bytes_for_matrix,
+    .free_bytes = free_bytes,
     .load_matrix = load_matrix,
     .load_vector = load_vector,
     .free_matrix = free_matrix,
     .free_vector = free_vector,
-    .kv_capacity = kv_capacity,
+    .cache_room = cache_room,
     .reserve = reserve,
     .run = run,
     .run_op = run_op,
@@ -251,11 +284,12 @@ static const struct backend_ops cpu_ops = {
 static void choose_kernels(struct cpu_backend *cpu, const struct dot_kernels *dot)
 {
     cpu->kernels = kernels_for[cpu->instruction_set];
-    cpu->compiled.workspace.product = cpu->kernels.fma;
+    cpu->product = cpu->kernels.fma;
+    cpu->compiled.workspace.matmul_item = cpu->kernels.matmul_item;
     cpu->striped = true;
     const char *arithmetic = cpu->precision == PRECISION_FLOAT32 ? "float32" : "bfloat16", *maker = "";
     if (cpu->quantization == QUANTIZATION_INT8) {
-        cpu->compiled.workspace.product = cpu->kernels.int8;
+        cpu->product = cpu->kernels.int8;
         snprintf(cpu->public.identity, sizeof cpu->public.identity, "cpu %s int8", arithmetic);
         return;
     }
@@ -267,7 +301,7 @@ static void choose_kernels(struct cpu_backend *cpu, const struct dot_kernels *do
     }
 #endif
     if (dot && cpu->precision == PRECISION_BFLOAT16) {
-        cpu->compiled.workspace.product = dot->product;
+        cpu->product = dot->product;
         cpu->kernels.run[OP_ATTEND] = dot->attend;
         cpu->striped = false;
         arithmetic = "bfloat16 dot products";

@@ -2,40 +2,58 @@
 
 #include <stdlib.h>
 
-/* Returns the bytes of a block. */
-static int64_t lay_out_caches(const struct program *program, enum format format, struct kv_cache *caches)
+#include "kernels/cpu/matmul.h"
+
+/* Those with a window, or those without. Returns the bytes of a block. */
+static int64_t lay_out_caches(const struct program *program, enum format format, bool windowed, struct kv_cache *caches)
 {
-    int64_t block_bytes = 0, n_pages = 0;
+    int64_t block_bytes = 0, n_pages = 0, page_bytes = 0;
     for (int32_t i = 1; i <= program->n_caches; i++) {
         struct cache_shape shape = program->cache[i];
+        if ((shape.window > 0) != windowed)
+            continue;
         struct kv_cache *cache = &caches[i];
         *cache = (struct kv_cache){
             .format = format,
             .n_kv_heads = shape.n_kv_heads,
             .head_dim = shape.head_dim,
+            .value_dim = cache_value_dim(shape),
+            .window = shape.window,
             .key_bytes = shape.head_dim / 2 * unit_bytes(format),
-            .value_row_bytes = divide_up(shape.head_dim, 2 * CHUNK) * unit_bytes(format),
+            .value_row_bytes = divide_up(cache_value_dim(shape), 2 * CHUNK) * unit_bytes(format),
         };
-        cache->page_bytes = cache->key_bytes + KV_BLOCK_TOKENS * cache->value_row_bytes;
-        block_bytes += shape.n_kv_heads * cache->page_bytes;
+        page_bytes = cache->page_bytes = cache->key_bytes + KV_BLOCK_TOKENS * cache->value_row_bytes;
+        block_bytes += shape.n_kv_heads * page_bytes;
         n_pages += shape.n_kv_heads;
     }
     /* With an even number of pages, one head's pages would crowd into a few of the processor's cache sets. */
-    if (n_pages % 2 == 0)
-        block_bytes += MAX(caches[program->n_caches].page_bytes, CACHE_LINE);
-    return block_bytes;
+    return block_bytes + (n_pages % 2 == 0 ? page_bytes : 0);
 }
 
-/* After the last attend op no token reads another's rows, so only those that lead to logits need go on. That op itself
- * needs only their queries. It spares a prompt nearly one layer. */
+static struct cache_room lay_out_pools(const struct program *program, enum precision precision, struct kv_cache *caches)
+{
+    enum format format = precision == PRECISION_FLOAT32 ? FORMAT_FLOAT32 : FORMAT_BFLOAT16;
+    struct cache_room room = {
+        .block_bytes = lay_out_caches(program, format, false, caches),
+        .window_block_bytes = lay_out_caches(program, format, true, caches),
+    };
+    for (int32_t i = 1; i <= program->n_caches; i++)
+        room.window = MAX(room.window, program->cache[i].window);
+    for (int32_t i = 1; i <= program->n_states; i++)
+        room.state_bytes += round_up(program->state[i].n_floats, CHUNK) * (int64_t)sizeof(float);
+    return room;
+}
+
+/* After the last op that mixes tokens, only the rows that lead to logits need go on. If that op is attention, it needs
+ * only their queries itself. It spares a prompt nearly one layer. */
 static int32_t find_narrowing_op(const struct program *program)
 {
-    for (int32_t i = program->n_ops - 1; i >= 0; i--) {
-        enum op_kind kind = program->op[i].kind;
-        if (kind != OP_NORM && kind != OP_LINEAR && kind != OP_SELECT)
-            return kind == OP_ATTEND ? i : -1;
-    }
-    return -1;
+    int32_t last = program->n_ops - 1;
+    while (last >= 0 && (op_is_rowwise(program->op[last].kind) || program->op[last].kind == OP_SELECT))
+        last--;
+    if (last < 0 || program->op[last].kind == OP_EMBED)
+        return -1;
+    return program->op[last].kind == OP_ATTEND ? last : last + 1;
 }
 
 bool compiled_open(struct compiled *compiled, const struct program *program, enum precision precision,
@@ -46,17 +64,20 @@ bool compiled_open(struct compiled *compiled, const struct program *program, enu
     compiled->placement = calloc(1 + program->n_values, sizeof *compiled->placement);
     workspace->value = calloc(1 + program->n_values, sizeof *workspace->value);
     workspace->cache = calloc(1 + program->n_caches, sizeof *workspace->cache);
+    workspace->state = calloc(1 + program->n_states, sizeof *workspace->state);
     workspace->rotations = calloc(1 + program->n_ropes, sizeof *workspace->rotations);
-    if (!compiled->placement || !workspace->value || !workspace->cache || !workspace->rotations)
+    if (!compiled->placement || !workspace->value || !workspace->cache || !workspace->state || !workspace->rotations)
         return fail_no_memory(error);
 
-    for (int32_t i = 0; i < program->n_ops; i++)
-        if (program->op[i].kind == OP_EMBED && program->value[program->op[i].output].is_multiplied) {
-            fail_as(error, ERROR_INVALID, "the CPU back end cannot multiply an embedding that no norm has read");
+    for (int32_t i = 0; i < program->n_ops; i++) {
+        enum op_kind kind = program->op[i].kind;
+        bool writes_plain_rows = kind == OP_EMBED || kind == OP_ROUTE || kind == OP_JOIN;
+        if (writes_plain_rows && program->value[program->op[i].output].is_multiplied) {
+            fail_as(error, ERROR_INVALID, "the CPU back end cannot multiply its output until another op has read it");
             return program_fail_at(program, i, error);
         }
-    enum format format = precision == PRECISION_FLOAT32 ? FORMAT_FLOAT32 : FORMAT_BFLOAT16;
-    compiled->block_bytes = lay_out_caches(program, format, workspace->cache);
+    }
+    compiled->room = lay_out_pools(program, precision, workspace->cache);
     compiled->narrowing_op = find_narrowing_op(program);
     return true;
 }
@@ -66,6 +87,7 @@ void compiled_free(struct compiled *compiled)
     free(compiled->placement);
     free(compiled->workspace.value);
     free(compiled->workspace.cache);
+    free(compiled->workspace.state);
     free(compiled->workspace.rotations);
 }
 
@@ -100,22 +122,38 @@ static void place_values(struct compiled *compiled, const struct step_limits *li
     const struct program *program = compiled->program;
     struct workspace *workspace = &compiled->workspace;
     struct placement *placement = compiled->placement;
-    int64_t most_chunks = 0; /* of a matmul's input */
     for (int32_t i = 1; i <= program->n_values; i++) {
         struct value value = program->value[i];
         int64_t n_tiles = divide_up(most_rows(limits, value.rows), TILE_ROWS);
         workspace->value[i] = lay_out_rows(value);
         placement[i].bytes = n_tiles * workspace->value[i].tile_stride * sizeof(float);
-        if (value.is_multiplied)
-            most_chunks = MAX(most_chunks, n_tiles * chunks_in(value.width));
     }
     program_place_values(program, placement);
     for (int32_t i = 1; i <= program->n_values; i++) {
         int32_t owner = placement[i].buffer;
         workspace->value[i].data = owner == i ? carve(carver, 1, placement[i].bytes) : workspace->value[owner].data;
     }
-    const struct product_kernel *product = workspace->product;
-    workspace->rounded_input = carve(carver, product->round_tile ? most_chunks : 0, product->chunk_bytes);
+}
+
+/* No kernel's inputs take more room than floats do. */
+static void place_products(struct compiled *compiled, const struct step_limits *limits, struct carver *carver)
+{
+    const struct program *program = compiled->program;
+    int64_t most_chunks = 0, most_stacked = 0, most_gathered = 0;
+    for (const struct op *op = program->op; op < program->op + program->n_ops; op++) {
+        if (op->kind != OP_LINEAR)
+            continue;
+        int64_t n_rows = most_rows(limits, program->value[op->output].rows), n_stacked = op->linear.n_stacked;
+        int64_t n_tiles = divide_up(n_stacked ? n_rows * program_segments(program, op) : n_rows, TILE_ROWS) + n_stacked;
+        most_chunks = MAX(most_chunks, n_tiles * chunks_in(program->weight[op->linear.matrix].n_inputs));
+        most_stacked = MAX(most_stacked, n_stacked);
+        most_gathered = MAX(most_gathered, n_stacked ? n_tiles * TILE_ROWS : 0);
+    }
+    struct workspace *workspace = &compiled->workspace;
+    workspace->stacked = carve(carver, most_stacked, sizeof(struct matmul));
+    workspace->gathered = carve(carver, most_gathered, sizeof(float *));
+    workspace->scattered = carve(carver, most_gathered, sizeof(float *));
+    workspace->rounded_input = carve(carver, most_chunks, TILE_CHUNK * sizeof(float));
 }
 
 size_t compiled_place(struct compiled *compiled, const struct step_limits *limits, char *memory)
@@ -130,21 +168,34 @@ size_t compiled_place(struct compiled *compiled, const struct step_limits *limit
 
     workspace->scratch = carve(&carver, pool_size(workspace->pool), SCRATCH_BYTES);
     for (int32_t i = 1; i <= program->n_ropes; i++)
-        workspace->rotations[i].data = carve(&carver, max_tokens * program->rope[i].head_dim, sizeof(float));
+        workspace->rotations[i].data = carve(&carver, max_tokens * program->rope[i].width, sizeof(float));
     workspace->bundle = carve(&carver, max_tokens * divide_up(largest_group, BUNDLE_QUERIES), sizeof(struct bundle));
     place_values(compiled, limits, &carver);
+    place_products(compiled, limits, &carver);
     workspace->partial = carve(&carver, MAX_PARTIALS, sizeof(struct partial));
     return carver.used;
 }
 
-void compiled_place_caches(struct compiled *compiled, char *memory)
+size_t compiled_place_pools(struct compiled *compiled, struct pools pools, char *memory)
 {
-    for (int32_t i = 1; i <= compiled->program->n_caches; i++) {
+    const struct program *program = compiled->program;
+    struct cache_room room = compiled->room;
+    struct carver carver = {memory, 0};
+    char *full = carve(&carver, pools.n_blocks, room.block_bytes);
+    char *windowed = carve(&carver, pools.n_window_blocks, room.window_block_bytes);
+    float *states = carve(&carver, pools.n_states, room.state_bytes);
+    for (int32_t i = 1; memory && i <= program->n_caches; i++) {
         struct kv_cache *cache = &compiled->workspace.cache[i];
-        cache->data = memory;
-        cache->block_bytes = compiled->block_bytes;
-        memory += cache->n_kv_heads * cache->page_bytes;
+        char **next = cache->window ? &windowed : &full;
+        cache->data = *next;
+        cache->block_bytes = cache->window ? room.window_block_bytes : room.block_bytes;
+        *next += cache->n_kv_heads * cache->page_bytes;
     }
+    for (int32_t i = 1; memory && i <= program->n_states; i++) {
+        compiled->workspace.state[i] = (struct state_pool){states, room.state_bytes / (int64_t)sizeof(float)};
+        states += round_up(program->state[i].n_floats, CHUNK);
+    }
+    return carver.used;
 }
 
 void compiled_begin_step(struct compiled *compiled, const struct bound_program *bound, const struct step *step)
@@ -158,17 +209,21 @@ void compiled_begin_step(struct compiled *compiled, const struct bound_program *
         workspace->rotations[i].is_filled = false;
 }
 
-/* Values that outlive the op have their wanted rows moved to the front. Its own input stays: it reads that by token. */
+/* Values that are still to be read have their wanted rows moved to the front. Attention's input stays, as that is
+ * read by token. */
 void compiled_narrow(struct compiled *compiled)
 {
     struct workspace *workspace = &compiled->workspace;
     const struct step *step = workspace->step;
     int32_t at = compiled->narrowing_op;
-    if (compiled->placement[compiled->program->op[at].input].lifetime.last > at)
+    const struct op *op = &compiled->program->op[at];
+    int32_t by_token = op->kind == OP_ATTEND ? op->input : 0;
+    if (by_token && compiled->placement[by_token].lifetime.last > at)
         return;
     for (int32_t i = 1; i <= compiled->program->n_values; i++) {
         struct lifetime lifetime = compiled->placement[i].lifetime;
-        for (int32_t row = 0; lifetime.first < at && lifetime.last > at && row < step->n_logits; row++)
+        bool moves = lifetime.first < at && lifetime.last >= at && i != by_token;
+        for (int32_t row = 0; moves && row < step->n_logits; row++)
             if (step->logit_token[row] != row)
                 copy_row(&workspace->value[i], row, &workspace->value[i], step->logit_token[row]);
     }
@@ -204,7 +259,7 @@ static void add_narrowed_bundles(struct workspace *workspace)
         int32_t most = MIN(span->first_token + span->n_tokens - token[row], step->n_logits - row);
         for (count = 1; count < most && token[row + count] == token[row] + count;)
             count++;
-        add_bundles(workspace, (struct span){token[row], count, span->first_block}, row);
+        add_bundles(workspace, (struct span){token[row], count, .first_block = span->first_block}, row);
     }
 }
 

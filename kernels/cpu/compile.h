@@ -8,7 +8,7 @@ struct compiled {
     const struct program *program;
     struct workspace workspace;
     struct placement *placement; /* [1 + n_values] */
-    int64_t block_bytes;         /* of the KV cache */
+    struct cache_room room;      /* only the sizes */
     int32_t narrowing_op;        /* or -1 */
 };
 
@@ -17,10 +17,11 @@ bool compiled_open(struct compiled *compiled, const struct program *program, enu
                    struct error *error);
 void compiled_free(struct compiled *compiled);
 
-/* Points the buffers, all but the KV cache, into `memory` and returns the bytes that they take. NULL only measures.
- * The workspace's pool and product kernel must be set. */
+/* Points the buffers, all but the pools, into `memory` and returns the bytes that they take. NULL only measures.
+ * The workspace's thread pool must be set. */
 size_t compiled_place(struct compiled *compiled, const struct step_limits *limits, char *memory);
-void compiled_place_caches(struct compiled *compiled, char *memory);
+/* The same for the pools. */
+size_t compiled_place_pools(struct compiled *compiled, struct pools pools, char *memory);
 
 void compiled_begin_step(struct compiled *compiled, const struct bound_program *bound, const struct step *step);
 /* Just before the narrowing op. */

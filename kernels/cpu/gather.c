@@ -1,15 +1,32 @@
-/* The two gathers. Embeddings come from packed panels, so a table that is also the head is held once. */
+/* The ops that only move rows about, and the loop that row-wise ops share. Embeddings come from packed panels, so a
+ * table that is also the head is held once. */
 #include <assert.h>
 
 #include "kernels/cpu/ops.h"
 #include "kernels/portable_math.h"
 
-struct embedding {
-    const struct step *step;
-    const struct matrix *tokens, *positions;
-    float scale;
-    const struct rows *output;
+struct row_loop {
+    const struct workspace *workspace;
+    const struct op *op;
+    row_fn *run;
+    int32_t n_rows, item_rows;
 };
+
+static void run_rows(void *context, int32_t item, int32_t thread)
+{
+    (void)thread;
+    const struct row_loop *loop = context;
+    for (int32_t row = item * loop->item_rows; row < MIN((item + 1) * loop->item_rows, loop->n_rows); row++)
+        loop->run(loop->workspace, loop->op, row);
+}
+
+void for_each_row(const struct workspace *workspace, const struct op *op, row_fn *run)
+{
+    struct row_loop loop = {workspace, op, run, .n_rows = rows_in(workspace, op->output)};
+    /* Few enough to share the work out, and enough to outweigh the sharing. */
+    loop.item_rows = MIN(MAX(loop.n_rows / (2 * pool_size(workspace->pool)), 4), 16);
+    pool_for(workspace->pool, divide_up(loop.n_rows, loop.item_rows), run_rows, &loop);
+}
 
 static void add_int8_column(float *row, const struct matrix *matrix, int32_t column)
 {
@@ -42,30 +59,38 @@ static void add_column(float *row, const struct matrix *matrix, int32_t column)
     }
 }
 
-static void embed_token(void *context, int32_t token, int32_t thread)
+static void embed_token(const struct workspace *workspace, const struct op *op, int32_t token)
 {
-    (void)thread;
-    const struct embedding *embedding = context;
-    int32_t width = embedding->output->width;
-    float *row = row_start(embedding->output, token);
-    memset(row, 0, round_up(width, CHUNK) * sizeof *row);
-    add_column(row, embedding->tokens, embedding->step->token[token]);
-    for (int32_t i = 0; i < width; i++)
-        row[i] *= embedding->scale;
-    if (embedding->positions)
-        add_column(row, embedding->positions, embedding->step->position[token]);
+    const struct rows *output = &workspace->value[op->output];
+    float *row = row_start(output, token);
+    memset(row, 0, round_up(output->width, CHUNK) * sizeof *row);
+    add_column(row, matrix_of(workspace, op->embed.tokens), workspace->step->token[token]);
+    for (int32_t i = 0; i < output->width; i++)
+        row[i] *= op->embed.scale;
+    if (op->embed.positions)
+        add_column(row, matrix_of(workspace, op->embed.positions), workspace->step->position[token]);
 }
 
 void embed_tokens(struct workspace *workspace, const struct op *op)
 {
-    struct embedding embedding = {
-        .step = workspace->step,
-        .tokens = matrix_of(workspace, op->embed.tokens),
-        .positions = matrix_of(workspace, op->embed.positions),
-        .scale = op->embed.scale,
-        .output = &workspace->value[op->output],
-    };
-    pool_for(workspace->pool, workspace->step->n_tokens, embed_token, &embedding);
+    for_each_row(workspace, op, embed_token);
+}
+
+static void join_row(const struct workspace *workspace, const struct op *op, int32_t row)
+{
+    const struct rows *part[] = {&workspace->value[op->input], &workspace->value[op->other]};
+    float *to = row_start(&workspace->value[op->output], row);
+    for (int32_t segment = 0; segment < op->join.n_segments; segment++)
+        for (size_t i = 0; i < COUNT_OF(part); i++) {
+            int32_t count = part[i]->width / op->join.n_segments;
+            memcpy(to, row_start(part[i], row) + segment * count, count * sizeof *to);
+            to += count;
+        }
+}
+
+void join_rows(struct workspace *workspace, const struct op *op)
+{
+    for_each_row(workspace, op, join_row);
 }
 
 void select_rows(struct workspace *workspace, const struct op *op)

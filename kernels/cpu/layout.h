@@ -49,6 +49,7 @@ struct matrix {
     int32_t n_inputs, n_outputs; /* a gate and its up count as one output */
     enum format format;
     bool gated;
+    const struct product_kernel *kernel;
     struct slab *slab; /* where `data` came from */
 };
 
@@ -63,7 +64,8 @@ static inline void matrix_arrange(struct matrix *matrix, bool striped)
     enum { PAGE = 4096 };
     int64_t both_halves = 2 * unit_bytes(matrix->format);
     /* Stripes start at different places in a page, so that they do not compete for the same cache sets. */
-    int64_t stripe = round_up(both_halves * matrix->n_panels * matrix_chunks(matrix), PAGE) + PAGE / CHUNK_PAIRS;
+    int64_t stripe = both_halves * matrix->n_panels * matrix_chunks(matrix);
+    stripe = striped ? round_up(stripe, PAGE) + PAGE / CHUNK_PAIRS : stripe;
     matrix->pair_stride = striped ? stripe : both_halves;
     matrix->chunk_stride = striped ? both_halves : CHUNK_PAIRS * both_halves;
     matrix->weight_bytes = CHUNK_PAIRS * stripe;
@@ -92,7 +94,8 @@ struct vector {
 };
 
 /* A value. Those that a matmul reads are tiled, [tile][chunk][TILE_ROWS][CHUNK], so that its inner loop follows one
- * pointer and nothing needs repacking. The others are plain rows. Whoever writes a row pads its last chunk with zeros.
+ * pointer and nothing needs repacking. The others are plain rows. Whoever writes a tiled row pads its last chunk
+ * with zeros. The padding of a plain row may hold anything.
  *
  *     tiled   row 0 chunk 0 | row 1 chunk 0 | ... | row 11 chunk 0 | row 0 chunk 1 | ...
  *     plain   row 0 chunk 0 | row 0 chunk 1 | ... | row 1 chunk 0 | ... */
@@ -105,6 +108,11 @@ struct rows {
 static inline float *row_start(const struct rows *rows, int32_t row)
 {
     return rows->data + row / TILE_ROWS * rows->tile_stride + row % TILE_ROWS * rows->row_stride;
+}
+
+static inline float *element_of(const struct rows *rows, int32_t row, int32_t column)
+{
+    return row_start(rows, row) + column / CHUNK * rows->chunk_stride + column % CHUNK;
 }
 
 static inline void copy_row(const struct rows *to, int32_t to_row, const struct rows *from, int32_t from_row)
@@ -127,12 +135,30 @@ struct int8_group {
 struct kv_cache {
     char *data; /* its first page in block 0 */
     enum format format;
-    int32_t n_kv_heads, head_dim;
+    int32_t n_kv_heads, head_dim, value_dim;
+    int32_t window; /* if it has one, its blocks are of the window pool */
     int64_t key_bytes, value_row_bytes, page_bytes;
-    int64_t block_bytes; /* of all caches together */
+    int64_t block_bytes; /* of all caches of its pool together */
 };
 
 static inline char *kv_page(const struct kv_cache *cache, int32_t block, int32_t head)
 {
     return cache->data + block * cache->block_bytes + head * cache->page_bytes;
+}
+
+/* One of the program's states, in every slot. A slot is all of the states, one after another. */
+struct state_pool {
+    float *data; /* in slot 0 */
+    int64_t slot_floats;
+};
+
+static inline float *state_in(const struct state_pool *pool, int32_t slot)
+{
+    return pool->data + slot * pool->slot_floats;
+}
+
+/* NULL where the span starts a sequence, so that its state is zeros. */
+static inline const float *state_before(const struct state_pool *pool, const struct step *step, const struct span *span)
+{
+    return step->position[span->first_token] > 0 ? state_in(pool, span->state) : NULL;
 }

@@ -1,213 +1,203 @@
-/* Matmul with its epilogue. Threads divide rows and columns, never a sum, and a `product_kernel` does the arithmetic.
+/* The linear op: rounds its input as the matrix's kernel wants it, and shares the product out.
  *
- * An item is a block of rows times a group of panels. The block's inputs stay in the second-level cache while the
- * weights stream past; where they would not fit, the item goes through them in slices, and the sums wait in scratch.
+ * With a stack, every segment of every row is a row of one of the matrices. They are sorted by matrix and gathered into
+ * tiles, each matrix that has any becomes an ordinary product, and one loop runs the items of all. So a matrix that
+ * nobody chose is never read, and a row's chain is the same however many others chose its matrix.
  *
- *                  inputs                    outputs
- *              slice 0  slice 1         panel 0  1 | 2  3 | ...
- *     tile 0  |        |        |             |  |  |  |  |
- *     tile 1  |     block 0     |    ->       |item0|item1|
- *     tile 2  |     block 1     |             | ... |     |
- *
- * A sum resumes from slice to slice in the order of the inputs, so how the work is cut changes no bit. */
+ *     routes         gathered tiles         output rows
+ *     row 0: 1, 3    matrix 0: row 1    ->  row 0: | by 1 | by 3 |
+ *     row 1: 0, 3    matrix 1: row 0        row 1: | by 0 | by 3 |
+ *                    matrix 3: rows 0, 1 */
 #include <assert.h>
 
-#include "kernels/cpu/ops.h"
-#include "kernels/cpu/tile.h"
+#include "kernels/cpu/matmul.h"
 
 enum {
-    BLOCK_TILES = 10,
-    GROUP_PANELS = 8,
     SLICE_BYTES = 384 * 1024,
-    CHUNKS_AHEAD = 8, /* to fetch, when each weight is read only once */
-    UNAIDED_ROWS = 4, /* up to which a single run comes faster if the processor is left to fetch it */
+    GATHERED_INPUTS = 512, /* at a time, before they are rounded: a multiple of every kernel's `chunk_inputs` */
 };
 
-typedef float tile_sums[2 * TILE_CHUNK];
-static_assert(sizeof(tile_sums[GROUP_PANELS][BLOCK_TILES]) <= SCRATCH_BYTES, "an item's sums fit the scratch");
+static_assert(sizeof(float[TILE_ROWS][GATHERED_INPUTS]) <= SCRATCH_BYTES, "a gathered slice fits the scratch");
 
-struct matmul {
-    const struct workspace *workspace;
-    const struct product_kernel *kernel;
-    const struct linear_op *op;
-    const struct matrix *matrix;
-    const float *bias; /* or NULL */
-    const struct rows *input, *output;
-    const char *factors; /* the input, as the kernel reads it */
-    int32_t n_rows, n_tiles, n_chunks;
-    int32_t n_blocks, n_groups, group_panels, slice_chunks;
-};
-
-static int32_t rows_in_tile(const struct matmul *matmul, int32_t tile)
+/* `n_sharers` is how many products the threads have to share. */
+static struct matmul plan_matmul(const struct workspace *workspace, const struct op *op, int32_t index, int32_t n_rows,
+                                 int32_t n_sharers)
 {
-    return MIN(matmul->n_rows - tile * TILE_ROWS, TILE_ROWS);
+    const struct matrix *matrix = matrix_of(workspace, op->linear.matrix + index);
+    assert(matrix->gated == epilogue_is_gated(op->linear.epilogue));
+    struct matmul matmul = {
+        .workspace = workspace,
+        .op = &op->linear,
+        .matrix = matrix,
+        .bias = op->linear.bias ? vector_of(workspace, op->linear.bias + index) : NULL,
+        .output = &workspace->value[op->output],
+        .n_rows = n_rows,
+        .n_tiles = divide_up(n_rows, TILE_ROWS),
+        .n_chunks = matrix_chunks(matrix),
+    };
+    matmul.n_blocks = divide_up(matmul.n_tiles, BLOCK_TILES);
+    int64_t block_bytes =
+        divide_up(n_rows, matmul.n_blocks) * matmul.n_chunks * matrix->kernel->chunk_bytes / TILE_ROWS;
+    int32_t n_slices = divide_up(block_bytes, SLICE_BYTES);
+    matmul.slice_chunks = divide_up(matmul.n_chunks, n_slices);
+    /* Only slices need groups, to be used more than once while they are in the cache. */
+    int32_t fair_share = n_sharers * matmul.n_blocks * matrix->n_panels / (8 * pool_size(workspace->pool));
+    matmul.group_panels = n_slices > 1 ? MIN(MAX(fair_share, 1), GROUP_PANELS) : 1;
+    matmul.n_groups = divide_up(matrix->n_panels, matmul.group_panels);
+    return matmul;
 }
+
+struct rounding {
+    const struct matmul *matmul;
+    const struct rows *input;
+};
 
 static void round_tile(void *context, int32_t tile, int32_t thread)
 {
     (void)thread;
-    const struct matmul *matmul = context;
-    char *rounded = matmul->workspace->rounded_input + (int64_t)tile * matmul->n_chunks * matmul->kernel->chunk_bytes;
-    matmul->kernel->round_tile(row_start(matmul->input, tile * TILE_ROWS), rows_in_tile(matmul, tile),
-                               matmul->input->width, rounded);
+    const struct rounding *rounding = context;
+    const struct matmul *matmul = rounding->matmul;
+    matmul->matrix->kernel->round_tile(row_start(rounding->input, tile * TILE_ROWS), rows_in_tile(matmul, tile),
+                                       rounding->input->width, factors_at(matmul, tile, 0));
 }
 
-/* portable_times_sigmoid of each lane. */
-ALWAYS_INLINE vec times_sigmoid(vec x, vec gate)
+static void multiply_by_one(struct workspace *workspace, const struct op *op, int32_t n_rows)
 {
-    return vec_div(x, vec_add(vec_set(1.0f), vec_exp(vec_sub(vec_set(0.0f), gate))));
-}
-
-ALWAYS_INLINE vec gelu(vec x)
-{
-    return times_sigmoid(x, vec_mul(x, vec_fma(vec_mul(x, x), vec_set(GELU_CUBIC), vec_set(GELU_LINEAR))));
-}
-
-static vec load_bias(const struct matmul *matmul, int32_t part, int32_t chunk)
-{
-    if (!matmul->bias)
-        return vec_set(0.0f);
-    int32_t n_outputs = matmul->matrix->n_outputs;
-    return vec_load_masked(matmul->bias + part * n_outputs + chunk * CHUNK, vmask_first(n_outputs - chunk * CHUNK));
-}
-
-/* Applies the epilogue to one chunk of a tile's outputs. */
-static void finish_chunk(const struct matmul *matmul, const float *sums, int32_t tile, int32_t n_rows, int32_t chunk)
-{
-    const struct rows *output = matmul->output;
-    float *to = output->data + tile * output->tile_stride + chunk * output->chunk_stride;
-    int64_t stride = output->row_stride;
-    enum epilogue epilogue = matmul->op->epilogue;
-    vec scale = vec_set(matmul->op->scale);
-    vec bias = load_bias(matmul, 0, chunk), up_bias = epilogue == EPILOGUE_SWIGLU ? load_bias(matmul, 1, chunk) : bias;
-    for (int32_t row = 0; row < n_rows; row++, sums += CHUNK, to += stride) {
-        vec y = vec_add(vec_load(sums), bias);
-        if (epilogue == EPILOGUE_STORE)
-            y = vec_mul(y, scale);
-        else if (epilogue == EPILOGUE_ADD)
-            y = vec_fma(y, scale, vec_load(to));
-        else if (epilogue == EPILOGUE_GELU)
-            y = gelu(y);
-        else
-            y = vec_mul(times_sigmoid(y, y), vec_add(vec_load(sums + TILE_CHUNK), up_bias));
-        vec_store(to, y);
-    }
-}
-
-/* The last slice of a tile's product, and its epilogue. */
-static void finish_tile(const struct matmul *matmul, const struct product *product, int32_t tile, int32_t n_rows,
-                        int32_t panel)
-{
-    const struct matrix *matrix = matmul->matrix;
-    const struct rows *output = matmul->output;
-    int32_t first = matrix->gated ? panel : 2 * panel;
-    int32_t end = MIN(first + (matrix->gated ? 1 : 2), chunks_in(matrix->n_outputs));
-    for (int32_t chunk = first; chunk < end; chunk++) {
-        const float *to = output->data + tile * output->tile_stride + chunk * output->chunk_stride;
-        for (int32_t row = 0; row < n_rows; row++)
-            __builtin_prefetch(to + row * output->row_stride, 0, 2);
-    }
-    matmul->kernel->multiply(matrix->format, n_rows, product);
-    for (int32_t chunk = first; chunk < end; chunk++)
-        finish_chunk(matmul, product->sums + (chunk - first) * TILE_CHUNK, tile, n_rows, chunk);
-}
-
-/* One slice of one panel, against every tile of a block. `next` is the weights that follow these. */
-static void multiply_slice(const struct matmul *matmul, int32_t block, int32_t panel, int32_t first_chunk,
-                           const char *next, tile_sums *sums)
-{
-    const struct matrix *matrix = matmul->matrix;
-    int32_t first_tile = matmul->n_tiles * block / matmul->n_blocks;
-    int32_t n_tiles = matmul->n_tiles * (block + 1) / matmul->n_blocks - first_tile;
-    int64_t unit = unit_bytes(matrix->format);
-    const char *weights = matrix_unit(matrix, panel, first_chunk);
-    bool unaided = matrix->pair_stride < matrix->chunk_stride && matmul->n_rows <= UNAIDED_ROWS;
-    const char *ahead = weights + (unaided ? 0 : CHUNKS_AHEAD * matrix->chunk_stride);
-    struct product product = {
-        .n_chunks = MIN(matmul->slice_chunks, matmul->n_chunks - first_chunk),
-        .columns = {weights, weights + unit},
-        .pair_stride = matrix->pair_stride,
-        .chunk_stride = matrix->chunk_stride,
-        .scales = matrix->format == FORMAT_INT8 ? matrix_scales(matrix, panel, first_chunk) : NULL,
-        .resume = first_chunk > 0,
-        .ahead = {ahead, ahead + unit},
-        .ahead_chunk_stride = matrix->chunk_stride,
-    };
-    bool last = first_chunk + product.n_chunks == matmul->n_chunks;
-    for (int32_t i = 0; i < n_tiles; i++) {
-        int32_t tile = first_tile + i, n_rows = rows_in_tile(matmul, tile);
-        product.rows = matmul->factors + ((int64_t)tile * matmul->n_chunks + first_chunk) * matmul->kernel->chunk_bytes;
-        product.sums = sums[last && !product.resume ? 0 : i];
-        if (n_tiles > 1) {
-            /* Each tile fetches its share of the next weights, so that memory is busy all the while. */
-            product.ahead_chunk_stride = divide_up(matrix->chunk_stride, n_tiles);
-            product.ahead[0] = next + i * product.n_chunks * product.ahead_chunk_stride;
-            product.ahead[1] = product.ahead[0] + MIN(product.ahead_chunk_stride / 2, unit);
-        }
-        if (last)
-            finish_tile(matmul, &product, tile, n_rows, panel);
-        else
-            matmul->kernel->multiply(matrix->format, n_rows, &product);
-    }
-}
-
-static void multiply_item(void *context, int32_t item, int32_t thread)
-{
-    const struct matmul *matmul = context;
-    const struct matrix *matrix = matmul->matrix;
-    tile_sums(*sums)[BLOCK_TILES] = thread_scratch(matmul->workspace, thread);
-    int32_t first_panel = item % matmul->n_groups * matmul->group_panels;
-    int32_t end_panel = MIN(first_panel + matmul->group_panels, matrix->n_panels);
-    for (int32_t chunk = 0; chunk < matmul->n_chunks; chunk += matmul->slice_chunks)
-        for (int32_t panel = first_panel; panel < end_panel; panel++) {
-            int32_t next_panel = panel + 1, next_chunk = chunk;
-            if (next_panel == end_panel) {
-                bool more = chunk + matmul->slice_chunks < matmul->n_chunks;
-                next_panel = more ? first_panel : end_panel % matrix->n_panels;
-                next_chunk = more ? chunk + matmul->slice_chunks : 0;
-            }
-            const char *next = matrix_unit(matrix, next_panel, next_chunk);
-            multiply_slice(matmul, item / matmul->n_groups, panel, chunk, next, sums[panel - first_panel]);
-        }
-}
-
-static void divide_work(struct matmul *matmul)
-{
-    int32_t n_panels = matmul->matrix->n_panels;
-    matmul->n_blocks = divide_up(matmul->n_tiles, BLOCK_TILES);
-    int64_t block_bytes =
-        divide_up(matmul->n_rows, matmul->n_blocks) * matmul->n_chunks * matmul->kernel->chunk_bytes / TILE_ROWS;
-    int32_t n_slices = divide_up(block_bytes, SLICE_BYTES);
-    matmul->slice_chunks = divide_up(matmul->n_chunks, n_slices);
-    /* Only slices need groups, to be used more than once while they are in the cache. */
-    int32_t fair_share = matmul->n_blocks * n_panels / (8 * pool_size(matmul->workspace->pool));
-    matmul->group_panels = n_slices > 1 ? MIN(MAX(fair_share, 1), GROUP_PANELS) : 1;
-    matmul->n_groups = divide_up(n_panels, matmul->group_panels);
-}
-
-void VARIANT(linear)(struct workspace *workspace, const struct op *op)
-{
-    struct matmul matmul = {
-        .workspace = workspace,
-        .kernel = workspace->product,
-        .op = &op->linear,
-        .matrix = matrix_of(workspace, op->linear.matrix),
-        .bias = vector_of(workspace, op->linear.bias),
-        .input = &workspace->value[op->input],
-        .output = &workspace->value[op->output],
-        .n_rows = rows_in(workspace, op->output),
-    };
-    assert(matmul.matrix->n_inputs == matmul.input->width && matmul.matrix->n_outputs == matmul.output->width);
-    assert(matmul.matrix->gated == (op->linear.epilogue == EPILOGUE_SWIGLU));
-    if (matmul.n_rows == 0)
-        return;
-    matmul.n_tiles = divide_up(matmul.n_rows, TILE_ROWS);
-    matmul.n_chunks = matrix_chunks(matmul.matrix);
-    matmul.factors = (const char *)matmul.input->data;
-    if (matmul.kernel->round_tile) {
-        pool_for(workspace->pool, matmul.n_tiles, round_tile, &matmul);
+    const struct rows *input = &workspace->value[op->input];
+    struct matmul matmul = plan_matmul(workspace, op, 0, n_rows, 1);
+    assert(matmul.matrix->n_inputs == input->width && matmul.matrix->n_outputs == matmul.output->width);
+    matmul.factors = (char *)input->data;
+    if (matmul.matrix->kernel->round_tile) {
         matmul.factors = workspace->rounded_input;
+        pool_for(workspace->pool, matmul.n_tiles, round_tile, &(struct rounding){&matmul, input});
     }
-    divide_work(&matmul);
-    pool_for(workspace->pool, matmul.n_blocks * matmul.n_groups, multiply_item, &matmul);
+    pool_for(workspace->pool, matmul.n_blocks * matmul.n_groups, workspace->matmul_item, &matmul);
+}
+
+/* Stacks. */
+
+struct stack {
+    const struct workspace *workspace;
+    const struct rows *input, *routes; /* the second may be NULL */
+    int32_t n_segments;
+    struct matmul *matmul; /* [n_matmuls]: one for each matrix that has rows */
+    int32_t n_matmuls, n_tiles, n_items;
+};
+
+static int32_t matrix_for(const struct stack *stack, int32_t row, int32_t segment)
+{
+    return stack->routes ? (int32_t)row_start(stack->routes, row)[segment] : segment;
+}
+
+/* Turns each matrix's count of rows into the number of its first gathered row. */
+static void plan_stack(struct stack *stack, const struct op *op, int32_t *count)
+{
+    const struct workspace *workspace = stack->workspace;
+    char *factors = workspace->rounded_input;
+    for (int32_t i = 0; i < op->linear.n_stacked; i++) {
+        if (count[i] == 0)
+            continue;
+        struct matmul *matmul = &stack->matmul[stack->n_matmuls++];
+        *matmul = plan_matmul(workspace, op, i, count[i], stack->n_segments);
+        count[i] = stack->n_tiles * TILE_ROWS;
+        matmul->factors = factors;
+        matmul->scattered = workspace->scattered + count[i];
+        matmul->first_tile = stack->n_tiles;
+        matmul->first_item = stack->n_items;
+        factors = factors_at(matmul, matmul->n_tiles, 0);
+        stack->n_tiles += matmul->n_tiles;
+        stack->n_items += matmul->n_blocks * matmul->n_groups;
+    }
+}
+
+static void sort_rows(struct stack *stack, const struct op *op, int32_t n_rows)
+{
+    const struct workspace *workspace = stack->workspace;
+    int32_t next[MAX_EXPERTS];
+    memset(next, 0, op->linear.n_stacked * sizeof *next);
+    for (int32_t row = 0; row < n_rows; row++)
+        for (int32_t segment = 0; segment < stack->n_segments; segment++)
+            next[matrix_for(stack, row, segment)]++;
+    plan_stack(stack, op, next);
+
+    const struct matrix *shape = matrix_of(workspace, op->linear.matrix);
+    int32_t input_step = shape->n_inputs == stack->input->width ? 0 : shape->n_inputs;
+    for (int32_t row = 0; row < n_rows; row++)
+        for (int32_t segment = 0; segment < stack->n_segments; segment++) {
+            int32_t place = next[matrix_for(stack, row, segment)]++;
+            workspace->gathered[place] = element_of(stack->input, row, segment * input_step);
+            workspace->scattered[place] = element_of(&workspace->value[op->output], row, segment * shape->n_outputs);
+        }
+}
+
+static struct matmul *find_matmul(const struct stack *stack, int32_t number, bool is_item)
+{
+    int32_t low = 0, high = stack->n_matmuls - 1;
+    while (low < high) {
+        int32_t middle = (low + high + 1) / 2;
+        if ((is_item ? stack->matmul[middle].first_item : stack->matmul[middle].first_tile) <= number)
+            low = middle;
+        else
+            high = middle - 1;
+    }
+    return &stack->matmul[low];
+}
+
+/* `count` inputs of one row, into its place in a tile. A segment may end halfway through a chunk. */
+static void gather_row(const float *from, int64_t chunk_stride, int32_t count, float *to)
+{
+    for (; count >= CHUNK; count -= CHUNK, from += chunk_stride, to += TILE_CHUNK)
+        memcpy(to, from, CHUNK * sizeof *to);
+    if (count > 0) {
+        memset(to, 0, CHUNK * sizeof *to);
+        memcpy(to, from, count * sizeof *to);
+    }
+}
+
+static void gather_tile(void *context, int32_t number, int32_t thread)
+{
+    const struct stack *stack = context;
+    const struct matmul *matmul = find_matmul(stack, number, false);
+    const struct product_kernel *kernel = matmul->matrix->kernel;
+    const float *const *from = stack->workspace->gathered + number * TILE_ROWS;
+    int32_t tile = number - matmul->first_tile, n_rows = rows_in_tile(matmul, tile),
+            n_inputs = matmul->matrix->n_inputs;
+    int64_t chunk_stride = stack->input->chunk_stride;
+    for (int32_t first = 0; first < n_inputs; first += GATHERED_INPUTS) {
+        int32_t count = MIN(n_inputs - first, GATHERED_INPUTS);
+        void *factors = factors_at(matmul, tile, first / kernel->chunk_inputs);
+        float *slice = kernel->round_tile ? thread_scratch(stack->workspace, thread) : factors;
+        for (int32_t row = 0; row < n_rows; row++)
+            gather_row(from[row] + first / CHUNK * chunk_stride, chunk_stride, count, slice + row * CHUNK);
+        if (kernel->round_tile)
+            kernel->round_tile(slice, n_rows, count, factors);
+    }
+}
+
+static void multiply_stack_item(void *context, int32_t item, int32_t thread)
+{
+    const struct stack *stack = context;
+    struct matmul *matmul = find_matmul(stack, item, true);
+    stack->workspace->matmul_item(matmul, item - matmul->first_item, thread);
+}
+
+static void multiply_by_stack(struct workspace *workspace, const struct op *op, int32_t n_rows)
+{
+    struct stack stack = {
+        .workspace = workspace,
+        .input = &workspace->value[op->input],
+        .routes = op->other ? &workspace->value[op->other] : NULL,
+        .n_segments = program_segments(workspace->bound->program, op),
+        .matmul = workspace->stacked,
+    };
+    sort_rows(&stack, op, n_rows);
+    pool_for(workspace->pool, stack.n_tiles, gather_tile, &stack);
+    pool_for(workspace->pool, stack.n_items, multiply_stack_item, &stack);
+}
+
+void multiply_linear(struct workspace *workspace, const struct op *op)
+{
+    int32_t n_rows = rows_in(workspace, op->output);
+    if (n_rows > 0)
+        (op->linear.n_stacked ? multiply_by_stack : multiply_by_one)(workspace, op, n_rows);
 }

@@ -29,7 +29,8 @@ subdir('sampler')
 cpu_dot_sources = files('attend.c', 'product_dot.c')
 cpu_kernels = []
 foreach name, args : cpu_variants
-  cpu_kernels += static_library('cpu_' + name, 'attend.c', 'linear.c', 'norm.c', 'pack.c', 'product_fma.c', 'store_kv.c',
+  cpu_kernels += static_library('cpu_' + name,
+    'attend.c', 'conv.c', 'matmul.c', 'norm.c', 'pack.c', 'pointwise.c', 'product_fma.c', 'route.c', 'scan.c', 'store_kv.c',
     c_args: args, dependencies: cpu_runtime)
 endforeach
 foreach name, args : cpu_variants + int8_only_variants
@@ -42,7 +43,7 @@ if 'avx512' in cpu_variants
 endif
 
 cpu_backend = declare_dependency(
-  link_with: static_library('cpu_backend', 'backend.c', 'compile.c', 'gather.c',
+  link_with: static_library('cpu_backend', 'backend.c', 'compile.c', 'gather.c', 'linear.c',
     link_with: cpu_kernels, dependencies: [cpu_runtime, cpu_sampler, program]),
   dependencies: [cpu_runtime, cpu_sampler, program],
 )

@@ -1,33 +1,27 @@
-/* The norm op: a few rows for each item of the pool. */
+/* The norm op. */
 #include "kernels/cpu/normalize.h"
 #include "kernels/cpu/ops.h"
 
-struct norm_rows {
-    struct norm norm;
-    const struct rows *input, *output;
-    int32_t n_rows, item_rows;
-};
-
-static void norm_item(void *context, int32_t item, int32_t thread)
+static void normalize_row(const struct workspace *workspace, const struct op *op, int32_t row)
 {
-    (void)thread;
-    const struct norm_rows *rows = context;
-    for (int32_t row = item * rows->item_rows; row < MIN((item + 1) * rows->item_rows, rows->n_rows); row++)
-        normalize(&rows->norm, row_start(rows->input, row), rows->input->width, row_start(rows->output, row),
-                  rows->output->chunk_stride);
+    const struct norm_op *settings = &op->norm;
+    const struct rows *input = &workspace->value[op->input], *output = &workspace->value[op->output];
+    struct norm norm = {
+        .weight = vector_of(workspace, settings->weight),
+        .bias = vector_of(workspace, settings->bias),
+        .subtract_mean = settings->subtract_mean,
+        .epsilon = settings->epsilon,
+    };
+    int32_t width = settings->group_width ? settings->group_width : input->width;
+    int32_t weight_step = count_of(workspace, settings->weight) == width ? 0 : width;
+    for (int32_t column = 0; column < input->width; column += width) {
+        normalize(&norm, row_start(input, row) + column, width, element_of(output, row, column), output->chunk_stride);
+        norm.weight += weight_step;
+        norm.bias = norm.bias ? norm.bias + weight_step : NULL;
+    }
 }
 
 void VARIANT(norm)(struct workspace *workspace, const struct op *op)
 {
-    struct norm_rows rows = {
-        .norm.weight = vector_of(workspace, op->norm.weight),
-        .norm.bias = vector_of(workspace, op->norm.bias),
-        .norm.subtract_mean = op->norm.subtract_mean,
-        .norm.epsilon = op->norm.epsilon,
-        .input = &workspace->value[op->input],
-        .output = &workspace->value[op->output],
-        .n_rows = rows_in(workspace, op->output),
-    };
-    rows.item_rows = rows_in_an_item(workspace, rows.n_rows);
-    pool_for(workspace->pool, divide_up(rows.n_rows, rows.item_rows), norm_item, &rows);
+    for_each_row(workspace, op, normalize_row);
 }

@@ -5,7 +5,7 @@
 #include "kernels/cpu/simd/vec.h"
 
 struct norm {
-    const float *weight, *bias; /* each followed by a chunk of zeros; the second may be NULL */
+    const float *weight, *bias; /* each followed by a chunk of zeros, or NULL */
     bool subtract_mean;
     float epsilon;
 };
@@ -37,7 +37,7 @@ static inline void normalize(const struct norm *norm, const float *row, int32_t 
     const float *weight = norm->weight, *bias = norm->bias;
     for (int32_t i = 0; i <= last; i += CHUNK, to += chunk_stride) {
         vec x = vec_mul(vec_sub(vec_load(row + i), mean), scale);
-        vec y = vec_fma(x, vec_load(weight + i), bias ? vec_load(bias + i) : zero);
+        vec y = vec_fma(x, weight ? vec_load(weight + i) : vec_set(1.0f), bias ? vec_load(bias + i) : zero);
         vec_store(to, i == last ? vec_select(in_last, y, zero) : y);
     }
 }

@@ -6,7 +6,7 @@
 #include "kernels/cpu/pool.h"
 
 enum {
-    SCRATCH_BYTES = 128 * 1024,
+    SCRATCH_BYTES = 288 * 1024,
     BUNDLE_QUERIES = 4 * TILE_ROWS,
     MAX_PARTIALS = 1024,
 };
@@ -27,7 +27,7 @@ struct partial {
 
 /* A RoPE table's cosines and sines, for the tokens of a step. */
 struct rotations {
-    float *data; /* [max_tokens][head_dim]: the cosines, then the sines */
+    float *data; /* [max_tokens][width]: the cosines, then the sines */
     bool is_filled;
 };
 
@@ -38,20 +38,25 @@ struct product_kernel {
     void (*multiply)(enum format format, int32_t n_rows, const struct product *product);
     /* Turns a tile of inputs into what `multiply` reads, or is NULL where that reads them as they are. */
     void (*round_tile)(const float *tile, int32_t n_rows, int32_t n_inputs, void *rounded);
-    int64_t chunk_bytes; /* of a tile, as `multiply` reads it */
+    int32_t chunk_inputs; /* a group's, where it has groups */
+    int64_t chunk_bytes;  /* of a tile, as `multiply` reads it */
 };
 
-/* All that ops read and write. The first three arrays are numbered as in the program. */
+/* All that ops read and write. The first four arrays are numbered as in the program. */
 struct workspace {
     struct rows *value;
     struct kv_cache *cache;
+    struct state_pool *state;
     struct rotations *rotations;
     struct pool *pool;
-    const struct product_kernel *product;
-    char *scratch;           /* [n_threads][SCRATCH_BYTES] */
-    char *rounded_input;     /* of the current matmul */
-    struct bundle *bundle;   /* [n_bundles] */
-    struct partial *partial; /* [MAX_PARTIALS]: where threads share one query's keys */
+    pool_item_fn *matmul_item; /* its context is a `struct matmul` */
+    char *scratch;             /* [n_threads][SCRATCH_BYTES] */
+    char *rounded_input;       /* of the current matmul */
+    struct matmul *stacked;    /* one for each matrix of a stack */
+    const float **gathered;    /* for each row of a stack's tiles: where its inputs start */
+    float **scattered;         /* and its outputs */
+    struct bundle *bundle;     /* [n_bundles] */
+    struct partial *partial;   /* [MAX_PARTIALS]: where threads share one query's keys */
 
     /* Of the current step. */
     const struct bound_program *bound;
@@ -78,16 +83,19 @@ static inline const float *vector_of(const struct workspace *workspace, int32_t 
     return weight ? workspace->bound->weight[weight].vector->values : NULL;
 }
 
+static inline int32_t count_of(const struct workspace *workspace, int32_t vector)
+{
+    return workspace->bound->weight[vector].vector->count;
+}
+
 static inline void *thread_scratch(const struct workspace *workspace, int32_t thread)
 {
     return workspace->scratch + (size_t)thread * SCRATCH_BYTES;
 }
 
-/* For ops that treat each row alone: few enough to share the work out, and enough to outweigh the sharing. */
-static inline int32_t rows_in_an_item(const struct workspace *workspace, int32_t n_rows)
-{
-    return MIN(MAX(n_rows / (2 * pool_size(workspace->pool)), 4), 16);
-}
+/* For ops that treat each row alone: calls `run` for each row of the op's output, a few rows to an item of the pool. */
+typedef void row_fn(const struct workspace *workspace, const struct op *op, int32_t row);
+void for_each_row(const struct workspace *workspace, const struct op *op, row_fn *run);
 
 /* Fills `matrix->data`, whose shape is already set. */
 typedef void pack_fn(struct pool *pool, const struct matrix_source *source, const struct matrix *matrix);
@@ -96,7 +104,12 @@ typedef void op_fn(struct workspace *workspace, const struct op *op);
 /* Each is compiled for every instruction set, from one source. */
 pack_fn pack_c, pack_avx2, pack_avx512, pack_neon;
 op_fn norm_c, norm_avx2, norm_avx512, norm_neon;
-op_fn linear_c, linear_avx2, linear_avx512, linear_neon;
+op_fn pointwise_c, pointwise_avx2, pointwise_avx512, pointwise_neon;
+op_fn route_c, route_avx2, route_avx512, route_neon;
+op_fn combine_c, combine_avx2, combine_avx512, combine_neon;
+op_fn conv_c, conv_avx2, conv_avx512, conv_neon;
+op_fn scan_c, scan_avx2, scan_avx512, scan_neon;
+pool_item_fn matmul_item_c, matmul_item_avx2, matmul_item_avx512, matmul_item_neon;
 op_fn store_kv_c, store_kv_avx2, store_kv_avx512, store_kv_neon;
 op_fn attend_c, attend_avx2, attend_avx512, attend_avx512bf16, attend_neon;
 extern const struct product_kernel product_fma_c, product_fma_avx2, product_fma_avx512, product_fma_neon;
@@ -104,8 +117,8 @@ extern const struct product_kernel product_dot_avx512bf16;
 extern const struct product_kernel product_int8_c, product_int8_avx2, product_int8_avx512, product_int8_avx512vnni,
     product_int8_neon, product_int8_neondot;
 
-/* These only move rows about. */
-op_fn embed_tokens, select_rows;
+/* These do no arithmetic of their own. */
+op_fn embed_tokens, select_rows, join_rows, multiply_linear;
 
 /* What has a form for bfloat16 dot products. */
 struct dot_kernels {

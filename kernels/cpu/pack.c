@@ -20,11 +20,6 @@ struct column {
     int32_t output;
 };
 
-static int64_t element_bytes(enum dtype dtype)
-{
-    return dtype == DTYPE_FLOAT32 ? 4 : 2;
-}
-
 ALWAYS_INLINE vec widen_float16(ivec halves)
 {
     ivec size = ivec_and(halves, ivec_set(0x7fff)), shifted = ivec_shift_left(size, 13);
@@ -48,7 +43,7 @@ static const char *element_at(struct column column, int32_t input)
 {
     const struct host_tensor *tensor = column.tensor;
     int64_t index = column.output * tensor->output_stride + input * tensor->input_stride;
-    return (const char *)tensor->data + index * element_bytes(tensor->dtype);
+    return (const char *)tensor->data + index * dtype_bytes(tensor->dtype);
 }
 
 static struct column find_column(const struct matrix_source *source, int32_t panel, int half, int lane)
@@ -66,7 +61,7 @@ ALWAYS_INLINE void load_square(vec square[CHUNK], struct column first, int32_t f
 {
     const struct host_tensor *tensor = first.tensor;
     bool by_output = tensor->input_stride == 1;
-    int64_t stride = (by_output ? tensor->output_stride : tensor->input_stride) * element_bytes(tensor->dtype);
+    int64_t stride = (by_output ? tensor->output_stride : tensor->input_stride) * dtype_bytes(tensor->dtype);
     const char *from = element_at(first, first_input);
     for (int i = 0; i < CHUNK; i++) {
         __builtin_prefetch(from + (by_output ? CHUNK + i : 2 * CHUNK + i) * stride, 0, 2);
@@ -84,8 +79,7 @@ static void gather_square(vec square[CHUNK], const struct column column[CHUNK], 
         char elements[CHUNK * sizeof(float)] = {0};
         enum dtype dtype = tensor ? tensor->dtype : DTYPE_FLOAT32;
         for (int i = 0; tensor && i < MIN(CHUNK, tensor->n_inputs - first_input); i++)
-            memcpy(elements + i * element_bytes(dtype), element_at(column[lane], first_input + i),
-                   element_bytes(dtype));
+            memcpy(elements + i * dtype_bytes(dtype), element_at(column[lane], first_input + i), dtype_bytes(dtype));
         square[lane] = widen(dtype, elements);
     }
     vec_transpose(square);

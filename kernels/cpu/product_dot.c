@@ -20,5 +20,6 @@ static void round_tile(const float *tile, int32_t n_rows, int32_t n_inputs, void
 const struct product_kernel VARIANT(product_dot) = {
     .multiply = multiply,
     .round_tile = round_tile,
+    .chunk_inputs = CHUNK,
     .chunk_bytes = TILE_CHUNK * sizeof(uint16_t),
 };

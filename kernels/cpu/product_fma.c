@@ -10,4 +10,8 @@ static void multiply(enum format format, int32_t n_rows, const struct product *p
         multiply_tile(n_rows, (struct product_form){FORMAT_BFLOAT16, .n_streams = 2}, product);
 }
 
-const struct product_kernel VARIANT(product_fma) = {.multiply = multiply, .chunk_bytes = TILE_CHUNK * sizeof(float)};
+const struct product_kernel VARIANT(product_fma) = {
+    .multiply = multiply,
+    .chunk_inputs = CHUNK,
+    .chunk_bytes = TILE_CHUNK * sizeof(float),
+};

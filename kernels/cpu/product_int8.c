@@ -213,5 +213,6 @@ static void quantize_tile(const float *tile, int32_t n_rows, int32_t n_inputs, v
 const struct product_kernel VARIANT(product_int8) = {
     .multiply = multiply,
     .round_tile = quantize_tile,
+    .chunk_inputs = GROUP,
     .chunk_bytes = sizeof(struct int8_group),
 };

@@ -4,6 +4,7 @@
 
 #include <stdalign.h>
 
+#include "kernels/cpu/activation.h"
 #include "kernels/cpu/ops.h"
 #include "kernels/cpu/tile.h"
 
@@ -11,22 +12,39 @@ enum { SPLIT_BLOCKS = 16, SPLIT_KEYS = SPLIT_BLOCKS * KV_BLOCK_TOKENS };
 
 struct query_tile {
     float queries[MAX_HEAD_DIM / CHUNK][TILE_CHUNK]; /* as `store_query` leaves them */
-    int32_t n_keys[LANES];                           /* that each query sees; ascending */
+    int32_t first_key[LANES], n_keys[LANES];         /* each query sees those between the two; both ascend */
     struct partial total;
     alignas(CACHE_LINE) float scale; /* of the scores; positive */
+    float soft_cap;                  /* or 0 */
 };
 
 /* One split of one KV head. */
 struct split {
     const struct kv_cache *cache;
-    int32_t head_dim, first_key;
-    const char *page[SPLIT_BLOCKS + 2];  /* with two more to prefetch; the sequence's last page repeats */
+    int32_t head_dim, value_dim, first_key;
+    const char *page[SPLIT_BLOCKS + 2];  /* with two more to prefetch; the first and last that are seen repeat */
     const char *next_page[SPLIT_BLOCKS]; /* of the split that this thread will probably read next */
 };
 
 static inline int32_t keys_seen(const struct split *split, const struct query_tile *tile, int32_t row)
 {
     return MIN(tile->n_keys[row] - split->first_key, SPLIT_KEYS);
+}
+
+/* How many of the split's keys are behind a row's window. */
+static inline int32_t keys_hidden(const struct split *split, const struct query_tile *tile, int32_t row)
+{
+    return MAX(tile->first_key[row] - split->first_key, 0);
+}
+
+/* Caps one row's scores from `first` to `end`, unless `limit` is 0, and then hides those before `n_hidden`. */
+static inline void cap_and_hide(float *scores, int32_t first, int32_t n_hidden, int32_t end, float limit)
+{
+    for (int32_t key = first; key < (limit > 0 ? end : n_hidden); key += CHUNK) {
+        float *at = scores + key / CHUNK * TILE_CHUNK;
+        vec score = limit > 0 ? vec_soft_cap(vec_load(at), limit) : vec_load(at);
+        vec_store(at, vec_select(vmask_first(n_hidden - key), vec_set(-INFINITY), score));
+    }
 }
 
 /* The queries times the keys of two blocks. It has four streams. */
@@ -53,7 +71,8 @@ struct mixing {
     int64_t offset; /* of those dimensions in a row of values */
     int32_t first_key, end_key;
     const float *weights; /* at the first row */
-    float *sums;          /* at the first row; they start from 0 at key 0 */
+    float *sums;          /* at the first row */
+    bool resume;          /* or they start from 0 */
 };
 
 static inline int64_t offset_in_values(const struct mixing *mixing, uint32_t key)

@@ -26,8 +26,8 @@ ALWAYS_INLINE vec rough_power(vec x, vec factor)
 }
 
 /* Turns one query's first `n_keys` scores into rounded weights: those of two blocks take the place of the first's. The
- * rest may come from unwritten slots, and get a weight too small to change the sum. */
-static void weigh_scores(float *scores, int32_t n_keys, float scale, float *largest, float *weight)
+ * rest may come from unwritten slots, and get a weight too small to change the sum. The first `n_hidden` get none. */
+static void weigh_scores(float *scores, int32_t n_hidden, int32_t n_keys, float scale, float *largest, float *weight)
 {
     float *last = scores + (n_keys - 1) / PAIR_OF_BLOCKS * 2 * TILE_CHUNK;
     int32_t n_in_last = (n_keys - 1) % PAIR_OF_BLOCKS + 1;
@@ -48,9 +48,13 @@ static void weigh_scores(float *scores, int32_t n_keys, float scale, float *larg
     vec shift = vec_set(top), lowest = vec_set(EXP_LOWEST / scale), factor = vec_set(scale * EXP_LOG2_E);
     vec sum = vec_set(0.0f);
     ivec ones = ivec_set(0x3f803f80);
-    for (float *at = scores; at <= last; at += 2 * TILE_CHUNK) {
+    for (float *at = scores; at <= last; at += 2 * TILE_CHUNK, n_hidden -= PAIR_OF_BLOCKS) {
         vec first = rough_power(vec_max(lowest, vec_sub(vec_load(at), shift)), factor);
         vec second = rough_power(vec_max(lowest, vec_sub(vec_load(at + TILE_CHUNK), shift)), factor);
+        if (n_hidden > 0) {
+            first = vec_select(vmask_first(n_hidden), vec_set(0.0f), first);
+            second = vec_select(vmask_first(n_hidden - CHUNK), vec_set(0.0f), second);
+        }
         ivec weights = round_two(first, second);
         ivec_store(at, weights);
         sum = vec_dot_pairs(sum, weights, ones);
@@ -71,7 +75,7 @@ ALWAYS_INLINE void mix_rows(int n_rows, const struct mixing *mixing)
 {
     struct registers in_use = {n_rows, 0, 2};
     vec sum[TILE_ROWS][2];
-    sums_load(sum, in_use, mixing->sums, mixing->first_key > 0);
+    sums_load(sum, in_use, mixing->sums, mixing->resume);
     int64_t stride = mixing->split->cache->value_row_bytes;
     for (uint32_t key = mixing->first_key, end = mixing->end_key; key < end;) {
         uint32_t block = key / CHUNK, count = MIN(end, (block + 1) * CHUNK) - key;
@@ -94,10 +98,10 @@ ALWAYS_INLINE void mix_rows(int n_rows, const struct mixing *mixing)
 }
 
 static void mix_values(const struct split *split, const float *weights, struct partial *latest, int32_t first_row,
-                       int32_t end_row, int32_t first_key, int32_t end_key)
+                       int32_t end_row, int32_t first_key, int32_t end_key, bool resume)
 {
-    struct mixing mixing = {split, 0, first_key, end_key, NULL, NULL};
-    for (int32_t chunk = 0; chunk * CHUNK < split->head_dim; chunk += 2, mixing.offset += CACHE_LINE)
+    struct mixing mixing = {split, .first_key = first_key, .end_key = end_key, .resume = resume};
+    for (int32_t chunk = 0; chunk * CHUNK < split->value_dim; chunk += 2, mixing.offset += CACHE_LINE)
         for (int32_t row = first_row; row < end_row; row += REGISTER_ROWS) {
             mixing.weights = weights + row * CHUNK;
             mixing.sums = (float *)latest->mixed + chunk * TILE_CHUNK + row * CHUNK;
@@ -109,23 +113,29 @@ static void mix_values(const struct split *split, const float *weights, struct p
 static void attend_split(const struct split *split, const struct query_tile *tile, int32_t first_row, int32_t n_rows,
                          float *scores, struct partial *latest)
 {
-    for (int32_t block = 0; block < chunks_in(keys_seen(split, tile, n_rows - 1)); block += 2) {
+    int32_t start = keys_hidden(split, tile, first_row) / CHUNK * CHUNK;
+    int32_t first_scored = start / PAIR_OF_BLOCKS * PAIR_OF_BLOCKS;
+    for (int32_t block = first_scored / CHUNK; block < chunks_in(keys_seen(split, tile, n_rows - 1)); block += 2) {
         struct product product = scores_product(split, block, tile, scores + block * TILE_CHUNK);
         dot_tile(n_rows, MAX_STREAMS, &product);
     }
-    for (int32_t row = first_row; row < n_rows; row++)
-        weigh_scores(scores + row * CHUNK, keys_seen(split, tile, row), tile->scale, &latest->largest[row],
-                     &latest->weight[row]);
+    for (int32_t row = first_row; row < n_rows; row++) {
+        float *own = scores + row * CHUNK;
+        int32_t n_hidden = keys_hidden(split, tile, row), end_key = keys_seen(split, tile, row);
+        cap_and_hide(own, first_scored, n_hidden, end_key, tile->soft_cap / tile->scale);
+        weigh_scores(own + first_scored / CHUNK * TILE_CHUNK, n_hidden - first_scored, end_key - first_scored,
+                     tile->scale, &latest->largest[row], &latest->weight[row]);
+    }
 
     /* Rows drop out as their keys end. A weight of 0 would not do instead: the value might be infinite. */
-    for (int32_t row = first_row, end_row = row, key = 0; row < n_rows; row = end_row) {
+    for (int32_t row = first_row, end_row = row, key = start; row < n_rows; row = end_row) {
         int32_t end_key = keys_seen(split, tile, row), end_of_pairs = end_key / 2 * 2;
         while (end_row < n_rows && keys_seen(split, tile, end_row) == end_key)
             end_row++;
         if (end_of_pairs > key)
-            mix_values(split, scores, latest, row, n_rows, key, end_of_pairs);
+            mix_values(split, scores, latest, row, n_rows, key, end_of_pairs, key > start);
         if (end_key > end_of_pairs)
-            mix_values(split, scores, latest, row, end_row, end_of_pairs, end_key);
+            mix_values(split, scores, latest, row, end_row, end_of_pairs, end_key, end_of_pairs > start);
         key = end_of_pairs;
     }
 }

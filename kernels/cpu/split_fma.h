@@ -52,7 +52,7 @@ ALWAYS_INLINE void mix_key(vec sum[TILE_ROWS][2], struct registers in_use, enum 
 ALWAYS_INLINE void mix_registers(struct registers in_use, enum format format, const struct mixing *mixing)
 {
     vec sum[TILE_ROWS][2];
-    sums_load(sum, in_use, mixing->sums, mixing->first_key > 0);
+    sums_load(sum, in_use, mixing->sums, mixing->resume);
     int64_t stride = mixing->split->cache->value_row_bytes;
     for (uint32_t key = mixing->first_key, end = mixing->end_key; key < end;) {
         uint32_t block = key / CHUNK, count = MIN(end, (block + 1) * CHUNK) - key;
@@ -83,11 +83,11 @@ ALWAYS_INLINE void mix_rows(int n_rows, enum format format, const struct mixing 
 }
 
 static void mix_values(const struct split *split, const float *weights, struct partial *latest, int32_t first_row,
-                       int32_t end_row, int32_t first_key, int32_t end_key)
+                       int32_t end_row, int32_t first_key, int32_t end_key, bool resume)
 {
     const struct kv_cache *cache = split->cache;
-    struct mixing mixing = {split, 0, first_key, end_key, NULL, NULL};
-    for (int32_t chunk = 0; chunk * CHUNK < split->head_dim; chunk += 2, mixing.offset += unit_bytes(cache->format))
+    struct mixing mixing = {split, .first_key = first_key, .end_key = end_key, .resume = resume};
+    for (int32_t chunk = 0; chunk * CHUNK < split->value_dim; chunk += 2, mixing.offset += unit_bytes(cache->format))
         for (int32_t row = first_row; row < end_row; row += REGISTER_ROWS) {
             mixing.weights = weights + row * CHUNK;
             mixing.sums = (float *)latest->mixed + chunk * TILE_CHUNK + row * CHUNK;
@@ -103,17 +103,21 @@ static void mix_values(const struct split *split, const float *weights, struct p
 static void attend_split(const struct split *split, const struct query_tile *tile, int32_t first_row, int32_t n_rows,
                          float *scores, struct partial *latest)
 {
-    int32_t most_keys = keys_seen(split, tile, n_rows - 1);
-    for (int32_t block = 0; block < chunks_in(most_keys); block += 2)
+    int32_t start = keys_hidden(split, tile, first_row) / CHUNK * CHUNK, most_keys = keys_seen(split, tile, n_rows - 1);
+    for (int32_t block = start / CHUNK / 2 * 2; block < chunks_in(most_keys); block += 2)
         score_blocks(split, block, tile, n_rows, scores + block * TILE_CHUNK);
-    for (int32_t row = first_row; row < n_rows; row++)
-        weigh_scores(scores + row * CHUNK, keys_seen(split, tile, row), &latest->largest[row], &latest->weight[row]);
+    for (int32_t row = first_row; row < n_rows; row++) {
+        float *own = scores + row * CHUNK;
+        int32_t end_key = keys_seen(split, tile, row);
+        cap_and_hide(own, start, keys_hidden(split, tile, row), end_key, tile->soft_cap);
+        weigh_scores(own + start / CHUNK * TILE_CHUNK, end_key - start, &latest->largest[row], &latest->weight[row]);
+    }
 
     /* Rows drop out as their keys end. A weight of 0 would not do instead: the value might be infinite. */
-    for (int32_t row = first_row, key = 0; key < most_keys; row++) {
+    for (int32_t row = first_row, key = start; key < most_keys; row++) {
         int32_t end_key = keys_seen(split, tile, row);
         if (end_key > key)
-            mix_values(split, scores, latest, row, n_rows, key, end_key);
+            mix_values(split, scores, latest, row, n_rows, key, end_key, key > start);
         key = end_key;
     }
 }

@@ -61,17 +61,31 @@ static size_t block_bytes_of(const struct backend_config *config)
     return MAX(block_bytes_before(config, 1 + config->program->n_caches), 1);
 }
 
-static int64_t kv_capacity(struct backend *backend, const struct step_limits *limits)
+static int64_t matrix_bytes(struct backend *backend, const struct matrix_source *source)
+{
+    int32_t n_outputs = 0;
+    for (int32_t i = 0; i < source->n_parts; i++)
+        n_outputs += source->part[i].n_outputs;
+    bool is_bfloat16 = cuda_backend_of(backend)->config.precision == PRECISION_BFLOAT16;
+    return (int64_t)rows_bytes((struct rows){NULL, source->part[0].n_inputs, is_bfloat16}, padded_outputs(n_outputs));
+}
+
+static int64_t free_device_bytes(struct backend *backend)
+{
+    struct error error;
+    size_t free_bytes;
+    if (gpu_enter(&cuda_backend_of(backend)->gpu, &error) && gpu_free_bytes(&free_bytes, &error))
+        return (int64_t)free_bytes;
+    log_error("%s", error.message);
+    return 0;
+}
+
+static int64_t bytes_for_caches(struct backend *backend, const struct step_limits *limits)
 {
     struct cuda_backend *cuda = cuda_backend_of(backend);
     const struct program *program = cuda->config.program;
     const struct gpu *gpu = &cuda->gpu;
-    struct error error;
-    size_t free_bytes;
-    if (!gpu_enter(gpu, &error) || !gpu_free_bytes(&free_bytes, &error)) {
-        log_error("%s", error.message);
-        return 0;
-    }
+    size_t free_bytes = (size_t)free_device_bytes(backend);
     double utilization = cuda->config.memory_utilization > 0 ? cuda->config.memory_utilization : default_utilization;
     size_t allowed = (size_t)(utilization * (double)gpu->total_bytes);
     size_t taken = gpu->free_bytes_at_open - MIN(free_bytes, gpu->free_bytes_at_open);
@@ -82,7 +96,7 @@ static int64_t kv_capacity(struct backend *backend, const struct step_limits *li
     size_t room = MIN(free_bytes, allowed - MIN(taken, allowed));
     size_t block_bytes = block_bytes_of(&cuda->config);
     if (room >= needed + block_bytes)
-        return (int64_t)((room - needed) / block_bytes);
+        return (int64_t)(room - needed);
     log_warning(
         "the weights take %.0f MiB and steps need %.0f more; --gpu-memory-utilization %g allows %.0f in all, and "
         "%.0f are free",
@@ -91,6 +105,17 @@ static int64_t kv_capacity(struct backend *backend, const struct step_limits *li
 }
 
 /* All that steps need, but for the cache. */
+/* Caches with windows are kept as full ones, which `max_context` makes the same thing. */
+static struct cache_room cache_room(struct backend *backend, const struct step_limits *limits)
+{
+    int64_t bytes = bytes_for_caches(backend, limits);
+    return (struct cache_room){
+        .block_bytes = (int64_t)block_bytes_of(&cuda_backend_of(backend)->config),
+        .wise_bytes = bytes,
+        .most_bytes = bytes,
+    };
+}
+
 static bool reserve_steps(struct cuda_backend *cuda, const struct step_limits *limits, struct error *error)
 {
     cuda->limits = *limits;
@@ -142,13 +167,13 @@ static struct backend *open_scratch(const struct backend_config *config, const s
 }
 
 /* The cache comes last, since the checks borrow memory that it will take. */
-static bool reserve(struct backend *backend, const struct step_limits *limits, int32_t n_kv_blocks, struct error *error)
+static bool reserve(struct backend *backend, const struct step_limits *limits, struct pools pools, struct error *error)
 {
     struct cuda_backend *cuda = cuda_backend_of(backend);
     const struct gpu *gpu = &cuda->gpu;
     if (!gpu_enter(gpu, error) || !self_check_run(&cuda->config, open_scratch, error) ||
         !reserve_steps(cuda, limits, error) || !reserve_sampler(cuda, error) ||
-        !reserve_cache(cuda, n_kv_blocks, error))
+        !reserve_cache(cuda, pools.n_blocks, error))
         return false;
     uint64_t digest = 0;
     for (int32_t i = 0; i < cuda->n_plans; i++) {
@@ -219,11 +244,13 @@ static void close_backend(struct backend *backend)
 }
 
 static const struct backend_ops cuda_ops = {
+    .matrix_bytes = matrix_bytes,
+    .free_bytes = free_device_bytes,
     .load_matrix = load_matrix,
     .load_vector = load_vector,
     .free_matrix = free_matrix,
     .free_vector = free_vector,
-    .kv_capacity = kv_capacity,
+    .cache_room = cache_room,
     .reserve = reserve,
     .run = run,
     .run_op = run_op,
@@ -264,6 +291,11 @@ static struct backend *open_backend(const struct backend_config *config, bool un
         return NULL;
     }
     cuda->base = (struct backend){.ops = &cuda_ops, .is_gpu = true};
+    for (int32_t i = 1; i <= config->program->n_caches; i++) {
+        int32_t window = config->program->cache[i].window;
+        if (window && (!cuda->base.max_context || window < cuda->base.max_context))
+            cuda->base.max_context = window;
+    }
     cuda->config = *config;
     struct gpu *gpu = &cuda->gpu;
     if (!ops_check(config->program, error) || !gpu_open(gpu, config->device_index, error) ||

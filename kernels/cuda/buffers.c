@@ -118,7 +118,7 @@ static void lay_out_scratch(struct buffers *buffers, const struct step_limits *l
     buffers->partial_stats = take(allocator, batch_max_partials(limits) * n_heads * 2 * sizeof(float));
     size_t n_rows = bucket_for(limits->max_tokens).n_rows;
     for (int32_t i = 1; i <= program->n_ropes; i++)
-        buffers->rotations[i] = take(allocator, n_rows * program->rope[i].head_dim * sizeof(float));
+        buffers->rotations[i] = take(allocator, n_rows * program->rope[i].width * sizeof(float));
 }
 
 size_t buffers_device_bytes(struct buffers *buffers, const struct step_limits *limits)

@@ -205,11 +205,49 @@ static bool (*const launchers[OP_KIND_COUNT])(const struct pass *pass, const str
     [OP_STORE_KV] = launch_store_kv_op, [OP_ATTEND] = launch_attend_op, [OP_SELECT] = launch_select_op,
 };
 
+enum { CUDA_MAX_HEAD_DIM = 256 };
+
+static const char *store_kv_lacks(const struct program *program, const struct store_kv_op *op)
+{
+    struct cache_shape cache = program->cache[op->cache];
+    struct rope_table rope = op->rope ? program->rope[op->rope] : (struct rope_table){.width = cache.head_dim};
+    if (cache.latent_dim || cache.head_dim > CUDA_MAX_HEAD_DIM)
+        return "latent attention, or heads of more than 256";
+    if (rope.width != cache.head_dim || rope.is_interleaved || rope.amplitude != 0 || op->query_growth != 0)
+        return "partial, interleaved or amplified RoPE, or queries that grow with the position";
+    if (op->has_only_queries || op->normalizes_values ||
+        (op->query_norm && program->weight[op->query_norm].n_outputs != cache.head_dim))
+        return "shared KV, or norms over values or over all heads";
+    return NULL;
+}
+
+/* A setting that no kernel has, or NULL. */
+static const char *op_lacks(const struct program *program, const struct op *op)
+{
+    switch (op->kind) {
+    case OP_NORM:
+        return op->norm.group_width ? "norms in groups" : NULL;
+    case OP_LINEAR:
+        return op->linear.n_stacked                    ? "stacks of matrices"
+               : op->linear.epilogue > EPILOGUE_SWIGLU ? "GeGLU, clamped SwiGLU, squared ReLU or soft caps"
+                                                       : NULL;
+    case OP_STORE_KV:
+        return store_kv_lacks(program, &op->store_kv);
+    case OP_ATTEND:
+        return op->attend.sinks || op->attend.soft_cap != 0 ? "sinks or soft caps" : NULL;
+    default:
+        return NULL;
+    }
+}
+
 static bool check_op(const struct program *program, const struct op *op, struct error *error)
 {
     int32_t width = program->value[op->output].width;
     if (op->kind >= OP_KIND_COUNT || !launchers[op->kind])
         return fail_as(error, ERROR_INVALID, "the CUDA back end has no such op");
+    const char *lacking = op_lacks(program, op);
+    if (lacking)
+        return fail_as(error, ERROR_INVALID, "the CUDA back end has no %s", lacking);
     if (op->kind == OP_NORM && width > NORM_MAX_WIDTH)
         return fail_as(error, ERROR_INVALID, "a hidden size of %d is more than the %d that CUDA kernels take", width,
                        NORM_MAX_WIDTH);
@@ -239,7 +277,7 @@ static bool launch_rotations(const struct pass *pass, const struct op *first, co
         .frequencies = vector_of(pass, table.frequencies),
         .position = pass->batch->position,
         .n_rows = pass->batch->bucket.n_rows,
-        .n_pairs = table.head_dim / 2,
+        .n_pairs = table.width / 2,
     };
     return cuda_ok(launch_rope(&args, pass->stream), "launching RoPE", pass->error);
 }

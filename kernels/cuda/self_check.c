@@ -135,7 +135,7 @@ static int32_t token_at(int32_t position)
 static void add_span(struct check *check, int32_t first, int32_t count)
 {
     struct step *step = &check->step;
-    step->span[step->n_spans++] = (struct span){step->n_tokens, count, 0};
+    step->span[step->n_spans++] = (struct span){.first_token = step->n_tokens, .n_tokens = count};
     for (int32_t position = first; position < first + count; position++, step->n_tokens++) {
         step->token[step->n_tokens] = token_at(position);
         step->position[step->n_tokens] = position;
@@ -372,14 +372,15 @@ static void check_attend(struct check *check, const struct op *op, struct heads 
 static void write_head_ops(struct program *program, struct heads heads)
 {
     int32_t dim = heads.head_dim, qkv = add_rows(program, heads.qkv_width);
-    int32_t cache = program_add_cache(program, (struct cache_shape){heads.n_kv_heads, dim});
+    int32_t cache = program_add_cache(program, (struct cache_shape){heads.n_kv_heads, .head_dim = dim});
     struct store_kv_op store = {.cache = cache, .n_heads = heads.n_heads, .epsilon = epsilon};
     store.query_norm = add_weight(program, dim, 0);
     store.key_norm = add_weight(program, dim, 0);
-    store.rope = program_add_rope(program, (struct rope_table){dim, add_weight(program, dim / 2, 0)});
+    store.rope = program_add_rope(program, (struct rope_table){dim, .frequencies = add_weight(program, dim / 2, 0)});
     program_add_op(program, (struct op){OP_STORE_KV, qkv, qkv, .store_kv = store});
 
-    struct attend_op attend = {cache, heads.n_heads, 5 / sqrtf((float)dim)}; /* a few keys get most of the weight */
+    struct attend_op attend = {cache, heads.n_heads,
+                               .scale = 5 / sqrtf((float)dim)}; /* a few keys get most of the weight */
     struct value attended = {.width = heads.n_heads * dim, .is_multiplied = true};
     program_add_op(program, (struct op){OP_ATTEND, qkv, program_add_value(program, attended), .attend = attend});
 }

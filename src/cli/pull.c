@@ -10,7 +10,7 @@ static bool pull(struct options *options, struct error *error)
     char folder[PATH_MAX];
     if (!hub_locate(options->model, options->revision, true, folder, error))
         return false;
-    struct model_config *config = model_config_load(folder, error);
+    struct model_config *config = model_config_load(folder, (struct config_options){0}, error);
     if (!config)
         return false;
     model_config_free(config);

@@ -130,7 +130,8 @@ static bool serve_model(struct options *options, const struct plugins *plugins, 
 {
     if (!hub_locate(options->model, options->revision, false, options->folder, error))
         return false;
-    struct model_config *config = model_config_load(options->folder, error);
+    struct model_config *config =
+        model_config_load(options->folder, (struct config_options){options->limits.max_model_len}, error);
     bool served = config && serve_config(options, config, plugins, error);
     shutdown_unwatch();
     model_config_free(config);

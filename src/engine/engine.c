@@ -350,8 +350,11 @@ static bool prepare(struct engine *engine, struct error *error)
                          config->n_end_tokens, error) ||
         !(engine->weights.model = model_load(setup->folder, config, backend, error)) ||
         !sizing_choose(&setup->limits, config, backend, &limits, &step_limits, error) ||
-        !backend->ops->reserve(backend, &step_limits, limits.n_blocks, error))
+        !backend->ops->reserve(backend, &step_limits,
+                               (struct pools){limits.n_blocks, .n_window_blocks = limits.n_blocks}, error))
         return false;
+    if (config->built.program.n_states > 0)
+        return fail_as(error, ERROR_INVALID, "the engine cannot keep the states of recurrent layers");
     if (!batch_init(&engine->batch, &limits, &step_limits))
         return fail_no_memory(error);
 

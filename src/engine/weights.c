@@ -21,7 +21,7 @@ static bool check_save_is_whole(struct weights *weights, const struct model *off
 
 bool weights_replace(struct weights *weights, const char *folder, int32_t max_context, struct error *error)
 {
-    struct model_config *config = model_config_load(folder, error);
+    struct model_config *config = model_config_load(folder, weights->first_config->options, error);
     struct model *model = config && model_config_check_same(weights->first_config, config, max_context, error)
                               ? model_load(folder, config, weights->backend, error)
                               : NULL;

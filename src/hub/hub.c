@@ -162,7 +162,7 @@ static bool gather_weights(struct gathering *gathering)
 static bool check_config(const char *folder, struct error *error)
 {
     json_t *root = json_input_load(folder, "config.json", error);
-    struct model_config *config = root ? model_config_parse(root, error) : NULL;
+    struct model_config *config = root ? model_config_parse(root, (struct config_options){0}, error) : NULL;
     bool ok = root && (config || fail_within(error, "config.json"));
     model_config_free(config);
     json_decref(root);

@@ -12,8 +12,10 @@
  * tokens are among them, as they are read apart. */
 static const char *const harmless_keys[] = {"architectures",
                                             "attention_dropout",
+                                            "auto_map",
                                             "bad_words_ids",
                                             "bos_token_id",
+                                            "cache_implementation",
                                             "chunk_size_feed_forward",
                                             "diversity_penalty",
                                             "do_sample",
@@ -36,6 +38,7 @@ static const char *const harmless_keys[] = {"architectures",
                                             "num_return_sequences",
                                             "output_attentions",
                                             "output_hidden_states",
+                                            "output_router_logits",
                                             "output_scores",
                                             "pad_token_id",
                                             "pretraining_tp",
@@ -44,6 +47,7 @@ static const char *const harmless_keys[] = {"architectures",
                                             "repetition_penalty",
                                             "return_dict",
                                             "return_dict_in_generate",
+                                            "router_aux_loss_coef",
                                             "sep_token_id",
                                             "task_specific_params",
                                             "temperature",
@@ -66,8 +70,7 @@ static const char *const harmless_keys[] = {"architectures",
 /* Settings that would change the computation of any family in ways that no op has. */
 static void refuse_unsupported(struct keys keys)
 {
-    static const char *const unless_off[] = {"add_cross_attention", "rope_interleaved", "per_layer_config",
-                                             "attention_chunk_size"};
+    static const char *const unless_off[] = {"add_cross_attention", "rope_interleaved", "attention_chunk_size"};
     for (size_t i = 0; i < COUNT_OF(unless_off); i++) {
         const json_t *value = keys_get(keys, unless_off[i]);
         if (value && !json_is_false(value) && !(json_is_object(value) && json_object_size(value) == 0))
@@ -79,47 +82,76 @@ static void refuse_unsupported(struct keys keys)
     value = keys_get(keys, "is_causal");
     if (json_is_false(value))
         keys_refuse(keys, "is_causal", value, "only causal attention is supported");
-    value = keys_get(keys, "layer_types");
-    for (size_t i = 0; i < json_array_size(value); i++) {
-        const json_t *type = json_array_get(value, i);
-        if (!json_is_text(type, "full_attention") && !json_is_text(type, "sliding_attention"))
-            keys_refuse(keys, "one of layer_types", type, "only full_attention and sliding_attention are supported");
+}
+
+static void check_layer_types(struct keys keys, const struct family *family)
+{
+    const json_t *types = keys_get(keys, "layer_types");
+    for (size_t i = 0; i < json_array_size(types); i++) {
+        const json_t *type = json_array_get(types, i);
+        if (!json_is_text(type, "full_attention") && !json_is_text(type, "sliding_attention") &&
+            !(json_is_string(type) && is_listed(family->layer_types, json_string_value(type))))
+            keys_refuse(keys, "one of layer_types", type, "the %s family has no such layer", family->model_type);
     }
 }
 
-/* Attention never slides here. It need not while a whole sequence fits the narrowest window. */
-static void limit_context(struct model_config *config)
+/* Once the family has had its chance to read them. */
+static void refuse_layer_overrides(struct keys keys)
 {
-    const struct model_spec *spec = &config->spec;
-    config->max_context = spec->n_positions;
-    for (int32_t i = 0; i < spec->n_layers; i++)
-        for (int j = 0; j < MAX_SUBLAYERS; j++) {
-            const struct sublayer_spec *sublayer = &spec->layer[i].sublayer[j];
-            if (sublayer->kind == SUBLAYER_ATTENTION && sublayer->attention.window > 0)
-                config->max_context = MIN(config->max_context, sublayer->attention.window);
-        }
-    config->window_limited = config->max_context < spec->n_positions;
+    const char *key = "per_layer_config";
+    if (!json_object_get(keys.read, key) && json_object_size(keys_get(keys, key)) > 0)
+        keys_refuse(keys, key, keys_get(keys, key), "that is not supported for this model_type");
 }
 
-static bool describe(struct keys keys, struct model_config *config)
+/* Each matrix of a stack is a weight of its own, so this bounds the memory that a config can ask for. */
+static void limit_stacks(struct keys keys, const struct model_spec *spec)
 {
-    const struct family *family = family_find(keys);
+    int32_t count = 0;
+    for (int32_t i = 0; i < spec->n_layers; i++)
+        for (const struct sublayer_spec *at = spec->layer[i].sublayer; at < spec->layer[i].sublayer + MAX_SUBLAYERS;
+             at++)
+            count += at->kind == SUBLAYER_EXPERTS            ? at->experts.n_experts
+                     : at->kind == SUBLAYER_LATENT_ATTENTION ? at->latent.n_heads
+                                                             : 0;
+    if (count > MAX_STACKED)
+        keys_refuse(keys, "num_hidden_layers", keys_get(keys, "num_hidden_layers"),
+                    "its layers may have at most %d experts and latent heads in all", MAX_STACKED);
+}
+
+/* A wrapper's own keys are mostly about images and sound, so the unread ones are not listed. */
+static bool describe(struct keys outer, struct model_config *config)
+{
+    struct keys keys = outer;
+    struct model_spec *spec = &config->spec;
+    const struct family *family = family_find(&keys);
     if (!family)
         return false;
     config->model_type = family->model_type;
+    refuse_unsupported(outer);
+    bool wrapper_ties = keys.object != outer.object && keys_flag(outer, "tie_word_embeddings", true);
+
     keys.file->defaults = family->defaults;
+    keys.file->aliases = family->aliases;
     refuse_unsupported(keys);
-    family->describe(keys, &config->spec);
-    limit_context(config);
+    check_layer_types(keys, family);
+    spec->asked_context = config->options.max_model_len;
+    family->describe(keys, spec);
+    refuse_layer_overrides(keys);
+    limit_stacks(keys, spec);
+    spec->is_tied |= wrapper_ties;
+    config->max_context = spec->n_positions;
+    config->usual_context = spec->usual_context ? MIN(spec->usual_context, spec->n_positions) : spec->n_positions;
     config->unread_keys = keys_unread(keys, harmless_keys, family->harmless);
     return !keys.file->failed;
 }
 
-struct model_config *model_config_parse(const json_t *root, struct error *error)
+struct model_config *model_config_parse(const json_t *root, struct config_options options, struct error *error)
 {
     struct key_file file = {.error = error};
     struct keys keys = {.file = &file, .object = root, .read = json_object()};
     struct model_config *config = calloc(1, sizeof *config);
+    if (config)
+        config->options = options;
     bool ok = config && keys.read ? describe(keys, config) && model_build(&config->spec, &config->built, error)
                                   : fail_no_memory(error);
     json_decref(keys.read);
@@ -197,7 +229,7 @@ static bool read_precision(const char *folder, enum precision *precision, struct
     size_t wide_bytes = 0, narrow_bytes = 0;
     for (size_t i = 0; ok && i < checkpoint.tensors.count; i++) {
         const struct stored_tensor *tensor = &checkpoint.tensors.items[i];
-        if (tensor->loadable && tensor->rank == 2)
+        if (tensor->loadable && tensor->rank >= 2)
             *(tensor->dtype == DTYPE_FLOAT32 ? &wide_bytes : &narrow_bytes) += tensor->bytes.length;
     }
     *precision = wide_bytes >= 2 * narrow_bytes ? PRECISION_FLOAT32 : PRECISION_BFLOAT16;
@@ -217,14 +249,14 @@ static void warn_of_unread_keys(const struct model_config *config)
     free(list);
 }
 
-struct model_config *model_config_load(const char *folder, struct error *error)
+struct model_config *model_config_load(const char *folder, struct config_options options, struct error *error)
 {
     struct arena arena = {0};
     struct watched_file file;
     json_t *root = watched_file_begin(&file, &arena, folder, "config.json", error)
                        ? json_input_load(folder, "config.json", error)
                        : NULL;
-    struct model_config *config = root ? model_config_parse(root, error) : NULL;
+    struct model_config *config = root ? model_config_parse(root, options, error) : NULL;
     if (config) {
         config->file = file;
         config->arena = arena;
@@ -233,16 +265,18 @@ struct model_config *model_config_load(const char *folder, struct error *error)
     }
     if (!root)
         return NULL;
-    bool ok = (config && add_special_tokens(root, config, error)) || fail_within(error, "%s/config.json", folder);
+    bool ok = (config && add_special_tokens(root, config, error) &&
+               add_special_tokens(json_member(root, "text_config"), config, error)) ||
+              fail_within(error, "%s/config.json", folder);
     json_decref(root);
     if (!ok || !read_generation_config(folder, config, error) || !read_precision(folder, &config->precision, error)) {
         model_config_free(config);
         return NULL;
     }
     warn_of_unread_keys(config);
-    if (config->window_limited)
-        log_info("the context is limited to the model's sliding window: %d tokens, not %d", config->max_context,
-                 config->spec.n_positions);
+    if (!options.max_model_len && config->usual_context < config->max_context)
+        log_info("the model's RoPE scaling reaches %d tokens: --max-model-len asks for more than the usual %d",
+                 config->max_context, config->usual_context);
     return config;
 }
 
@@ -256,6 +290,9 @@ static bool check_same_sizes(const struct sublayer_spec *a, const struct sublaye
 {
     if (a->kind == SUBLAYER_MLP && b->kind == SUBLAYER_MLP)
         return check_size("feed-forward units", a->mlp.width, b->mlp.width, error);
+    if (a->kind == SUBLAYER_EXPERTS && b->kind == SUBLAYER_EXPERTS)
+        return check_size("experts", a->experts.n_experts, b->experts.n_experts, error) &&
+               check_size("units in an expert", a->experts.expert.width, b->experts.expert.width, error);
     if (a->kind == SUBLAYER_ATTENTION && b->kind == SUBLAYER_ATTENTION)
         return check_size("attention heads", a->attention.n_heads, b->attention.n_heads, error) &&
                check_size("key and value heads", a->attention.n_kv_heads, b->attention.n_kv_heads, error) &&
@@ -278,5 +315,6 @@ bool model_config_check_same(const struct model_config *served, const struct mod
     return same && check_size("tokens in its vocabulary", a->n_vocab, b->n_vocab, error) &&
            check_size("tokens of context", max_context, MIN(max_context, offered->max_context), error) &&
            (program_same_shape(&served->built.program, &offered->built.program) ||
-            fail_as(error, ERROR_INVALID, "its multipliers, or its layers without RoPE, are not the served model's"));
+            fail_as(error, ERROR_INVALID,
+                    "its multipliers, windows, RoPE or kinds of layer are not the served model's"));
 }

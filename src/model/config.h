@@ -5,12 +5,18 @@
 #pragma once
 
 #include "kernels/backend.h"
-#include "model/builder.h"
+#include "model/build/builder.h"
 #include "weights/watched_file.h"
 
 enum { MODEL_MAX_END_TOKENS = 32 };
 
+/* What the operator says of a model, beside its files. */
+struct config_options {
+    int32_t max_model_len; /* or 0. It chooses LongRoPE's factors */
+};
+
 struct model_config {
+    struct config_options options;
     const char *model_type;
     struct model_spec spec;
     struct built_model built;
@@ -19,7 +25,7 @@ struct model_config {
     json_t *unread_keys; /* an array of those that the family neither uses nor knows to be harmless */
 
     int32_t max_context;
-    bool window_limited;      /* max_context is a sliding window, inside which attention is the plain kind */
+    int32_t usual_context;    /* for an operator who asks for none */
     enum precision precision; /* what `--dtype auto` means for this checkpoint */
 
     int32_t bos_token;                        /* or -1 */
@@ -29,10 +35,10 @@ struct model_config {
 
 /* Also reads the weight files' headers, which know the precision better than config.json does, and warns of the unread
  * keys. */
-struct model_config *model_config_load(const char *folder, struct error *error);
+struct model_config *model_config_load(const char *folder, struct config_options options, struct error *error);
 
 /* From config.json alone: all but the file, the precision and the special tokens. */
-struct model_config *model_config_parse(const json_t *root, struct error *error);
+struct model_config *model_config_parse(const json_t *root, struct config_options options, struct error *error);
 
 void model_config_free(struct model_config *config); /* accepts NULL */
 

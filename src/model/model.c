@@ -5,16 +5,16 @@
  * are then checked to be the ones that were there at first. */
 #include "model/model.h"
 
-#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <xxhash.h>
 
 #include "base/log.h"
+#include "kernels/portable_math.h"
 #include "weights/checkpoint.h"
 #include "weights/skipped.h"
 
-enum { NAME_SIZE = 160 };
+enum { NAME_SIZE = 192 };
 
 struct model {
     const struct model_config *config;
@@ -31,9 +31,10 @@ struct loader {
     const struct checkpoint_style *style;
     struct checkpoint checkpoint;
     struct read_buffer buffer;
-    bool *claimed;      /* [checkpoint.tensors.count] */
-    const char *prefix; /* the style's, or empty */
+    bool *claimed; /* [checkpoint.tensors.count] */
+    const char *prefix, *head_prefix;
     bool only_check;
+    int64_t n_bytes; /* that the checked matrices will take on the back end */
     struct error *error;
 };
 
@@ -43,98 +44,101 @@ static void mix_into(uint64_t *digest, const void *bytes, size_t length)
     *digest = XXH3_64bits(pair, sizeof pair);
 }
 
-static const char *spell_name(const struct loader *loader, int32_t weight, int32_t part, char name[NAME_SIZE])
+/* Under its name, or under the style's other spelling of that. NULL if it is absent. */
+static const struct stored_tensor *find_tensor(const struct loader *loader, const char *prefix, const char *name)
 {
-    const char *prefix = weight == loader->built->head ? "" : loader->prefix;
-    snprintf(name, NAME_SIZE, "%s%s", prefix, loader->built->source[weight].name[part]);
-    return name;
-}
-
-static void append_shape(struct buffer *text, const int64_t *dims, int32_t rank)
-{
-    buffer_append_byte(text, '[');
-    for (int32_t i = 0; i < rank; i++)
-        buffer_printf(text, "%s%" PRId64, i ? ", " : "", dims[i]);
-    buffer_append_byte(text, ']');
-}
-
-/* Finds a float tensor of the given shape, or fails. A vector has 0 columns. */
-static const struct stored_tensor *claim(struct loader *loader, const char *name, int32_t n_rows, int32_t n_columns)
-{
-    const struct stored_tensor *tensor = checkpoint_find(&loader->checkpoint, name);
-    int64_t dims[] = {n_rows, n_columns};
-    int32_t rank = n_columns ? 2 : 1;
-    if (!tensor) {
-        fail_as(loader->error, ERROR_INVALID, "tensor %s is missing", name);
-    } else if (!tensor->loadable) {
-        fail_as(loader->error, ERROR_INVALID, "tensor %s is %s: only F32, F16 and BF16 are supported", name,
-                tensor->type_name);
-    } else if (tensor->rank != rank || memcmp(tensor->dims, dims, rank * sizeof *dims) != 0) {
-        struct buffer shapes = {0};
-        append_shape(&shapes, tensor->dims, tensor->rank);
-        buffer_append_text(&shapes, ", but config.json implies ");
-        append_shape(&shapes, dims, rank);
-        fail_as(loader->error, ERROR_INVALID, "tensor %s has shape %s", name, buffer_str(&shapes).data);
-        buffer_free(&shapes);
-    } else {
-        loader->claimed[tensor - loader->checkpoint.tensors.items] = true;
-        return tensor;
+    char whole[NAME_SIZE];
+    snprintf(whole, sizeof whole, "%s%s", prefix, name);
+    const struct stored_tensor *tensor = checkpoint_find(&loader->checkpoint, whole);
+    for (size_t i = 0; !tensor && i < COUNT_OF(loader->style->renames) && loader->style->renames[i].from; i++) {
+        const char *from = loader->style->renames[i].from, *at = strstr(name, from);
+        if (!at)
+            continue;
+        snprintf(whole, sizeof whole, "%s%.*s%s%s", prefix, (int)(at - name), name, loader->style->renames[i].to,
+                 at + strlen(from));
+        tensor = checkpoint_find(&loader->checkpoint, whole);
     }
-    return NULL;
+    return tensor;
 }
 
-/* A matrix in the loader's buffer, until the next read. */
-struct host_matrix {
+static const char *prefix_of(const struct loader *loader, int32_t weight)
+{
+    return weight == loader->built->head ? loader->head_prefix : loader->prefix;
+}
+
+static bool is_stored(const struct loader *loader, int32_t weight, const struct weight_source *source)
+{
+    return find_tensor(loader, prefix_of(loader, weight), source->part[0].name) != NULL;
+}
+
+/* A weight's slices, in the loader's buffer until the next read. Only a check leaves them without data. */
+struct host_weight {
+    const struct weight_source *from;
     struct matrix_source source;
     uint64_t hash; /* of its parts' types and bytes */
 };
 
-/* Its tensors have the names of weight `named_as`. */
-static bool read_matrix(struct loader *loader, int32_t weight, int32_t named_as, struct host_matrix *matrix)
+static const struct stored_tensor *claim(struct loader *loader, const char *prefix, const struct slice *slice)
+{
+    const struct stored_tensor *tensor = find_tensor(loader, prefix, slice->name);
+    if (!tensor)
+        fail_as(loader->error, ERROR_INVALID, "tensor %s%s is missing", prefix, slice->name);
+    if (!tensor || !slice_check(slice, tensor, loader->error))
+        return NULL;
+    loader->claimed[tensor - loader->checkpoint.tensors.items] = true;
+    return tensor;
+}
+
+static struct host_tensor view_of(const struct slice *slice, enum dtype dtype, bool is_input_major)
+{
+    int32_t n_rows = slice_rows(slice), n_columns = slice_columns(slice);
+    if (is_input_major)
+        return (struct host_tensor){
+            NULL, dtype, .n_outputs = n_columns, .n_inputs = n_rows, .output_stride = 1, .input_stride = n_columns};
+    return (struct host_tensor){
+        NULL, dtype, .n_outputs = n_rows, .n_inputs = n_columns, .output_stride = n_columns, .input_stride = 1};
+}
+
+static bool read_weight(struct loader *loader, int32_t weight, struct host_weight *host)
 {
     const struct weight_source *from = &loader->built->source[weight];
-    int32_t n_inputs = loader->built->program.weight[weight].n_inputs, n_parts = from->n_parts;
-    const struct stored_tensor *parts[MATRIX_MAX_PARTS];
+    if (from->otherwise && !is_stored(loader, weight, from) && is_stored(loader, weight, from->otherwise))
+        from = from->otherwise;
+    int32_t n_parts = from->n_parts;
+    *host = (struct host_weight){
+        from, .source = {.n_parts = n_parts, .gated = from->is_gated, .is_precise = from->is_precise}};
+    const struct stored_tensor *tensor[MATRIX_MAX_PARTS];
     size_t n_bytes = 0;
     for (int32_t i = 0; i < n_parts; i++) {
-        char name[NAME_SIZE];
-        spell_name(loader, named_as, i, name);
-        parts[i] = from->is_input_major ? claim(loader, name, n_inputs, from->n_outputs[i])
-                                        : claim(loader, name, from->n_outputs[i], n_inputs);
-        if (!parts[i])
+        if (!(tensor[i] = claim(loader, prefix_of(loader, weight), &from->part[i])))
             return false;
-        n_bytes += parts[i]->bytes.length;
+        host->source.part[i] = view_of(&from->part[i], tensor[i]->dtype, from->is_input_major);
+        n_bytes += slice_room(&from->part[i], tensor[i]);
     }
-    *matrix = (struct host_matrix){.source = {.n_parts = n_parts, .gated = from->is_gated}};
     if (loader->only_check)
         return true;
     if (!read_buffer_reserve(&loader->buffer, n_bytes, loader->error))
         return false;
 
     char *data = loader->buffer.data;
-    for (int32_t i = 0; i < n_parts; data += parts[i++]->bytes.length) {
-        uint64_t facts[] = {parts[i]->dtype, 0};
-        if (!stored_tensor_read(parts[i], (struct byte_range){0, parts[i]->bytes.length}, data, &facts[1],
-                                loader->error))
+    for (int32_t i = 0; i < n_parts; i++) {
+        uint64_t facts[] = {tensor[i]->dtype, 0};
+        if (!slice_read(&from->part[i], tensor[i], data, &facts[1], loader->error))
             return false;
-        mix_into(&matrix->hash, facts, sizeof facts);
-        matrix->source.part[i] = (struct host_tensor){
-            .data = data,
-            .dtype = parts[i]->dtype,
-            .n_outputs = from->n_outputs[i],
-            .n_inputs = n_inputs,
-            .output_stride = from->is_input_major ? 1 : n_inputs,
-            .input_stride = from->is_input_major ? from->n_outputs[i] : 1,
-        };
+        mix_into(&host->hash, facts, sizeof facts);
+        host->source.part[i].data = data;
+        data += slice_room(&from->part[i], tensor[i]);
     }
     return true;
 }
 
-static bool send_matrix(struct loader *loader, const struct host_matrix *matrix, int32_t weight)
+static bool send_matrix(struct loader *loader, const struct host_weight *matrix, int32_t weight)
 {
-    if (loader->only_check)
-        return true;
     struct model *model = loader->model;
+    if (loader->only_check) {
+        loader->n_bytes += model->backend->ops->matrix_bytes(model->backend, &matrix->source);
+        return true;
+    }
     mix_into(&model->digest, &matrix->hash, sizeof matrix->hash);
     model->weight[weight].matrix = model->backend->ops->load_matrix(model->backend, &matrix->source, loader->error);
     return model->weight[weight].matrix != NULL;
@@ -142,47 +146,47 @@ static bool send_matrix(struct loader *loader, const struct host_matrix *matrix,
 
 static bool load_matrix(struct loader *loader, int32_t weight)
 {
-    struct host_matrix matrix;
-    return read_matrix(loader, weight, weight, &matrix) && send_matrix(loader, &matrix, weight);
+    struct host_weight matrix;
+    return read_weight(loader, weight, &matrix) && send_matrix(loader, &matrix, weight);
 }
 
-static bool read_floats(struct loader *loader, const struct stored_tensor *tensor, float *values)
+/* Writes [n_outputs][n_inputs], and returns where that ends. */
+static float *widen_part(const struct host_tensor *part, enum transform transform, float *values)
 {
-    size_t n_bytes = tensor->bytes.length;
-    uint64_t hash; /* not used: a vector is hashed once it is wide, whatever its stored type */
-    if (!read_buffer_reserve(&loader->buffer, n_bytes, loader->error) ||
-        !stored_tensor_read(tensor, (struct byte_range){0, n_bytes}, loader->buffer.data, &hash, loader->error))
-        return false;
-    widen_to_floats(tensor->dtype, (struct str){loader->buffer.data, n_bytes}, values);
-    return true;
+    int64_t size = dtype_bytes(part->dtype);
+    for (int32_t output = 0; output < part->n_outputs; output++)
+        for (int32_t input = 0; input < part->n_inputs; input++, values++) {
+            const char *element =
+                (const char *)part->data + (output * part->output_stride + input * part->input_stride) * size;
+            widen_to_floats(part->dtype, (struct str){element, size}, values);
+            if (transform != TRANSFORM_NONE)
+                *values = transform == TRANSFORM_PLUS_ONE ? 1 + *values : -portable_exp(*values);
+        }
+    return values;
 }
 
-static bool send_vector(struct loader *loader, const float *values, int32_t count, struct vector **vector)
-{
-    if (loader->only_check)
-        return true;
-    struct backend *backend = loader->model->backend;
-    mix_into(&loader->model->digest, values, count * sizeof *values);
-    *vector = backend->ops->load_vector(backend, values, count, loader->error);
-    return *vector != NULL;
-}
-
+/* A vector is hashed once it is wide, whatever its stored type. */
 static bool load_vector(struct loader *loader, int32_t weight)
 {
-    const struct weight_source *from = &loader->built->source[weight];
+    struct host_weight host;
+    if (!read_weight(loader, weight, &host))
+        return false;
+    if (loader->only_check)
+        return true;
     int32_t count = loader->built->program.weight[weight].n_outputs;
-    float *values = malloc(count * sizeof *values);
-    bool ok = values || fail_no_memory(loader->error);
-    if (ok && from->n_parts == 0)
-        rope_frequencies(&from->rope, 2 * count, values);
-    for (int32_t i = 0, first = 0; ok && i < from->n_parts; first += from->n_outputs[i++]) {
-        char name[NAME_SIZE];
-        const struct stored_tensor *tensor = claim(loader, spell_name(loader, weight, i, name), from->n_outputs[i], 0);
-        ok = tensor && (loader->only_check || read_floats(loader, tensor, values + first));
-    }
-    ok = ok && send_vector(loader, values, count, &loader->model->weight[weight].vector);
+    float *values = malloc(count * sizeof *values), *end = values;
+    if (!values)
+        return fail_no_memory(loader->error);
+    if (host.from->rope)
+        rope_frequencies(host.from->rope, values);
+    for (int32_t i = 0; i < host.source.n_parts; i++)
+        end = widen_part(&host.source.part[i], host.from->transform, end);
+
+    struct model *model = loader->model;
+    mix_into(&model->digest, values, count * sizeof *values);
+    model->weight[weight].vector = model->backend->ops->load_vector(model->backend, values, count, loader->error);
     free(values);
-    return ok;
+    return model->weight[weight].vector != NULL;
 }
 
 /* As in transformers, a tied model may store either table or both, and two that differ are both used. */
@@ -190,20 +194,19 @@ static bool load_tokens_and_head(struct loader *loader)
 {
     const struct built_model *built = loader->built;
     const struct model_spec *spec = &loader->model->config->spec;
-    char name[NAME_SIZE];
     int32_t tokens_as = built->tokens, head_as = built->head; /* whose names they are stored under */
-    if (spec->is_tied && !checkpoint_find(&loader->checkpoint, spell_name(loader, head_as, 0, name)))
+    if (spec->is_tied && !is_stored(loader, head_as, &built->source[head_as]))
         head_as = tokens_as;
-    else if (spec->is_tied && !checkpoint_find(&loader->checkpoint, spell_name(loader, tokens_as, 0, name)))
+    else if (spec->is_tied && !is_stored(loader, tokens_as, &built->source[tokens_as]))
         tokens_as = head_as;
 
-    struct host_matrix tokens, head;
-    if (!read_matrix(loader, built->tokens, tokens_as, &tokens) || !send_matrix(loader, &tokens, built->tokens))
+    struct host_weight tokens, head;
+    if (!read_weight(loader, tokens_as, &tokens) || !send_matrix(loader, &tokens, built->tokens))
         return false;
     if (head_as != tokens_as) {
-        if (!read_matrix(loader, built->head, head_as, &head))
+        if (!read_weight(loader, head_as, &head))
             return false;
-        if (head.hash != tokens.hash)
+        if (head.hash != tokens.hash || (loader->only_check && !spec->is_tied))
             return send_matrix(loader, &head, built->head);
     }
     loader->model->weight[built->head] = loader->model->weight[built->tokens];
@@ -227,34 +230,73 @@ static bool walk_weights(struct loader *loader, bool only_check)
     return ok;
 }
 
-static bool is_buffer(const struct checkpoint_style *style, const char *name)
+static bool is_unused(const struct checkpoint_style *style, const char *name)
 {
-    for (size_t i = 0; i < COUNT_OF(style->buffers) && style->buffers[i]; i++) {
-        const char *found = strstr(name, style->buffers[i]);
-        if (found && strcmp(found, style->buffers[i]) == 0)
+    for (size_t i = 0; i < COUNT_OF(style->unused) && style->unused[i]; i++) {
+        const char *found = strstr(name, style->unused[i]);
+        if (found && strcmp(found, style->unused[i]) == 0)
             return true;
     }
     return false;
+}
+
+static bool is_in_spare_layer(const struct loader *loader, const char *name)
+{
+    const struct model_spec *spec = &loader->model->config->spec;
+    char start[NAME_SIZE];
+    int length = snprintf(start, sizeof start, "%s%s.", loader->prefix, loader->style->layers);
+    long layer = strncmp(name, start, length) == 0 ? strtol(name + length, NULL, 10) : 0;
+    return layer >= spec->n_layers && layer < spec->n_layers + spec->n_spare_layers;
 }
 
 /* A weight that the program would skip means that the model is not what config.json says. */
 static bool check_all_claimed(const struct loader *loader)
 {
     const struct tensor_list *tensors = &loader->checkpoint.tensors;
-    for (size_t i = 0; i < tensors->count; i++)
-        if (!loader->claimed[i] && !is_buffer(loader->style, tensors->items[i].name) &&
-            !tensor_is_skipped(tensors->items[i].name))
+    size_t n_skipped = 0;
+    for (size_t i = 0; i < tensors->count; i++) {
+        const char *name = tensors->items[i].name;
+        if (loader->claimed[i] || is_unused(loader->style, name))
+            continue;
+        if (!tensor_is_skipped(name) && !is_in_spare_layer(loader, name))
             return fail_as(loader->error, ERROR_INVALID, "tensor %.200s has no place in the %s model of config.json",
-                           tensors->items[i].name, loader->model->config->model_type);
+                           name, loader->model->config->model_type);
+        n_skipped++;
+    }
+    if (n_skipped > 0)
+        log_info("serving the language model alone: %zu tensors for images, sound or further tokens are left out",
+                 n_skipped);
     return true;
 }
 
-static const char *find_prefix(const struct tensor_list *tensors, const char *prefix)
+static bool check_room(const struct loader *loader)
+{
+    struct backend *backend = loader->model->backend;
+    int64_t n_free = backend->ops->free_bytes(backend);
+    return loader->n_bytes <= n_free ||
+           fail_as(loader->error, ERROR_NO_MEMORY, "the weights take %lld MiB, and %s has only %lld MiB of memory free",
+                   (long long)divide_up(loader->n_bytes, 1 << 20), backend->description, (long long)(n_free >> 20));
+}
+
+static bool has_prefix(const struct tensor_list *tensors, const char *prefix)
 {
     for (size_t i = 0; i < tensors->count; i++)
         if (strncmp(tensors->items[i].name, prefix, strlen(prefix)) == 0)
-            return prefix;
-    return "";
+            return true;
+    return false;
+}
+
+/* Wrappers keep their language model in one of three places, the oldest of which holds the head too. */
+static void find_prefixes(struct loader *loader)
+{
+    const struct tensor_list *tensors = &loader->checkpoint.tensors;
+    const char *const prefixes[] = {"model.language_model.", "language_model.model.", "language_model.",
+                                    loader->style->prefix, "model."};
+    loader->prefix = "";
+    for (size_t i = COUNT_OF(prefixes); i-- > 0;)
+        if (has_prefix(tensors, prefixes[i]))
+            loader->prefix = prefixes[i];
+    loader->head_prefix = has_prefix(tensors, "language_model.lm_head.") ? "language_model." : "";
 }
 
 static bool load_weights(struct loader *loader, const char *folder)
@@ -262,7 +304,7 @@ static bool load_weights(struct loader *loader, const char *folder)
     struct checkpoint *checkpoint = &loader->checkpoint;
     if (!checkpoint_open(folder, checkpoint, loader->error))
         return false;
-    loader->prefix = find_prefix(&checkpoint->tensors, loader->style->prefix);
+    find_prefixes(loader);
     loader->claimed = arena_alloc(&checkpoint->arena, checkpoint->tensors.count, sizeof *loader->claimed);
     if (!loader->claimed)
         return fail_no_memory(loader->error);
@@ -271,7 +313,8 @@ static bool load_weights(struct loader *loader, const char *folder)
         log_warning("using " CHECKPOINT_SINGLE_FILE " as transformers does, though " CHECKPOINT_INDEX_FILE
                     " is newer: delete the first to use the shards");
     loader->model->times = checkpoint->times;
-    bool loaded = (walk_weights(loader, true) && check_all_claimed(loader) && walk_weights(loader, false)) ||
+    bool loaded = (walk_weights(loader, true) && check_all_claimed(loader) && check_room(loader) &&
+                   walk_weights(loader, false)) ||
                   fail_within(loader->error, "%s", folder);
     /* After a failure too, for a file that has changed explains any other fault. */
     return checkpoint_check_unchanged(checkpoint, loader->error) &&

@@ -66,7 +66,7 @@ static bool read_type(struct str name, struct stored_tensor *tensor, int64_t *si
     return fail_as(error, ERROR_INVALID, "its dtype \"%s\" is not supported", is_printable(name) ? name.data : "");
 }
 
-static bool read_entry(const json_t *entry, struct byte_range data, struct stored_tensor *tensor, struct error *error)
+static bool read_entry(const json_t *entry, struct extent data, struct stored_tensor *tensor, struct error *error)
 {
     int64_t n_bytes;
     if (!read_type(json_to_str(json_member(entry, "dtype")), tensor, &n_bytes, error))
@@ -92,11 +92,11 @@ static bool read_entry(const json_t *entry, struct byte_range data, struct store
     if ((uint64_t)end > data.length)
         return fail_as(error, ERROR_INVALID, "it ends %" PRIu64 " bytes past the end of the file, which is cut short",
                        (uint64_t)end - data.length);
-    tensor->bytes = (struct byte_range){data.offset + (size_t)begin, (size_t)n_bytes};
+    tensor->bytes = (struct extent){data.offset + (size_t)begin, (size_t)n_bytes};
     return true;
 }
 
-static bool read_entries(json_t *header, struct byte_range data, struct arena *arena, struct tensor_list *tensors,
+static bool read_entries(json_t *header, struct extent data, struct arena *arena, struct tensor_list *tensors,
                          struct error *error)
 {
     if (!json_is_object(header))
@@ -124,13 +124,13 @@ static bool read_entries(json_t *header, struct byte_range data, struct arena *a
 /* Empty tensors come before the one that starts at the same place. */
 static int compare_places(const void *left, const void *right)
 {
-    struct byte_range a = ((const struct stored_tensor *)left)->bytes, b = ((const struct stored_tensor *)right)->bytes;
+    struct extent a = ((const struct stored_tensor *)left)->bytes, b = ((const struct stored_tensor *)right)->bytes;
     if (a.offset != b.offset)
         return a.offset < b.offset ? -1 : 1;
     return (a.length > b.length) - (a.length < b.length);
 }
 
-static bool check_tiling(struct tensor_list *tensors, struct byte_range data, struct error *error)
+static bool check_tiling(struct tensor_list *tensors, struct extent data, struct error *error)
 {
     qsort(tensors->items, tensors->count, sizeof *tensors->items, compare_places);
     size_t n_covered = 0;
@@ -163,7 +163,7 @@ bool safetensors_find_data(struct str start, size_t file_size, size_t *data_offs
 bool safetensors_parse(struct str start, size_t file_size, struct arena *arena, struct tensor_list *tensors,
                        struct error *error)
 {
-    struct byte_range data;
+    struct extent data;
     if (!safetensors_find_data(start, file_size, &data.offset, error))
         return false;
     data.length = file_size - data.offset;

@@ -17,7 +17,7 @@ enum { PIECE_BYTES = 256 << 10, LEAST_THREAD_BYTES = 512 << 10, MAX_THREADS = 8,
 
 struct reading {
     const struct stored_tensor *tensor;
-    struct byte_range part;
+    struct extent part;
     int descriptor;
     char *bytes;
     atomic_size_t n_taken; /* bytes */
@@ -81,7 +81,7 @@ static size_t count_threads(size_t n_bytes)
     return MIN(n_bytes / LEAST_THREAD_BYTES, MIN(n_cpus, MAX_THREADS));
 }
 
-bool stored_tensor_read(const struct stored_tensor *tensor, struct byte_range part, void *bytes, uint64_t *hash,
+bool stored_tensor_read(const struct stored_tensor *tensor, struct extent part, void *bytes, uint64_t *hash,
                         struct error *error)
 {
     if (part.offset > tensor->bytes.length || part.length > tensor->bytes.length - part.offset)

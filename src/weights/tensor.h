@@ -7,7 +7,7 @@
 
 enum { TENSOR_MAX_RANK = 8 };
 
-struct byte_range {
+struct extent {
     size_t offset, length;
 };
 
@@ -19,7 +19,7 @@ struct stored_tensor {
     int32_t rank;
     int64_t dims[TENSOR_MAX_RANK];
     const struct watched_file *file;
-    struct byte_range bytes; /* in the file, row-major */
+    struct extent bytes; /* in the file, row-major */
 };
 
 struct tensor_list {
@@ -29,7 +29,7 @@ struct tensor_list {
 
 /* Copies `part` of the tensor, counted from its first byte and made of whole elements, and gives a hash of those bytes.
  * A loadable tensor is refused if they hold a NaN or an infinity. A long read uses several threads. */
-bool stored_tensor_read(const struct stored_tensor *tensor, struct byte_range part, void *bytes, uint64_t *hash,
+bool stored_tensor_read(const struct stored_tensor *tensor, struct extent part, void *bytes, uint64_t *hash,
                         struct error *error);
 
 /* `bytes` need not be aligned. */

@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 import pytest
-from support.checkpoints import FAMILIES
+from support.checkpoints import DENSE_FAMILIES, TINY
 from support.server import ROOT
 
 REPRODUCIBLE = "tests/api/test_reproducible.py"
@@ -13,7 +13,8 @@ PARITY = "tests/model/test_tiny_parity.py"
 # The emulated card is too slow and too small for real models and vocabularies. The rest do not concern it.
 NOT_FOR_CUDA = (
     "not (real_model or test_chat_templates or plain_c or int8) "
-    "and not (test_memory or test_limits or test_access or test_tls)"
+    "and not (test_memory or test_limits or test_access or test_tls) "
+    f"and not (window or {' or '.join(family for family in TINY if family not in DENSE_FAMILIES)})"
 )
 
 
@@ -28,10 +29,14 @@ def run_suite(build, *selection):
 def test_a_selection_on_every_family(emulated):
     run_suite(
         emulated,
-        *(f"{PARITY}::test_float32_scores_match[{family}]" for family in FAMILIES),
-        f"{PARITY}::test_bfloat16_is_no_worse_than_in_transformers",
+        *(f"{PARITY}::test_float32_scores_match[{family}]" for family in DENSE_FAMILIES),
+        *(f"{PARITY}::test_bfloat16_is_no_worse_than_in_transformers[{family}]" for family in DENSE_FAMILIES),
         f"{PARITY}::test_greedy_tokens_match_with_and_without_guidance[qwen3]",
-        f"{REPRODUCIBLE}::test_scoring_a_reply_gives_the_logprobs_that_drew_it",
+        *(
+            f"{REPRODUCIBLE}::test_scoring_a_reply_gives_the_logprobs_that_drew_it[{family}-{dtype}]"
+            for family in DENSE_FAMILIES
+            for dtype in ("float32", "bfloat16")
+        ),
         f"{REPRODUCIBLE}::test_nothing_else_changes_a_bit[llama-bfloat16]",
         "tests/model/test_families.py::test_a_reload_may_change_settings_that_no_back_end_compiles",
         "tests/api/test_fields.py",

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from support import reference
-from support.checkpoints import FAMILIES, N_TOKENS, tiny_checkpoint
+from support.checkpoints import FAMILIES, N_TOKENS, TINY, tiny_checkpoint
 from support.mixed_requests import bits
 from support.model_files import copy_of
 from support.server import ROOT, Server
@@ -18,11 +18,13 @@ PUBLISHED = ["HuggingFaceTB/SmolLM3-3B", "ibm-granite/granite-3.3-2b-instruct"]
 
 def test_every_family_has_a_file_and_a_tiny_model():
     files = {path.stem for path in (ROOT / "src/model/families").glob("*.c")}
-    assert files - {"family"} == set(FAMILIES)
+    assert files - {"family"} == set(TINY)
 
 
 def test_no_kernel_names_a_family():
-    names = re.compile("|".join({re.sub(r"\d+$", "", family) for family in FAMILIES}), re.IGNORECASE)
+    names = re.compile(
+        "|".join({r"(?<![a-z])" + re.match("[a-z]+", family)[0] + "(?![a-z])" for family in TINY}), re.IGNORECASE
+    )
     sources = [path for path in (ROOT / "kernels").rglob("*") if path.is_file()]
     assert len(sources) > 50
     assert [path.name for path in sources if names.search(path.read_text())] == []

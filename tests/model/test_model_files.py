@@ -7,9 +7,10 @@ import shutil
 
 import numpy as np
 import pytest
-from support.checkpoints import CHAT_TEMPLATE, END_TOKENS, LLAMA3_ROPE, N_TOKENS, TINY, tiny_checkpoint
+from support.checkpoints import CHAT_TEMPLATE, END_TOKENS, N_TOKENS, TINY, tiny_checkpoint
 from support.model_files import ABSENT, copy_of, edit_json, edit_tensors
 from support.server import Server, refusal
+from support.tiny_families import LLAMA3_ROPE
 
 pytestmark = pytest.mark.sanitize
 
@@ -204,21 +205,20 @@ def test_end_tokens_come_from_both_config_files(llama):
     assert reasons() == ["stop", "length"]
 
 
-def test_a_sliding_window_limits_the_context(tmp_path):
-    folder = copy_of(tiny_checkpoint("mistral"), tmp_path / "model", sliding_window=100)
+def test_a_window_that_a_llama_should_not_have_limits_the_context(tmp_path):
+    folder = copy_of(tiny_checkpoint("llama"), tmp_path / "model", sliding_window=100)
     with Server(folder) as server:
-        assert "sliding window: 100 tokens" in server.log
         assert server.call("/v1/models")["data"][0]["max_model_len"] == 100
         refused = server.call("/v1/completions", {"prompt": [5] * 101}, 400)
         assert refused["error"]["code"] == "context_length_exceeded"
-    assert "sliding window" in refusal(folder, "--max-model-len", 101)
+    assert "context of 100 tokens" in refusal(folder, "--max-model-len", 101)
 
 
 @pytest.mark.parametrize(
     "change, words",
     [
-        ({"rope_parameters": {"rope_type": "yarn", "factor": 4.0}}, 'config.json: rope_type is "yarn"'),
-        ({"model_type": "gemma2"}, 'model_type is "gemma2"'),
+        ({"rope_parameters": {"rope_type": "dynamic", "factor": 4.0}}, 'config.json: rope_type is "dynamic"'),
+        ({"model_type": "bloom"}, 'model_type is "bloom"'),
         ({"quantization_config": {"quant_method": "awq"}}, "quantization_config"),
         ({"num_hidden_layers": 3}, "model.layers.2.self_attn.q_proj.weight is missing"),
         ({"num_hidden_layers": 1}, "model.layers.1.input_layernorm.weight has no place"),

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support.checkpoints import FAMILIES, N_TOKENS, cached_folder, distribution, tiny_checkpoint
+from support.checkpoints import DENSE_FAMILIES, N_TOKENS, TINY, cached_folder, distribution, tiny_checkpoint
 from support.server import BUILD
 
 STORED = json.loads(Path(__file__).with_name("stored_bits.json").read_text())
@@ -20,7 +20,7 @@ CPU, EMULATOR = BUILD / "tests/kernels/forward/write_logits", BUILD / "tests/cud
 # Long enough for a second split of keys.
 TOKENS = (np.arange(300, dtype=np.int32) ** 2 + 7) % N_TOKENS
 
-MODELS = {family: (family, {}) for family in FAMILIES} | {
+MODELS = {family: (family, {}) for family in TINY} | {
     "llama with biases": ("llama", {"attention_bias": True, "mlp_bias": True}),
     "gpt2 in float16, scaled by layer": ("gpt2", {"dtype": "float16", "scale_attn_by_inverse_layer_idx": True}),
     "qwen2 in bfloat16": ("qwen2", {"dtype": "bfloat16"}),
@@ -49,7 +49,7 @@ def portable_checkpoint(model):
 
         tensors = load_file(original / "model.safetensors")
         for name, tensor in tensors.items():
-            mean, spread = distribution(name, tensor.shape)
+            mean, spread = distribution(name, tensor.shape, family)
             integers = np.random.PCG64(zlib.crc32(name.encode())).random_raw(tensor.numel()) >> 40
             values = (mean + 3.5 * spread * (integers / 2**24 - 0.5)).astype(np.float32)
             tensor.copy_(torch.from_numpy(values).view(tensor.shape))
@@ -67,8 +67,15 @@ def skip_unless_it_runs_here(program, *arguments):
         pytest.skip("the bits of avx512bf16 are NOT tested: they are stored for AMD's instruction")
 
 
-@pytest.mark.parametrize("mode", MODES)
-@pytest.mark.parametrize("model", MODELS)
+CASES = [
+    (model, mode)
+    for model, (family, _) in MODELS.items()
+    for mode in MODES
+    if family in DENSE_FAMILIES or "CUDA" not in mode
+]
+
+
+@pytest.mark.parametrize(("model", "mode"), CASES)
 def test_the_logits_have_their_stored_bits(model, mode):
     program, *arguments = MODES[mode]
     skip_unless_it_runs_here(program, *arguments)

@@ -3,9 +3,10 @@
 import numpy as np
 import pytest
 from support import reference
-from support.checkpoints import FAMILIES, GRANITE_MULTIPLIERS, N_TOKENS, TINY, tiny_checkpoint
+from support.checkpoints import FAMILIES, N_TOKENS, TINY, tiny_checkpoint
 from support.model_files import copy_of, edit_tensors
 from support.server import Server
+from support.tiny_families import FULL, GRANITE_MULTIPLIERS, SLIDING, YARN_ROPE
 
 PROMPT = np.random.default_rng(1).integers(N_TOKENS, size=150).tolist()
 
@@ -23,6 +24,30 @@ VARIANTS = {family: (family, {}) for family in FAMILIES} | {
     "granite with biases, tied": ("granite", {"attention_bias": True, "mlp_bias": True, "tie_word_embeddings": True}),
     "smollm3 by interval": ("smollm3", {"no_rope_layers": None, "no_rope_layer_interval": 3}),
     "mistral up to its window": ("mistral", {"sliding_window": len(PROMPT) + 1}),
+    "mistral past its window": ("mistral", {"sliding_window": 29}),
+    "qwen2 with a window": ("qwen2", {"use_sliding_window": True, "sliding_window": 35, "max_window_layers": 1}),
+    "qwen3 with a window and YaRN": (
+        "qwen3",
+        {
+            "use_sliding_window": True,
+            "sliding_window": 17,
+            "layer_types": [SLIDING, FULL, SLIDING],
+            "rope_parameters": YARN_ROPE,
+        },
+    ),
+    "gemma4_text dense, with its own KV": (
+        "gemma4_text",
+        {
+            "enable_moe_block": False,
+            "num_kv_shared_layers": 0,
+            "hidden_size_per_layer_input": 0,
+            "attention_k_eq_v": False,
+        },
+    ),
+    "qwen3_moe renormalised, stacked": ("qwen3_moe", {"norm_topk_prob": True, "original_format": False}),
+    "mixtral stacked": ("mixtral", {"original_format": False}),
+    "granitemoe under newer names": ("granitemoe", {"original_format": False}),
+    "deepseek_v3 with biases, in one group": ("deepseek_v3", {"attention_bias": True, "n_group": 1, "topk_group": 1}),
 }
 
 

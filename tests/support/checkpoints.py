@@ -9,7 +9,10 @@ import tempfile
 from importlib.metadata import version
 from pathlib import Path
 
+from support import tiny_families
 from support.server import CACHE
+from support.tiny_families import CONTEXT as CONTEXT
+from support.tiny_families import LLAMA3_ROPE, sizes
 
 # The tokenizer. Ids 0 to 255 are those very bytes; each prefix of each word follows, and then the special tokens.
 _WORDS = [
@@ -29,72 +32,41 @@ CHAT_TEMPLATE = (
     "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
 )
 
-CONTEXT = 1024
-LLAMA3_ROPE = {
-    "rope_type": "llama3",
-    "rope_theta": 50000.0,
-    "factor": 8.0,
-    "low_freq_factor": 1.0,
-    "high_freq_factor": 4.0,
-    "original_max_position_embeddings": 128,
-}
-GRANITE_MULTIPLIERS = {
-    "embedding_multiplier": 3.0,
-    "attention_multiplier": 0.17,
-    "residual_multiplier": 0.44,
-    "logits_scaling": 0.7,
-}
-
-
-def _sizes(n_layers, d_model, d_ffn, n_heads, n_kv_heads, head_dim, n_vocab, context=CONTEXT, **more):
-    return {
-        "num_hidden_layers": n_layers,
-        "hidden_size": d_model,
-        "intermediate_size": d_ffn,
-        "num_attention_heads": n_heads,
-        "num_key_value_heads": n_kv_heads,
-        "head_dim": head_dim,
-        "vocab_size": n_vocab,
-        "max_position_embeddings": context,
-        **more,
-    }
-
-
-# No size is a round number of vectors or tiles. The Qwen ones have more embedding rows than tokens.
+DENSE_FAMILIES = list(tiny_families.dense(N_TOKENS))
+RECURRENT_FAMILIES = list(tiny_families.recurrent(N_TOKENS))
 TINY = {
-    "gpt2": {"n_layer": 2, "n_embd": 48, "n_inner": 136, "n_head": 3, "vocab_size": N_TOKENS, "n_positions": CONTEXT},
-    "llama": _sizes(2, 72, 104, 6, 2, 16, N_TOKENS, rope_parameters=LLAMA3_ROPE),
-    "qwen2": _sizes(2, 96, 88, 3, 1, 32, N_TOKENS + 37, tie_word_embeddings=True),
-    "qwen3": _sizes(3, 40, 120, 4, 2, 48, N_TOKENS + 6),
-    "mistral": _sizes(2, 56, 152, 2, 2, 64, N_TOKENS, sliding_window=None),
-    "smollm3": _sizes(3, 88, 72, 4, 2, 32, N_TOKENS, no_rope_layers=[1, 0, 1], pad_token_id=None),
-    "granite": _sizes(2, 104, 56, 6, 3, 16, N_TOKENS, **GRANITE_MULTIPLIERS),
+    family: settings
+    for kind in (tiny_families.dense, tiny_families.windowed, tiny_families.sparse, tiny_families.recurrent)
+    for family, settings in kind(N_TOKENS).items()
 }
-FAMILIES = list(TINY)
+FAMILIES = [family for family in TINY if family not in RECURRENT_FAMILIES]
 
 _QWEN = {"rope_theta": 1e6, "rms_norm_eps": 1e-6}
 _LLAMA3 = {"model_type": "llama", "rope_theta": 5e5, "rms_norm_eps": 1e-5}
 _LLAMA3_SCALING = {**LLAMA3_ROPE, "rope_theta": 5e5, "original_max_position_embeddings": 8192}
 _TIED = {"tie_word_embeddings": True}
 REAL_SHAPES = {
-    "Qwen3-0.6B": _sizes(28, 1024, 3072, 16, 8, 128, 151936, 40960, model_type="qwen3", **_QWEN, **_TIED),
-    "Qwen3-8B": _sizes(36, 4096, 12288, 32, 8, 128, 151936, 40960, model_type="qwen3", **_QWEN),
-    "Qwen2.5-0.5B": _sizes(24, 896, 4864, 14, 2, 64, 151936, 32768, model_type="qwen2", **_QWEN, **_TIED),
-    "Llama-3.2-1B": _sizes(
+    "Qwen3-0.6B": sizes(28, 1024, 3072, 16, 8, 128, 151936, 40960, model_type="qwen3", **_QWEN, **_TIED),
+    "Qwen3-8B": sizes(36, 4096, 12288, 32, 8, 128, 151936, 40960, model_type="qwen3", **_QWEN),
+    "Qwen2.5-0.5B": sizes(24, 896, 4864, 14, 2, 64, 151936, 32768, model_type="qwen2", **_QWEN, **_TIED),
+    "Llama-3.2-1B": sizes(
         16, 2048, 8192, 32, 8, 64, 128256, 131072, rope_scaling={**_LLAMA3_SCALING, "factor": 32.0}, **_LLAMA3, **_TIED
     ),
-    "Llama-3.1-8B": _sizes(32, 4096, 14336, 32, 8, 128, 128256, 131072, rope_scaling=_LLAMA3_SCALING, **_LLAMA3),
-    "TinyLlama-1.1B": _sizes(22, 2048, 5632, 32, 4, 64, 32000, 2048, model_type="llama", rms_norm_eps=1e-5),
-    "Mistral-7B-v0.3": _sizes(
+    "Llama-3.1-8B": sizes(32, 4096, 14336, 32, 8, 128, 128256, 131072, rope_scaling=_LLAMA3_SCALING, **_LLAMA3),
+    "TinyLlama-1.1B": sizes(22, 2048, 5632, 32, 4, 64, 32000, 2048, model_type="llama", rms_norm_eps=1e-5),
+    "Mistral-7B-v0.3": sizes(
         32, 4096, 14336, 32, 8, 128, 32768, 32768, model_type="mistral", rope_theta=1e6, rms_norm_eps=1e-5
     )
     | {"sliding_window": None},
 }
 
 
-def tiny_checkpoint(family, *, seed=0, dtype="float32", max_shard_size="1GB", add_bos=False, **overrides) -> Path:
+def tiny_checkpoint(
+    family, *, seed=0, dtype="float32", max_shard_size="1GB", add_bos=False, original_format=True, **overrides
+) -> Path:
     """A model of a few hundred kilobytes, written by transformers. `overrides` are its config's arguments, and
-    `add_bos` makes the tokenizer put BOS_TOKEN before a text."""
+    `add_bos` makes the tokenizer put BOS_TOKEN before a text. Without `original_format`, tensors are saved as
+    transformers holds them, with stacked experts."""
     settings = {**TINY[family], "bos_token_id": BOS_TOKEN, "eos_token_id": END_TOKENS[0], **overrides}
 
     def write(folder):
@@ -105,16 +77,27 @@ def tiny_checkpoint(family, *, seed=0, dtype="float32", max_shard_size="1GB", ad
         transformers.logging.disable_progress_bar()
         config = transformers.AutoConfig.for_model(family, **json.loads(json.dumps(settings)))
         model = transformers.AutoModelForCausalLM.from_config(config)
-        generator = torch.Generator().manual_seed(seed)
-        for name, parameter in model.named_parameters():
-            mean, spread = distribution(name, parameter.shape)
-            parameter.data.normal_(mean, spread, generator=generator)
+        randomize(model, family, seed)
         if "eos_token_id" not in overrides:
             model.generation_config.eos_token_id = END_TOKENS[1]
-        model.to(getattr(torch, dtype)).save_pretrained(folder, max_shard_size=max_shard_size)
+        model.to(getattr(torch, dtype)).save_pretrained(
+            folder, max_shard_size=max_shard_size, save_original_format=original_format
+        )
         write_tokenizer(folder, add_bos=add_bos)
 
-    return cached_folder(family, [settings, seed, dtype, max_shard_size, add_bos, version("transformers")], write)
+    return cached_folder(
+        family, [settings, seed, dtype, max_shard_size, add_bos, original_format, version("transformers")], write
+    )
+
+
+def randomize(model, family, seed):
+    """Stored buffers too: transformers starts routers' corrections at 0, and layers' factors at 1."""
+    import torch
+
+    generator = torch.Generator().manual_seed(seed)
+    stored = model.state_dict()
+    for name, tensor in [*model.named_parameters(), *(item for item in model.named_buffers() if item[0] in stored)]:
+        tensor.data.normal_(*distribution(name, tensor.shape, family), generator=generator)
 
 
 def real_shape_checkpoint(name, *, seed=0, **overrides) -> Path:
@@ -193,20 +176,26 @@ def write_tokenizer(folder, n_tokens=N_TOKENS, *, add_bos=False):
     (folder / "tokenizer_config.json").write_text(json.dumps(settings))
 
 
-def distribution(name, shape):
+def distribution(name, shape, family=""):
     """Mean and deviation such that attention scores and logits spread by about 3, and so every weight matters."""
     gain = 1.7 if any(part in name for part in ("q_proj", "k_proj", "q_norm", "k_norm", "c_attn")) else 1.0
-    if name.endswith(".bias"):
+    if name.endswith((".bias", "_bias")):
         return 0.0, 0.15
+    if name.endswith("A_log"):  # some heads remember for tens of tokens
+        return -2.0, 1.5
     if len(shape) == 1:
-        return gain, 0.25
+        adds_one = family.startswith(("gemma2", "gemma3", "qwen3_5", "qwen3_next")) and "linear_attn" not in name
+        is_unscaled = family.startswith("gemma4") and gain > 1  # its scores are not divided by the root of their terms
+        return (0.7 if is_unscaled else gain) - adds_one, 0.25
+    if family.startswith("gemma") and "embed_tokens" in name:  # it is scaled up, and is the head too
+        return 0.0, 1.2 / math.sqrt(shape[1])
     if "wpe" in name:  # strong enough that greedy text does not settle on one token
         return 0.0, 3.0
     if any(part in name for part in ("embed_tokens", "lm_head", "wte")):
         return 0.0, 2.5 / math.sqrt(shape[1])
     if any(part in name for part in ("o_proj", "down_proj", "c_proj")):
         gain = 3.0  # or a tied head would mostly predict its own input
-    n_inputs = shape[0] if ".c_" in name else shape[1]  # GPT-2 stores its matrices transposed
+    n_inputs = shape[-2] if ".c_" in name or (family == "gpt_oss" and len(shape) == 3) else shape[-1]  # transposed
     return 0.0, gain / math.sqrt(n_inputs)
 
 

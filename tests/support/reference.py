@@ -14,7 +14,13 @@ def load(model, dtype="float32"):
 
     torch.set_num_threads(1)
     transformers.logging.disable_progress_bar()
-    return transformers.AutoModelForCausalLM.from_pretrained(model, dtype=getattr(torch, dtype)).eval()
+    # Only eager attention has soft caps and sinks.
+    config = transformers.AutoConfig.from_pretrained(model)
+    kind = transformers.AutoModelForImageTextToText if "text_config" in config else transformers.AutoModelForCausalLM
+    eager = {"attn_implementation": "eager"} if config.model_type in ("gemma2", "gpt_oss") else {}
+    loaded, report = kind.from_pretrained(model, dtype=getattr(torch, dtype), output_loading_info=True, **eager)
+    assert not report["missing_keys"]
+    return loaded.eval()
 
 
 def scores(model, tokens, dtype="float32"):

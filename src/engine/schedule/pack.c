@@ -18,6 +18,8 @@ bool pack_init(struct step *step, const struct step_limits *limits, struct arena
         .result = arena_alloc(arena, max_logits, sizeof *step->result),
         .top = arena_alloc(arena, max_logits * (size_t)limits->max_top, sizeof *step->top),
     };
+    step->window_slot = step->kv_slot;
+    step->window_table = step->block_table;
     return step->token && step->position && step->kv_slot && step->span && step->block_table && step->logit_token &&
            step->row && step->result && step->top;
 }

@@ -9,14 +9,14 @@ static const struct checkpoint_style style = {
     .tokens = "wte",
     .head = "lm_head",
     .positions = "wpe",
-    .buffers = {".attn.bias", ".attn.masked_bias"},
+    .unused = {".attn.bias", ".attn.masked_bias"},
     .is_input_major = true,
 };
 
 static struct attention_spec describe_attention(struct keys keys, int32_t d_model)
 {
     int32_t n_heads = keys_size(keys, "n_head", REQUIRED, MAX_HEADS);
-    int32_t head_dim = read_head_dim(keys, d_model / n_heads);
+    int32_t head_dim = read_head_dim(keys, "head_dim", MAX(d_model / n_heads, 1));
     return (struct attention_spec){
         .n_heads = n_heads,
         .n_kv_heads = n_heads,
@@ -29,7 +29,7 @@ static struct attention_spec describe_attention(struct keys keys, int32_t d_mode
 
 static void describe(struct keys keys, struct model_spec *spec)
 {
-    keys_expect(keys, "activation_function", (const char *const[]){"gelu_new", "gelu_pytorch_tanh", "gelu_fast", NULL});
+    expect_gelu(keys, "activation_function");
     float epsilon = keys_positive(keys, "layer_norm_epsilon", 1e-5f);
     spec->style = &style;
     spec->n_vocab = keys_size(keys, "vocab_size", REQUIRED, MAX_VOCAB);
@@ -50,12 +50,12 @@ static void describe(struct keys keys, struct model_spec *spec)
         .norm = {"ln_2", .is_layer_norm = true, .epsilon = epsilon},
         .residual_scale = 1,
         .mlp.width = read_width(keys, "n_inner", 4 * spec->d_model),
-        .mlp.activation = ACTIVATION_GELU,
+        .mlp.activation = MLP_GELU,
         .mlp.up = {{"mlp.c_fc"}, .has_bias = true},
         .mlp.down = {{"mlp.c_proj"}, .has_bias = true},
     };
     int32_t n_layers = keys_size(keys, "n_layer", REQUIRED, MAX_LAYERS);
-    spec_repeat_layer(keys, spec, n_layers, (struct layer_spec){{attention, mlp}});
+    spec_repeat_layer(keys, spec, n_layers, (struct layer_spec){.sublayer = {attention, mlp}});
     if (keys_flag(keys, "scale_attn_by_inverse_layer_idx", false))
         for (int32_t i = 0; i < spec->n_layers; i++)
             spec_attention(spec, i)->scale /= (float)(i + 1);
@@ -75,4 +75,13 @@ static const char *const harmless[] = {"n_ctx",
                                        "summary_use_proj",
                                        NULL};
 
-const struct family gpt2_family = {.model_type = "gpt2", .describe = describe, .harmless = harmless};
+static const struct key_alias aliases[] = {
+    {"n_embd", "hidden_size"},
+    {"n_positions", "max_position_embeddings"},
+    {"n_head", "num_attention_heads"},
+    {"n_layer", "num_hidden_layers"},
+    {0},
+};
+
+const struct family gpt2_family = {
+    .model_type = "gpt2", .describe = describe, .aliases = aliases, .harmless = harmless};

@@ -26,6 +26,6 @@ static void describe(struct keys keys, struct model_spec *spec)
 const struct family qwen2_family = {
     .model_type = "qwen2",
     .describe = describe,
-    .defaults = (const struct key_default[]){{"max_position_embeddings", 32768}, {0}},
+    .defaults = (const struct key_default[]){{"max_position_embeddings", 32768}, {"num_key_value_heads", 32}, {0}},
     .harmless = (const char *const[]){"sliding_window", "max_window_layers", "use_mrope", NULL},
 };

@@ -15,8 +15,14 @@ struct key_default {
     double value;
 };
 
+/* Another spelling of a key, which wins where a file has both, as it does in transformers. */
+struct key_alias {
+    const char *key, *alias;
+};
+
 struct key_file {
     const struct key_default *defaults; /* or NULL */
+    const struct key_alias *aliases;    /* or NULL */
     struct error *error;
     bool failed;
 };
@@ -33,11 +39,16 @@ enum { REQUIRED = 0 }; /* as a fallback */
 /* NULL if it is absent. It counts as read. */
 const json_t *keys_get(struct keys keys, const char *key);
 bool keys_is_null(struct keys keys, const char *key);
+bool keys_has_default(struct keys keys, const char *key);
 /* The object under a key, whose own keys then count one by one. It is empty if the key holds anything else. */
 struct keys keys_enter(struct keys keys, const char *key);
 
-int32_t keys_size(struct keys keys, const char *key, int32_t fallback, int32_t limit); /* from 1 to `limit` */
+int32_t keys_size(struct keys keys, const char *key, int32_t fallback, int32_t limit);  /* from 1 to `limit` */
+int32_t keys_count(struct keys keys, const char *key, int32_t fallback, int32_t limit); /* from 0 */
+double keys_number(struct keys keys, const char *key, double fallback);
 float keys_positive(struct keys keys, const char *key, float fallback);
+/* A positive number, or 0 for none. Here null differs from absent: it overrides the family's default. */
+float keys_optional(struct keys keys, const char *key);
 bool keys_flag(struct keys keys, const char *key, bool fallback);
 /* The key must be absent or hold one of the spellings, which NULL ends. A refusal names the first. */
 void keys_expect(struct keys keys, const char *key, const char *const *spellings);
@@ -49,6 +60,9 @@ void keys_fail_no_memory(struct keys keys);
 /* The keys that nothing has read and that neither list calls harmless, as a JSON array that the caller owns. NULL ends
  * a list, and `also_harmless` may itself be NULL. */
 json_t *keys_unread(struct keys keys, const char *const *harmless, const char *const *also_harmless);
+
+/* Whether a list that NULL ends, or that is NULL, has the text. */
+bool is_listed(const char *const *list, const char *text);
 
 static inline bool json_is_text(const json_t *value, const char *text)
 {

@@ -140,10 +140,10 @@ static bool start(const struct backend_config *asked, const struct doubles_setup
     struct backend *backend = cuda_backend_open(asked, error);
     if (!backend)
         return false;
-    struct matrix_source source = {{{values, DTYPE_FLOAT32, 1, 8, 8, 1}}, 1, false};
+    struct matrix_source source = {{{values, DTYPE_FLOAT32, 1, 8, 8, 1}}, .n_parts = 1};
     struct matrix *matrix = backend->ops->load_matrix(backend, &source, error);
     struct vector *vector = matrix ? backend->ops->load_vector(backend, values, 3, error) : NULL;
-    bool ok = vector && backend->ops->reserve(backend, &limits, N_BLOCKS, error);
+    bool ok = vector && backend->ops->reserve(backend, &limits, (struct pools){.n_blocks = N_BLOCKS}, error);
     backend->ops->free_vector(backend, vector);
     backend->ops->free_matrix(backend, matrix);
     backend->ops->close(backend);
@@ -196,8 +196,8 @@ static void the_capacity_fills_the_share_and_no_more(void **state)
         shared.memory_utilization = i ? 1.0f : 0.75f;
         struct backend *backend = cuda_backend_open(&shared, &error);
         assert_non_null(backend);
-        n_blocks[i] = backend->ops->kv_capacity(backend, &limits);
-        assert_true(backend->ops->reserve(backend, &limits, (int32_t)n_blocks[i], &error));
+        n_blocks[i] = backend->ops->cache_room(backend, &limits).wise_bytes / BLOCK_BYTES;
+        assert_true(backend->ops->reserve(backend, &limits, (struct pools){.n_blocks = (int32_t)n_blocks[i]}, &error));
         backend->ops->close(backend);
     }
     assert_int_equal((n_blocks[1] - n_blocks[0]) * BLOCK_BYTES, (MEMORY_MIB << 20) / 4);

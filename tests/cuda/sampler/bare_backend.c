@@ -17,9 +17,9 @@ static bool finish(struct bare_backend *bare, struct error *error)
     return cuda_ok(cudaStreamSynchronize(bare->config.stream), "waiting", error);
 }
 
-static bool reserve(struct backend *backend, const struct step_limits *limits, int32_t n_kv_blocks, struct error *error)
+static bool reserve(struct backend *backend, const struct step_limits *limits, struct pools pools, struct error *error)
 {
-    (void)n_kv_blocks;
+    (void)pools;
     struct bare_backend *bare = (struct bare_backend *)backend;
     struct cuda_sampler_config *config = &bare->config;
     config->limits = *limits;

@@ -7,7 +7,7 @@ static struct backend *open_sampler(int32_t n_vocab, int32_t max_logits, int32_t
 {
     struct backend *backend = bare_backend_for(n_vocab, error);
     struct step_limits limits = {.max_logits = max_logits, .max_top = max_top};
-    if (!backend || backend->ops->reserve(backend, &limits, 0, error))
+    if (!backend || backend->ops->reserve(backend, &limits, (struct pools){.n_blocks = 0}, error))
         return backend;
     backend->ops->close(backend);
     return NULL;

@@ -176,7 +176,8 @@ static void test_biases_stay_on_the_device_by_id(void **state)
         fail_msg("%s", error.message);
         return;
     }
-    assert_true(backend->ops->reserve(backend, &(struct step_limits){.max_logits = N_ROWS}, 0, &error));
+    assert_true(backend->ops->reserve(backend, &(struct step_limits){.max_logits = N_ROWS},
+                                      (struct pools){.n_blocks = 0}, &error));
     assert_true(cuda_sampler_self_check(bare_backend_sampler(backend), &error));
     static const float zeros[N_VOCAB];
     assert_true(backend->ops->write_value(backend, 1, zeros, 1, &error));

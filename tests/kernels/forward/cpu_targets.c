@@ -34,11 +34,13 @@ int list_targets(struct target targets[MAX_TARGETS])
             continue;
         }
         bool dots = set == INSTRUCTION_SET_AVX512_BF16;
-        targets[count++] = (struct target){name, cpu_backend_open, name, {2e-6, 2e-6}, set < FIRST_QUICK_SET, dots};
+        targets[count++] =
+            (struct target){name, cpu_backend_open, name, {2e-6, 2e-6}, set < FIRST_QUICK_SET, .rounds_weights = dots};
         if (!dots)
             widest = name;
     }
     bool slow = !instruction_set_supported(INSTRUCTION_SET_AVX512);
-    targets[count++] = (struct target){"bfloat16 dot twin", open_twin, widest, {2e-6, 2e-6}, slow, true};
+    targets[count++] =
+        (struct target){"bfloat16 dot twin", open_twin, widest, {2e-6, 2e-6}, slow, .rounds_weights = true};
     return count;
 }

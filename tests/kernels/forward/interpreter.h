@@ -18,11 +18,13 @@ struct interpreter {
     struct exact_rows *value;
     double **weight; /* [n_outputs][n_inputs] */
     double **cache;  /* [slot][keys, values][n_kv_heads][head_dim]; NaN until written */
+    double **state;  /* [slot][n_floats]; NaN until saved */
+    double *working; /* the state of the span that is being run */
 };
 
 /* It lasts as long as the arena. */
 struct interpreter *interpreter_create(struct arena *arena, const struct program *program,
-                                       const struct step_limits *limits, int32_t n_blocks);
+                                       const struct step_limits *limits, struct pools pools);
 
 void interpreter_set_weight(struct interpreter *interpreter, int32_t weight, const float *values);
 void interpreter_write(struct interpreter *interpreter, int32_t value, const float *rows, int32_t n_rows);

@@ -3,7 +3,8 @@
 
 #include "tests/kernels/forward/rig.h"
 
-enum { N_SEQUENCES = 5 };
+/* Each sequence has the state slot of its number. Two more hold snapshots of the first. */
+enum { N_SEQUENCES = 5, EARLY_SNAPSHOT = N_SEQUENCES, LATE_SNAPSHOT, N_STATES, EARLY_POSITION = 13 };
 
 struct trial {
     enum toy_style style;
@@ -16,6 +17,8 @@ static const struct trial trials[] = {
     {TOY_QWEN, {2, 40, 24, 4, 2, 48, 70}, {70, 33, 16, 2, 1}},
     {TOY_GPT2, {3, 32, 72, 2, 2, 16, 50}, {140, 31, 15, 5, 2}},
     {TOY_MIXED, {5, 24, 16, .n_vocab = 21}, {40, 18, 4, 2, 1}},
+    {TOY_SPARSE, {4, 24, 24, 2, 1, 16, 21}, {540, 30, 9, 2, 1}},
+    {TOY_HYBRID, {4, 24, 16, 2, 1, 16, 21}, {70, 35, 4, 2, 1}},
 };
 
 struct sequence {
@@ -43,6 +46,7 @@ static void run_open(struct run *run, const struct target *target, const struct 
                       .program = toy_program(trial->style, trial->shape, longest),
                       .limits = {2 * longest, N_SEQUENCES, 2 * longest, 0, longest},
                       .n_blocks = n_blocks,
+                      .n_states = N_STATES,
                   });
 
     uint64_t for_tokens = 7;
@@ -87,6 +91,17 @@ static void run_and_compare(struct run *run, const struct run *reference, const 
     }
 }
 
+/* The first sequence takes a snapshot wherever in a span it passes one of two positions. */
+static void carry_state(struct span *span, int32_t index, const struct sequence *sequence)
+{
+    span->state = index;
+    span->save[index % 2] = (struct state_save){span->n_tokens, index};
+    bool is_early = sequence->n_done < EARLY_POSITION;
+    int32_t n_tokens = (is_early ? EARLY_POSITION : sequence->length - 1) - sequence->n_done;
+    if (index == 0 && n_tokens <= span->n_tokens)
+        span->save[1] = (struct state_save){n_tokens, is_early ? EARLY_SNAPSHOT : LATE_SNAPSHOT};
+}
+
 /* Steps of random sequences in random order, in chunks of up to `largest_chunk`, wanting all, some or no logits. */
 static void replay_mixed(struct run *run, const struct run *reference, int32_t largest_chunk)
 {
@@ -97,12 +112,15 @@ static void replay_mixed(struct run *run, const struct run *reference, int32_t l
             struct sequence *sequence = &run->sequence[order[i]];
             int32_t count = random_below(&rig->random, largest_chunk + 1);
             count = MIN(count, sequence->length - sequence->n_done);
+            if (order[i] == 0 && sequence->n_done < EARLY_POSITION)
+                count = MIN(count, sequence->length - 2 - sequence->n_done); /* a span takes one snapshot */
             if (count == 0)
                 continue;
             static const int32_t logit_every[] = {1, 1, 1, 3, 0};
             owner[rig->step.n_spans] = order[i];
-            rig_add_span(rig, sequence->tokens, sequence->blocks, sequence->n_done, count,
-                         logit_every[random_below(&rig->random, COUNT_OF(logit_every))]);
+            struct span *span = rig_add_span(rig, sequence->tokens, sequence->blocks, sequence->n_done, count,
+                                             logit_every[random_below(&rig->random, COUNT_OF(logit_every))]);
+            carry_state(span, order[i], sequence);
             sequence->n_done += count;
             n_finished += sequence->n_done == sequence->length;
         }
@@ -116,10 +134,10 @@ static void replay_from_cache(struct run *run, const struct run *reference)
 {
     struct rig *rig = &run->rig;
     const struct sequence *sequence = &run->sequence[0];
-    rig_add_span(rig, sequence->tokens, sequence->blocks, sequence->length - 1, 1, 1);
-    rig_add_span(rig, sequence->tokens, sequence->blocks, 13, 20, 1);
+    rig_add_span(rig, sequence->tokens, sequence->blocks, sequence->length - 1, 1, 1)->state = LATE_SNAPSHOT;
+    rig_add_span(rig, sequence->tokens, sequence->blocks, EARLY_POSITION, 20, 1)->state = EARLY_SNAPSHOT;
     for (int32_t i = 0; i < rig->step.n_tokens; i++)
-        rig->step.kv_slot[i] = -1;
+        rig->step.kv_slot[i] = rig->step.window_slot[i] = -1;
     run_and_compare(run, reference, (const int32_t[N_SEQUENCES]){0});
 }
 
@@ -150,12 +168,18 @@ static int check_trial(const struct trial *trial, enum precision precision, cons
     return n_references;
 }
 
+/* Whether the back end has the ops for it. */
+static bool can_run(const struct target *target, const struct trial *trial)
+{
+    return !target->is_dense_only || trial->style <= TOY_MIXED;
+}
+
 static void float32_has_one_set_of_bits(void **state)
 {
     (void)state;
     struct target targets[MAX_TARGETS];
     int n_targets = list_targets(targets);
-    for (size_t i = 0; i < COUNT_OF(trials); i++)
+    for (size_t i = 0; i < COUNT_OF(trials) && can_run(targets, &trials[i]); i++)
         assert_int_equal(check_trial(&trials[i], PRECISION_FLOAT32, targets, n_targets), 1);
 }
 
@@ -164,7 +188,7 @@ static void bfloat16_has_one_set_of_bits_for_each_identity(void **state)
     (void)state;
     struct target targets[MAX_TARGETS];
     int n_targets = list_targets(targets);
-    for (size_t i = 0; i < COUNT_OF(trials); i++)
+    for (size_t i = 0; i < COUNT_OF(trials) && can_run(targets, &trials[i]); i++)
         check_trial(&trials[i], PRECISION_BFLOAT16, targets, n_targets);
 }
 

@@ -14,7 +14,7 @@ foreach name, args : cpu_variants
   endif
 endforeach
 
-foreach name, source : forward_tests
+foreach name, source : forward_tests + {'layers': files('layers_test.c')}
   test('cpu_' + name,
     executable('cpu_' + name + '_test', source, 'cpu_targets.c',
       c_args: tuning_args, link_with: dot_twins, dependencies: [forward_support, cpu_backend]),

@@ -70,9 +70,9 @@ static void a_reserved_cache_fits_the_machine_and_is_not_yet_resident(void **sta
     struct backend *backend = cpu_backend_open(&usual, &error);
     assert_non_null(backend);
     int64_t block_bytes = 2 * 2 * KV_BLOCK_TOKENS * shape.n_layers * shape.n_kv_heads * shape.head_dim;
-    int64_t n_blocks = backend->ops->kv_capacity(backend, &limits), before = resident_bytes();
+    int64_t n_blocks = backend->ops->cache_room(backend, &limits).wise_bytes / block_bytes, before = resident_bytes();
     assert_in_range(n_blocks * block_bytes, 32 * MIB, sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE) / 2);
-    assert_true(backend->ops->reserve(backend, &limits, 512 * MIB / block_bytes, &error));
+    assert_true(backend->ops->reserve(backend, &limits, (struct pools){.n_blocks = 512 * MIB / block_bytes}, &error));
     assert_true(resident_bytes() - before < 16 * MIB);
     backend->ops->close(backend);
 }
@@ -82,7 +82,7 @@ static void freed_weights_go_back_to_the_system(void **state)
     (void)state;
     enum { SIDE = 4096, BYTES = SIDE * SIDE * 2 };
     static const uint16_t row[SIDE];
-    struct matrix_source source = {{{row, DTYPE_BFLOAT16, SIDE, SIDE, 0, 1}}, 1, false};
+    struct matrix_source source = {{{row, DTYPE_BFLOAT16, SIDE, SIDE, 0, 1}}, .n_parts = 1};
     struct error error;
     struct backend *backend = cpu_backend_open(&usual, &error);
     assert_non_null(backend);

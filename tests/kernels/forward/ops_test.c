@@ -1,14 +1,8 @@
 /* Each op alone, at sizes that fill no tile, and then whole programs, against the interpreter: on every target and in
  * both precisions. */
 #include <math.h>
-#include <stdio.h>
 
 #include "tests/kernels/forward/rig.h"
-
-struct subject {
-    const struct target *target;
-    enum precision precision;
-};
 
 enum { MAX_ROWS = 136, MAX_CONTEXT = 600, WIDTH = 72, N_VOCAB = 77 };
 
@@ -319,21 +313,15 @@ static void a_program_whose_layers_differ_matches(void **state)
 int main(void)
 {
     struct target targets[MAX_TARGETS];
-    int n_targets = list_targets(targets), n_failed = 0;
-    for (int i = 0; i < 2 * n_targets; i++) {
-        struct subject subject = {&targets[i / 2], i % 2};
-        printf("%s, %s\n", subject.target->name, subject.precision == PRECISION_FLOAT32 ? "float32" : "bfloat16");
-        const struct CMUnitTest tests[] = {
-            cmocka_unit_test_prestate(embed_gathers_every_kind_of_tensor_exactly, &subject),
-            cmocka_unit_test_prestate(select_copies_the_wanted_rows, &subject),
-            cmocka_unit_test_prestate(norm_matches, &subject),
-            cmocka_unit_test_prestate(linear_matches_with_every_epilogue, &subject),
-            cmocka_unit_test_prestate(linear_matches_on_long_sums, &subject),
-            cmocka_unit_test_prestate(store_kv_normalises_and_rotates, &subject),
-            cmocka_unit_test_prestate(attention_matches_and_sees_nothing_later, &subject),
-            cmocka_unit_test_prestate(a_program_whose_layers_differ_matches, &subject),
-        };
-        n_failed += cmocka_run_group_tests(tests, NULL, NULL);
-    }
-    return n_failed != 0;
+    struct CMUnitTest tests[] = {
+        cmocka_unit_test(embed_gathers_every_kind_of_tensor_exactly),
+        cmocka_unit_test(select_copies_the_wanted_rows),
+        cmocka_unit_test(norm_matches),
+        cmocka_unit_test(linear_matches_with_every_epilogue),
+        cmocka_unit_test(linear_matches_on_long_sums),
+        cmocka_unit_test(store_kv_normalises_and_rotates),
+        cmocka_unit_test(attention_matches_and_sees_nothing_later),
+        cmocka_unit_test(a_program_whose_layers_differ_matches),
+    };
+    return run_on_every_subject(tests, COUNT_OF(tests), targets, list_targets(targets));
 }

@@ -16,6 +16,7 @@ static void print_logits(struct backend_config config, enum toy_style style, str
                        .program = toy_program(style, shape, LENGTH),
                        .limits = {LONGEST_CHUNK, 1, LONGEST_CHUNK, 0, LENGTH},
                        .n_blocks = divide_up(LENGTH, KV_BLOCK_TOKENS),
+                       .n_states = 1,
                    });
     if (describe)
         puts(rig.backend->description);
@@ -24,7 +25,7 @@ static void print_logits(struct backend_config config, enum toy_style style, str
     for (int32_t i = 0; i < LENGTH; i++)
         tokens[i] = random_below(&rig.random, shape.n_vocab);
     for (int32_t first = 0, count = 1; first < LENGTH; first += count++) {
-        rig_add_span(&rig, tokens, blocks, first, count, 1);
+        rig_add_span(&rig, tokens, blocks, first, count, 1)->save[0].n_tokens = count;
         rig_run(&rig);
         const float *logit = rig_logits(&rig, count);
         for (int32_t row = 0; row < count; row++) {
@@ -42,10 +43,9 @@ static void print_logits(struct backend_config config, enum toy_style style, str
 int main(void)
 {
     static const struct toy_shape shapes[] = {
-        [TOY_LLAMA] = {2, 24, 40, 3, 1, 16, 37},
-        [TOY_QWEN] = {1, 40, 24, 2, 1, 48, 20},
-        [TOY_GPT2] = {1, 32, 72, 2, 2, 16, 20},
-        [TOY_MIXED] = {2, 24, 16, .n_vocab = 12},
+        [TOY_LLAMA] = {2, 24, 40, 3, 1, 16, 37}, [TOY_QWEN] = {1, 40, 24, 2, 1, 48, 20},
+        [TOY_GPT2] = {1, 32, 72, 2, 2, 16, 20},  [TOY_MIXED] = {2, 24, 16, .n_vocab = 12},
+        [TOY_SPARSE] = {4, 16, 8, 1, 1, 16, 12}, [TOY_HYBRID] = {4, 16, 8, 1, 1, 16, 12},
     };
     /* Arm and x86 agree in bfloat16 too, unless this machine chooses its dot product; with int8 it never does. */
     struct backend_config configs[] = {
@@ -53,7 +53,7 @@ int main(void)
         {.precision = PRECISION_BFLOAT16, .quantization = QUANTIZATION_INT8},
     };
     for (size_t i = 0; i < COUNT_OF(configs); i++)
-        for (enum toy_style style = TOY_LLAMA; style <= TOY_MIXED; style++) {
+        for (enum toy_style style = TOY_LLAMA; style <= TOY_HYBRID; style++) {
             configs[i].n_threads = 1;
             print_logits(configs[i], style, shapes[style], i == 0 && style == TOY_LLAMA);
         }

@@ -62,16 +62,17 @@ static void a_fault_is_named_with_its_op(void **state)
     ASSERT_FAULT(program.value[1].width = 20, "op 0 (embed): its widths must be multiples of 8");
     ASSERT_FAULT(program.op[NORM].input = 99, "op 1 (norm): it lacks its input");
     ASSERT_FAULT(program.op[NORM].input = 5, "op 1 (norm): it reads a value that nothing has written");
-    ASSERT_FAULT(program.op[NORM].output = 1, "op 1 (norm): store_kv, and no other op, works in place");
+    ASSERT_FAULT(program.op[NORM].output = 1, "op 1 (norm): store_kv works in place");
     ASSERT_FAULT(program.op[NORM].norm.bias = 4, "op 1 (norm): its weights");
     ASSERT_FAULT(program.op[NORM].kind = OP_KIND_COUNT, "op 1 (unknown): there is no such op");
     ASSERT_FAULT(program.op[QKV].linear.epilogue = EPILOGUE_SWIGLU, "op 2 (linear): its weights");
     ASSERT_FAULT(program.cache[1].head_dim = 72, "op 3 (store_kv): the head size");
     ASSERT_FAULT(program.cache[1].n_kv_heads = 3, "op 3 (store_kv): its KV heads do not divide");
     ASSERT_FAULT(program.op[STORE_KV].store_kv.key_norm = 0, "op 3 (store_kv): its norms");
-    ASSERT_FAULT(program.rope[1].head_dim = 32, "op 3 (store_kv): its RoPE table");
+    ASSERT_FAULT(program.rope[1].width = 32, "op 3 (store_kv): its RoPE table");
     ASSERT_FAULT(program.op[ATTEND].attend.cache = 2, "op 4 (attend): it has no cache");
-    ASSERT_FAULT(program.op[ATTEND].attend.n_heads = 2, "op 4 (attend): its input does not fit");
+    ASSERT_FAULT(program.op[ATTEND].attend.n_heads = 2, "op 4 (attend): its output does not fit");
+    ASSERT_FAULT(program.op[ATTEND].attend.n_heads = 10, "op 4 (attend): its input does not fit");
     ASSERT_FAULT(program.op[MLP_NORM].input = 2, "op 6 (norm): it reads a value that a linear op multiplies");
     ASSERT_FAULT(program.op[UP].linear.scale = 2, "op 7 (linear): its scale");
     ASSERT_FAULT(program.op[FINAL_NORM].input = 1, "op 10 (norm): it confuses the rows");
@@ -108,6 +109,9 @@ static void every_setting_is_hashed_and_few_may_be_reloaded(void **state)
     ASSERT_SHAPE(program.op[STORE_KV].store_kv.rope = 0, false);
     ASSERT_SHAPE(program.value[program.op[HEAD].output].width++, false);
     ASSERT_SHAPE(program.cache[1].n_kv_heads = 1, false);
+    ASSERT_SHAPE(program.cache[1].window = 5, false);
+    ASSERT_SHAPE(program.rope[1].amplitude = 1.5f, false);
+    ASSERT_SHAPE(program.rope[1].is_interleaved = true, false);
 }
 
 static bool names(const struct op *op, int32_t value)

@@ -4,10 +4,12 @@
 #include "kernels/program.h"
 
 enum toy_style {
-    TOY_LLAMA, /* RMSNorm, RoPE, SwiGLU */
-    TOY_QWEN,  /* the same, with QK-norm */
-    TOY_GPT2,  /* LayerNorm, learnt positions, GELU, biases */
-    TOY_MIXED, /* no two layers are alike in heads, widths or RoPE, and every multiplier is in use */
+    TOY_LLAMA,  /* RMSNorm, RoPE, SwiGLU */
+    TOY_QWEN,   /* the same, with QK-norm */
+    TOY_GPT2,   /* LayerNorm, learnt positions, GELU, biases */
+    TOY_MIXED,  /* no two layers are alike in heads, widths or RoPE, and every multiplier is in use */
+    TOY_SPARSE, /* windows, sinks, soft caps, shared KV, latent attention, layer inputs, and experts of every kind */
+    TOY_HYBRID, /* the three recurrent mixers, and gated attention. */
 };
 
 struct toy_shape {
@@ -18,6 +20,9 @@ struct toy_shape {
 
 /* From the real builder. */
 struct program toy_program(enum toy_style style, struct toy_shape shape, int32_t n_positions);
+
+int32_t add_given(struct program *program, struct value value);
+int32_t add_weight(struct program *program, int32_t n_outputs, int32_t n_inputs);
 
 /* Each of these adds an op with values and weights of its own, and returns the op's index. */
 

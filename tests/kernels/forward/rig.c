@@ -1,6 +1,7 @@
 #include "tests/kernels/forward/rig.h"
 
 #include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #define CHECK(call)                                                                                                    \
@@ -33,7 +34,7 @@ void rig_fill_cache(struct rig *rig, float scale)
         for (int32_t slot = 0; slot < n_slots;) {
             for (; step->n_tokens < n_rows && slot < n_slots; step->n_tokens++) {
                 step->token[step->n_tokens] = step->position[step->n_tokens] = 0;
-                step->kv_slot[step->n_tokens] = slot++;
+                step->kv_slot[step->n_tokens] = step->window_slot[step->n_tokens] = slot++;
             }
             rig_run_op(rig, i);
         }
@@ -49,9 +50,10 @@ void rig_open_bare(struct rig *rig, struct rig_setup setup, const struct program
     rig->config.memory_utilization = 0.5f;
     CHECK(program_check(program, &error));
     CHECK(rig->backend = setup.target->open(&rig->config, &error));
-    CHECK(rig->backend->ops->reserve(rig->backend, &limits, setup.n_blocks, &error));
+    struct pools pools = {setup.n_blocks, setup.n_blocks, setup.n_states};
+    CHECK(rig->backend->ops->reserve(rig->backend, &limits, pools, &error));
     if (setup.interprets)
-        rig->interpreter = interpreter_create(&rig->arena, program, &limits, setup.n_blocks);
+        rig->interpreter = interpreter_create(&rig->arena, program, &limits, pools);
 
     struct step *step = &rig->step;
     step->token = rig_alloc(rig, limits.max_tokens, sizeof(int32_t));
@@ -59,8 +61,18 @@ void rig_open_bare(struct rig *rig, struct rig_setup setup, const struct program
     step->kv_slot = rig_alloc(rig, limits.max_tokens, sizeof(int32_t));
     step->logit_token = rig_alloc(rig, limits.max_logits, sizeof(int32_t));
     step->span = rig_alloc(rig, limits.max_spans, sizeof(struct span));
-    step->block_table =
-        rig_alloc(rig, limits.max_spans * divide_up(limits.max_context, KV_BLOCK_TOKENS), sizeof(int32_t));
+    size_t n_entries = limits.max_spans * divide_up(limits.max_context, KV_BLOCK_TOKENS);
+    step->block_table = rig_alloc(rig, n_entries, sizeof(int32_t));
+    step->window_table = rig_alloc(rig, n_entries, sizeof(int32_t));
+    step->window_slot = rig_alloc(rig, limits.max_tokens, sizeof(int32_t));
+}
+
+static bool is_rates(const struct program *program, int32_t weight)
+{
+    for (const struct op *op = program->op; op < program->op + program->n_ops; op++)
+        if (op->kind == OP_SCAN && op->scan.rates == weight)
+            return true;
+    return false;
 }
 
 static void load_random(struct rig *rig, int32_t weight)
@@ -71,6 +83,8 @@ static void load_random(struct rig *rig, int32_t weight)
     assert_non_null(values);
     for (size_t i = 0; i < count; i++)
         values[i] = random_exact(rig, scale);
+    for (size_t i = is_rates(&rig->program, weight) ? 0 : count; i < count; i++)
+        values[i] = -fabsf(values[i]) / 4; /* or states would grow without bound */
     rig_load(rig, weight, values);
     free(values);
 }
@@ -124,7 +138,8 @@ void rig_load(struct rig *rig, int32_t weight, const float *values)
     struct weight_shape shape = rig->program.weight[weight];
     struct matrix_source source = {0};
     for (const struct op *op = rig->program.op; op < rig->program.op + rig->program.n_ops; op++)
-        source.gated |= op->kind == OP_LINEAR && op->linear.matrix == weight && op->linear.epilogue == EPILOGUE_SWIGLU;
+        source.gated |= op->kind == OP_LINEAR && epilogue_is_gated(op->linear.epilogue) &&
+                        weight >= op->linear.matrix && weight < op->linear.matrix + MAX(op->linear.n_stacked, 1);
     source.n_parts = source.gated ? 2 : 1;
     for (int32_t i = 0, n_outputs = shape.n_outputs / source.n_parts; i < source.n_parts; i++) {
         const float *part = values + (int64_t)i * n_outputs * shape.n_inputs;
@@ -159,25 +174,41 @@ int32_t *rig_shuffled(struct rig *rig, int32_t count)
     return numbers;
 }
 
-void rig_add_span(struct rig *rig, const int32_t *tokens, const int32_t *blocks, int32_t first, int32_t count,
-                  int32_t logit_every)
+static int32_t widest_window(const struct program *program)
+{
+    int32_t window = 0;
+    for (int32_t i = 1; i <= program->n_caches; i++)
+        window = MAX(window, program->cache[i].window);
+    return window;
+}
+
+struct span *rig_add_span(struct rig *rig, const int32_t *tokens, const int32_t *blocks, int32_t first, int32_t count,
+                          int32_t logit_every)
 {
     struct step *step = &rig->step;
     assert_true(step->n_spans < rig->limits.max_spans && step->n_tokens + count <= rig->limits.max_tokens);
     assert_true(first + count <= rig->limits.max_context);
-    step->span[step->n_spans++] = (struct span){step->n_tokens, count, step->n_table_blocks};
-    for (int32_t i = 0; i < divide_up(first + count, KV_BLOCK_TOKENS); i++)
+    struct span *span = &step->span[step->n_spans++];
+    *span = (struct span){.first_token = step->n_tokens, .n_tokens = count, .first_block = step->n_table_blocks};
+    int32_t *window_blocks = step->window_table + span->first_block,
+            oldest = first + 1 - widest_window(rig->config.program);
+    for (int32_t i = 0; i < divide_up(first + count, KV_BLOCK_TOKENS); i++) {
         step->block_table[step->n_table_blocks++] = blocks[i];
+        window_blocks[i] = (i + 1) * KV_BLOCK_TOKENS > MIN(oldest, first) ? rig->n_blocks - 1 - blocks[i] : -(1 << 24);
+    }
     for (int32_t position = first; position < first + count; position++) {
         int32_t row = step->n_tokens++;
         step->token[row] = tokens ? tokens[position] : 0;
         step->position[row] = position;
         step->kv_slot[row] = blocks[position / KV_BLOCK_TOKENS] * KV_BLOCK_TOKENS + position % KV_BLOCK_TOKENS;
+        step->window_slot[row] =
+            window_blocks[position / KV_BLOCK_TOKENS] * KV_BLOCK_TOKENS + position % KV_BLOCK_TOKENS;
         if (logit_every && position % logit_every == 0) {
             assert_true(step->n_logits < rig->limits.max_logits);
             step->logit_token[step->n_logits++] = row;
         }
     }
+    return span;
 }
 
 static void finish_step(struct rig *rig, int32_t first_op, int32_t end_op)
@@ -223,4 +254,17 @@ const float *rig_compare(struct rig *rig, int32_t value, int32_t n_rows, double 
             fail_msg("row %d of %d, column %d: got %.9g, expected %.9g from terms of size %.3g", i / width, n_rows,
                      i % width, actual[i], exact.number[i], exact.size[i]);
     return actual;
+}
+
+int run_on_every_subject(struct CMUnitTest *tests, size_t count, const struct target *targets, int n_targets)
+{
+    int n_failed = 0;
+    for (int i = 0; i < 2 * n_targets; i++) {
+        struct subject subject = {&targets[i / 2], i % 2};
+        printf("%s, %s\n", subject.target->name, subject.precision == PRECISION_FLOAT32 ? "float32" : "bfloat16");
+        for (size_t j = 0; j < count; j++)
+            tests[j].initial_state = &subject;
+        n_failed += _cmocka_run_group_tests("tests", tests, count, NULL, NULL);
+    }
+    return n_failed != 0;
 }

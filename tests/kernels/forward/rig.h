@@ -12,7 +12,8 @@ struct rig_setup {
     struct backend_config config; /* but for its program */
     struct program program;       /* the rig frees it. It gets logits if it has none */
     struct step_limits limits;
-    int32_t n_blocks;
+    int32_t n_blocks; /* in each pool of blocks */
+    int32_t n_states;
     bool interprets;
 };
 
@@ -54,9 +55,10 @@ float *rig_random(struct rig *rig, size_t count, float scale);
 int32_t *rig_shuffled(struct rig *rig, int32_t count);
 
 /* Adds a span of positions from `first` to the step. `tokens` (or NULL) and `blocks` are the whole sequence's. Logits
- * are asked for at the multiples of `logit_every`, if that is not 0. */
-void rig_add_span(struct rig *rig, const int32_t *tokens, const int32_t *blocks, int32_t first, int32_t count,
-                  int32_t logit_every);
+ * are asked for at the multiples of `logit_every`, if that is not 0. Its window blocks follow from `blocks`,
+ * and those behind the widest window get numbers that no pool has. It saves no state. */
+struct span *rig_add_span(struct rig *rig, const int32_t *tokens, const int32_t *blocks, int32_t first, int32_t count,
+                          int32_t logit_every);
 /* These run the step, and start an empty one. */
 void rig_run(struct rig *rig);
 void rig_run_op(struct rig *rig, int32_t index);
@@ -77,6 +79,15 @@ static inline float *rig_logits(struct rig *rig, int32_t n_rows)
 {
     return rig_read(rig, rig->config.program->logits, n_rows);
 }
+
+/* A target in one precision. */
+struct subject {
+    const struct target *target;
+    enum precision precision;
+};
+
+/* Runs the tests once for each subject, which is their state. Returns the exit status. */
+int run_on_every_subject(struct CMUnitTest *tests, size_t count, const struct target *targets, int n_targets);
 
 /* The nearest value with so many significant bits, ties to even. */
 float round_to_bits(float value, int n_bits);

@@ -58,7 +58,9 @@ struct rig *rig_open(const struct target *target, int32_t n_vocab, int32_t max_r
                                  .max_context = RIG_MAX_LOGITS};
     struct error error = {0};
     rig->backend = target->open(&config, &error);
-    require(rig->backend && rig->backend->ops->reserve(rig->backend, &limits, RIG_MAX_LOGITS / KV_BLOCK_TOKENS, &error),
+    require(rig->backend &&
+                rig->backend->ops->reserve(rig->backend, &limits,
+                                           (struct pools){.n_blocks = RIG_MAX_LOGITS / KV_BLOCK_TOKENS}, &error),
             &error);
     return rig;
 }

@@ -39,6 +39,7 @@ static const struct {
 struct fixture {
     struct backend backend; /* first, so that the ops can find the rest */
     int n_loads, n_live;
+    int64_t n_free_mib;
     int failing_load;  /* counted from 1 */
     int meddling_load; /* the one during which `meddle` runs */
     void (*meddle)(const struct fixture *fixture);
@@ -123,10 +124,28 @@ static void put_weights(const struct fixture *fixture, size_t n_tensors)
     buffer_free(&header);
 }
 
+/* A mebibyte for each weight. */
+static int64_t matrix_bytes(struct backend *backend, const struct matrix_source *source)
+{
+    (void)backend;
+    return (int64_t)source->part[0].n_outputs * source->part[0].n_inputs << 20;
+}
+
+static int64_t free_bytes(struct backend *backend)
+{
+    return ((struct fixture *)backend)->n_free_mib << 20;
+}
+
 static int set_up(void **state)
 {
     static const struct backend_ops ops = {
-        .load_matrix = load_matrix, .load_vector = load_vector, .free_matrix = free_matrix, .free_vector = free_vector};
+        .matrix_bytes = matrix_bytes,
+        .free_bytes = free_bytes,
+        .load_matrix = load_matrix,
+        .load_vector = load_vector,
+        .free_matrix = free_matrix,
+        .free_vector = free_vector,
+    };
     struct fixture *fixture = *state = calloc(1, sizeof *fixture);
     const char *parent = getenv("TMPDIR");
     struct error error;
@@ -134,9 +153,10 @@ static int set_up(void **state)
         !mkdtemp(fixture->folder))
         return -1;
     fixture->backend.ops = &ops;
+    fixture->n_free_mib = 1 << 20;
     put_file(fixture, "config.json", str_from(config_text));
     put_weights(fixture, COUNT_OF(tensors));
-    fixture->config = model_config_load(fixture->folder, &error);
+    fixture->config = model_config_load(fixture->folder, (struct config_options){0}, &error);
     return fixture->config ? 0 : -1;
 }
 
@@ -180,6 +200,17 @@ static void a_failure_anywhere_leaves_nothing_loaded(void **state)
         assert_int_equal(error.kind, ERROR_NO_MEMORY);
         assert_int_equal(fixture->n_live, 0);
     }
+}
+
+/* The tied table counts once: 80 + 64 + 768 + 256 + 128 + 128 weights. */
+static void weights_that_cannot_fit_are_refused_before_anything_loads(void **state)
+{
+    struct fixture *fixture = *state;
+    struct error error;
+    fixture->n_free_mib = 1423;
+    assert_null(model_load(fixture->folder, fixture->config, &fixture->backend, &error));
+    assert_true(strstr(error.message, "take 1424 MiB") && strstr(error.message, "only 1423 MiB"));
+    assert_int_equal(fixture->n_loads, 0);
 }
 
 static void a_bad_checkpoint_is_refused_before_anything_loads(void **state)
@@ -232,7 +263,7 @@ static void a_file_that_changes_at_any_point_is_refused(void **state)
         fixture->n_loads = 0;
         fixture->meddle = meddlings[i / COUNT_OF(loads)];
         fixture->meddling_load = loads[i % COUNT_OF(loads)];
-        struct model_config *config = model_config_load(fixture->folder, &error);
+        struct model_config *config = model_config_load(fixture->folder, (struct config_options){0}, &error);
         assert_non_null(config);
         assert_null(model_load(fixture->folder, config, &fixture->backend, &error));
         assert_non_null(strstr(error.message, fixture->meddle == rewrite_config ? "config.json changed while"
@@ -249,6 +280,7 @@ int main(void)
         cmocka_unit_test_setup_teardown(a_tied_head_is_loaded_and_freed_once, set_up, tear_down),
         cmocka_unit_test_setup_teardown(a_failure_anywhere_leaves_nothing_loaded, set_up, tear_down),
         cmocka_unit_test_setup_teardown(a_bad_checkpoint_is_refused_before_anything_loads, set_up, tear_down),
+        cmocka_unit_test_setup_teardown(weights_that_cannot_fit_are_refused_before_anything_loads, set_up, tear_down),
         cmocka_unit_test_setup_teardown(a_file_that_changes_at_any_point_is_refused, set_up, tear_down),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

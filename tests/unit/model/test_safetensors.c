@@ -90,7 +90,7 @@ static bool parse_copy(const char *bytes, size_t length)
     struct error error;
     bool ok = safetensors_parse((struct str){copy, length}, length, &arena, &tensors, &error);
     for (size_t i = 0; ok && i < tensors.count; i++) {
-        struct byte_range place = tensors.items[i].bytes;
+        struct extent place = tensors.items[i].bytes;
         assert_true(place.offset >= 8 && place.offset + place.length <= length);
     }
     arena_free(&arena);

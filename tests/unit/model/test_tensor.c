@@ -50,7 +50,7 @@ static struct stored_tensor store(struct fixture *fixture)
     return (struct stored_tensor){.name = "t", .file = &fixture->file, .bytes = {LEAD_BYTES, TENSOR_BYTES}};
 }
 
-static uint64_t read_part(struct fixture *fixture, const struct stored_tensor *tensor, struct byte_range part)
+static uint64_t read_part(struct fixture *fixture, const struct stored_tensor *tensor, struct extent part)
 {
     uint64_t hash;
     struct error error;
@@ -69,16 +69,16 @@ static void any_part_is_read_and_hashed_by_its_contents(void **state)
         data[i] = (char)random_below(&seed, 256);
     memcpy(data + (size_t)2 * MIB, data, MIB);
     struct stored_tensor tensor = store(fixture);
-    read_part(fixture, &tensor, (struct byte_range){0, TENSOR_BYTES});
-    read_part(fixture, &tensor, (struct byte_range){TENSOR_BYTES - 5, 5});
-    assert_int_equal(read_part(fixture, &tensor, (struct byte_range){0, MIB}),
-                     read_part(fixture, &tensor, (struct byte_range){(size_t)2 * MIB, MIB}));
+    read_part(fixture, &tensor, (struct extent){0, TENSOR_BYTES});
+    read_part(fixture, &tensor, (struct extent){TENSOR_BYTES - 5, 5});
+    assert_int_equal(read_part(fixture, &tensor, (struct extent){0, MIB}),
+                     read_part(fixture, &tensor, (struct extent){(size_t)2 * MIB, MIB}));
     /* The same two mebibytes, in the other order. */
-    assert_int_not_equal(read_part(fixture, &tensor, (struct byte_range){0, (size_t)2 * MIB}),
-                         read_part(fixture, &tensor, (struct byte_range){MIB, (size_t)2 * MIB}));
+    assert_int_not_equal(read_part(fixture, &tensor, (struct extent){0, (size_t)2 * MIB}),
+                         read_part(fixture, &tensor, (struct extent){MIB, (size_t)2 * MIB}));
     struct error error;
     tensor.bytes.length -= 1;
-    assert_false(stored_tensor_read(&tensor, (struct byte_range){1, TENSOR_BYTES - 1}, fixture->read, &hash, &error));
+    assert_false(stored_tensor_read(&tensor, (struct extent){1, TENSOR_BYTES - 1}, fixture->read, &hash, &error));
 }
 
 /* Every sign and exponent of each type, at either end of a word and in a lone last half. */
@@ -92,14 +92,14 @@ static void exactly_the_values_that_are_not_finite_are_refused(void **state)
     tensor.loadable = true;
     static const struct {
         enum dtype dtype;
-        struct byte_range part;
+        struct extent part;
     } views[] = {
         {DTYPE_FLOAT32, {0, 8}},  {DTYPE_FLOAT16, {0, 8}},  {DTYPE_FLOAT16, {2, 4}},  {DTYPE_FLOAT16, {2, 2}},
         {DTYPE_BFLOAT16, {0, 8}}, {DTYPE_BFLOAT16, {2, 4}}, {DTYPE_BFLOAT16, {2, 2}},
     };
     for (size_t v = 0; v < COUNT_OF(views); v++)
         for (size_t i = 0; i < N_CASES; i++) {
-            struct byte_range part = {i * CASE_BYTES + views[v].part.offset, views[v].part.length};
+            struct extent part = {i * CASE_BYTES + views[v].part.offset, views[v].part.length};
             float values[4] = {0};
             uint64_t hash;
             struct error error;
@@ -122,7 +122,7 @@ static void any_thread_may_find_the_nan(void **state)
         tensor.dtype = DTYPE_BFLOAT16;
         uint64_t hash;
         struct error error;
-        assert_false(stored_tensor_read(&tensor, (struct byte_range){0, TENSOR_BYTES}, fixture->read, &hash, &error));
+        assert_false(stored_tensor_read(&tensor, (struct extent){0, TENSOR_BYTES}, fixture->read, &hash, &error));
         assert_string_equal(error.message, "tensor t holds a NaN or an infinity");
     }
 }
