@@ -135,7 +135,7 @@ static const struct factor {
      "--served-model-name --metrics-prefix --metrics-separator --log-format --no-request-log",
      "A reply's `model`, the metrics and the log"},
 
-    {NOT_COVERED, "KV cache", NULL, "--kv-cache-tokens --gpu-memory-utilization",
+    {NOT_COVERED, "KV cache", NULL, "--kv-cache-tokens --max-cache-memory --gpu-memory-utilization",
      "A choice that would outgrow the whole cache ends there with `length`, whatever the load; its tokens so far are "
      "the same. That never happens if the cache holds a full context, or two under guidance. By default its size "
      "follows the free memory"},

@@ -86,6 +86,8 @@ static const struct flag flags[] = {
             "The size of the KV cache. Default: sized from free memory."),
     {"--gpu-memory-utilization", "SHARE", FLAG_SHARE, AT(backend.memory_utilization),
      "The share of a GPU's memory to fill; the KV cache gets what the model leaves. Default: 0.9.", 0, 0},
+    INTEGER("--max-cache-memory", 1, 1 << 24, limits.max_cache_mib,
+            "MiB for the KV cache, windows and recurrent states together. Default: from free memory."),
     INTEGER("--max-queue", 0, 1 << 20, limits.max_queue,
             "Requests that may wait for a place in the batch; more get 429. Default: 2048."),
     CHOICE("--scheduling-policy", "priority|fcfs", scheduling_policy,

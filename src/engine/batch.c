@@ -20,7 +20,8 @@ bool batch_init(struct batch *batch, const struct scheduler_limits *limits, cons
 {
     *batch = (struct batch){.max_top = step_limits->max_top};
     TAILQ_INIT(&batch->unmasked);
-    return scheduler_init(&batch->scheduler, limits) && pack_init(&batch->step, step_limits, &batch->arena);
+    return scheduler_init(&batch->scheduler, limits) &&
+           pack_init(&batch->step, step_limits, limits->pools.n_window_blocks > 0, &batch->arena);
 }
 
 void batch_destroy(struct batch *batch)

@@ -76,7 +76,7 @@ int64_t choice_most_bytes(const struct submission *submission)
     for (int32_t i = 0; i < request->n_prompts; i++) {
         int32_t n_prompt = request->prompts[i].tokens.count;
         int32_t n_new = submission->max_new_tokens[i];
-        int64_t tracks = job_track_bytes(n_prompt) + job_track_bytes(submission_negative_prompt(request, i).count);
+        int64_t tracks = track_bytes(n_prompt) + track_bytes(submission_negative_prompt(request, i).count);
         int64_t rows = (1 + MAX_DRAFT_TOKENS) * row_bytes(&submission->rules, n_prompt, n_new);
         int64_t n_bytes = (int64_t)sizeof(struct choice) + tracks + rows + ngram_drafter_bytes(n_prompt + n_new);
         most = MAX(most, n_bytes);

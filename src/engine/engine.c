@@ -156,8 +156,13 @@ static void publish_stats(struct engine *engine, struct seating_counts counts)
     struct engine_stats stats = engine->batch.totals;
     stats.n_running = counts.n_running;
     stats.n_waiting = counts.n_waiting;
-    stats.n_blocks = scheduler->limits.n_blocks;
-    stats.n_held_blocks = stats.n_blocks - block_pool_available(&scheduler->store.pool);
+    stats.n_blocks = scheduler->limits.pools.n_blocks;
+    stats.n_window_blocks = scheduler->limits.pools.n_window_blocks;
+    stats.n_states = scheduler->limits.pools.n_states;
+    stats.n_held_blocks = block_pool_held(&scheduler->store.pool);
+    stats.n_held_window_blocks = block_pool_held(&scheduler->store.windows.annex.pool);
+    stats.n_held_states = block_pool_held(&scheduler->store.states.pool);
+    stats.n_snapshots = scheduler->store.states.n_attached;
     stats.n_preemptions = scheduler->n_preemptions;
     stats.failed = engine->stats.failed;
     engine->stats = stats;
@@ -350,15 +355,16 @@ static bool prepare(struct engine *engine, struct error *error)
                          config->n_end_tokens, error) ||
         !(engine->weights.model = model_load(setup->folder, config, backend, error)) ||
         !sizing_choose(&setup->limits, config, backend, &limits, &step_limits, error) ||
-        !backend->ops->reserve(backend, &step_limits,
-                               (struct pools){limits.n_blocks, .n_window_blocks = limits.n_blocks}, error))
+        !backend->ops->reserve(backend, &step_limits, limits.pools, error))
         return false;
-    if (config->built.program.n_states > 0)
-        return fail_as(error, ERROR_INVALID, "the engine cannot keep the states of recurrent layers");
     if (!batch_init(&engine->batch, &limits, &step_limits))
         return fail_no_memory(error);
 
-    engine->capacity = (struct capacity){.max_context = step_limits.max_context, .n_blocks = limits.n_blocks};
+    engine->capacity = (struct capacity){
+        .max_context = step_limits.max_context,
+        .n_blocks = limits.pools.n_blocks,
+        .n_states = limits.pools.n_states,
+    };
     engine->info = (struct engine_info){
         .tokenizer = setup->tokenizer,
         .grammars = grammar_compiler_create(setup->tokenizer, config->spec.n_vocab),
@@ -373,7 +379,7 @@ static bool prepare(struct engine *engine, struct error *error)
         return fail_no_memory(error);
     publish_stats(engine, seating_count(&engine->batch.scheduler.seating));
     log_info("context of %d tokens, KV cache of %d; a step takes up to %d sequences and %d tokens",
-             step_limits.max_context, limits.n_blocks * KV_BLOCK_TOKENS, count_seats(&limits), limits.max_tokens);
+             step_limits.max_context, limits.pools.n_blocks * KV_BLOCK_TOKENS, count_seats(&limits), limits.max_tokens);
 
     if (!(engine->maskers = maskers_start((struct waiter){.wake = announce_mask, .context = engine}, error)))
         return false;

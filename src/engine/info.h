@@ -8,8 +8,9 @@
 /* As the operator gave them. 0 leaves a size to sizing.c. */
 struct engine_limits {
     int32_t max_model_len, max_num_seqs, max_num_batched_tokens, kv_cache_tokens;
-    int32_t max_queue;    /* requests that may wait for a seat in the batch; taken as given */
-    int32_t max_logprobs; /* taken as given */
+    int32_t max_cache_mib; /* for all the pools together */
+    int32_t max_queue;     /* requests that may wait for a seat in the batch; taken as given */
+    int32_t max_logprobs;  /* taken as given */
     bool caches_prefixes, speculates;
     bool ignores_priority;
 };
@@ -30,6 +31,8 @@ struct engine_info {
 struct engine_stats {
     int64_t n_running, n_waiting;
     int64_t n_blocks, n_held_blocks;
+    int64_t n_window_blocks, n_held_window_blocks;
+    int64_t n_states, n_held_states, n_snapshots;
     int64_t n_steps, n_preemptions;
     int64_t n_prompt_tokens, n_cached_tokens, n_generated_tokens;
     int64_t n_computed_tokens; /* positions that went through the model */

@@ -1,6 +1,7 @@
 #include "engine/sizing.h"
 
 #include "base/log.h"
+#include "engine/pools.h"
 
 /* A CPU is at its arithmetic limit from a few dozen rows on, so larger steps would only lengthen the gap between
  * tokens and take memory. A GPU needs far more to be busy. */
@@ -27,6 +28,27 @@ static int32_t or_default(int32_t asked, int32_t fallback)
     return asked > 0 ? asked : fallback;
 }
 
+static double mebibytes(int64_t count, int64_t n_bytes_each)
+{
+    return (double)(count * n_bytes_each) / (1 << 20);
+}
+
+static void describe_pools(struct pools pools, struct cache_room room, int32_t max_context, bool caches_prefixes)
+{
+    if (pools.n_blocks < blocks_for(max_context))
+        log_warning("the KV cache holds %d tokens, less than one full context of %d; longer prompts will be refused",
+                    pools.n_blocks * KV_BLOCK_TOKENS, max_context);
+    if (pools.n_window_blocks > 0)
+        log_info("layers with a window of %d tokens have a KV cache of %d, in %.1f MiB", room.window,
+                 pools.n_window_blocks * KV_BLOCK_TOKENS, mebibytes(pools.n_window_blocks, room.window_block_bytes));
+    if (pools.n_states == 0)
+        return;
+    log_info("recurrent layers have %d slots for states and snapshots, in %.1f MiB", pools.n_states,
+             mebibytes(pools.n_states, room.state_bytes));
+    if (caches_prefixes && pools.n_states < LEAST_STATES_FOR_SNAPSHOTS)
+        log_warning("no prefix is cached, since that takes at least %d slots", LEAST_STATES_FOR_SNAPSHOTS);
+}
+
 bool sizing_choose(const struct engine_limits *asked, const struct model_config *config, struct backend *backend,
                    struct scheduler_limits *scheduler, struct step_limits *step, struct error *error)
 {
@@ -49,28 +71,29 @@ bool sizing_choose(const struct engine_limits *asked, const struct model_config 
         .max_context = or_default(asked->max_model_len, MIN(config->usual_context, longest)),
     };
 
-    int64_t n_blocks = blocks_for(asked->kv_cache_tokens);
-    if (n_blocks == 0) {
-        /* Slots are numbered in 32 bits, and a full batch of full contexts is all that could be held at once. */
-        int64_t useful = (int64_t)MAX(max_seqs, defaults->max_num_seqs) * blocks_for(step->max_context);
-        struct cache_room room = backend->ops->cache_room(backend, step);
-        int64_t block_bytes = MAX(room.block_bytes + room.window_block_bytes, 1);
-        n_blocks =
-            MAX(room.wise_bytes / block_bytes, MIN(blocks_for(step->max_context), room.most_bytes / block_bytes));
-        n_blocks = MIN(n_blocks, MIN(useful, INT32_MAX / KV_BLOCK_TOKENS));
-        if (n_blocks < 1)
-            return fail_as(error, ERROR_SYSTEM, "%s has too little memory: the weights leave none for the KV cache",
-                           backend->description);
-    }
-    if (n_blocks < blocks_for(step->max_context))
-        log_warning("the KV cache holds %d tokens, less than one full context of %d; longer prompts will be refused",
-                    (int32_t)n_blocks * KV_BLOCK_TOKENS, step->max_context);
+    struct cache_room room = backend->ops->cache_room(backend, step);
+    if (asked->max_cache_mib > 0)
+        room.wise_bytes = room.most_bytes = (int64_t)asked->max_cache_mib << 20;
+    struct pool_needs needs = {
+        .n_seats = MAX(max_seqs, defaults->max_num_seqs), /* a small batch still has a use for cached prefixes */
+        .max_tokens = max_tokens,
+        .max_context = step->max_context,
+        .n_blocks = blocks_for(asked->kv_cache_tokens),
+    };
+    struct pools pools;
+    if (!pools_choose(room, needs, &pools, error))
+        return asked->max_cache_mib > 0
+                   ? fail_within(error, "--max-cache-memory is too small")
+                   : fail_within(error, "%s has too little memory: the weights leave none for the KV cache",
+                                 backend->description);
+    describe_pools(pools, room, step->max_context, asked->caches_prefixes);
     *scheduler = (struct scheduler_limits){
         .max_tracks = max_seqs,
         .max_tokens = max_tokens,
         .max_logits = step->max_logits,
         .n_free_tokens = asked->speculates ? defaults->n_free_tokens : 0,
-        .n_blocks = (int32_t)n_blocks,
+        .pools = pools,
+        .window = room.window,
         .caches_prefixes = asked->caches_prefixes,
     };
     return true;

@@ -41,6 +41,8 @@ static bool fit_prompt(const struct request *request, int32_t index, struct capa
     if (!check_context("prompt", n_prompt, draws, capacity.max_context, error) ||
         !check_context("negative_prompt", n_negative, draws, capacity.max_context, error))
         return false;
+    if (n_negative > 0 && capacity.n_states == 1)
+        return fail_param(error, "cfg_scale", "guidance needs two recurrent states, and the cache has room for one");
     if (blocks_after(n_prompt, n_negative, 0) > capacity.n_blocks)
         return fail_param(error, "prompt",
                           "the prompt needs room for %d tokens in the KV cache, which holds %d (--kv-cache-tokens)",

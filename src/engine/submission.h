@@ -9,7 +9,9 @@
 
 /* What any request must fit. */
 struct capacity {
-    int32_t max_context, n_blocks;
+    int32_t max_context;
+    int32_t n_blocks; /* a job that fits these alone fits the window blocks too */
+    int32_t n_states; /* 0 if the model has none */
 };
 
 /* What it points to lives in the request's output arena. */

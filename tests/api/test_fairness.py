@@ -167,7 +167,8 @@ def test_health_answers_while_choices_are_being_made(server, tmp_path):
 def test_a_slow_mask_holds_up_only_its_own_row(tmp_path, gated):
     model = copy_of(tiny_checkpoint("llama", vocab_size=50304), tmp_path / "model")
     shutil.copy(tokenizer_files.folder("gpt2") / "tokenizer.json", model)
-    schema = {"anyOf": [{"type": "string", "pattern": f"^[^{i % 10}]{{9,}}$", "maxLength": 99 + i} for i in range(40)]}
+    patterns = [f"^([^{chr(97 + i % 26)}]{{{2 + i}}}.)*$" for i in range(40)]  # a mask takes some 50 ms
+    schema = {"anyOf": [{"type": "string", "pattern": each, "maxLength": 99 + i} for i, each in enumerate(patterns)]}
     slow = {"prompt": [5], "max_tokens": 4, "seed": 1, "logprobs": 2, "structured_outputs": {"json": schema}}
     with start(model, "--no-speculation") as server:
         with held(server, gated) as gate:

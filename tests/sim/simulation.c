@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "base/file.h"
+#include "sim/books.h"
 #include "support/unit.h"
 
 /* What a client knows of a request: only what it sent, and what it has read from the log. */
@@ -26,32 +27,10 @@ static uint64_t salt_of(const struct request *request)
 
 /* The books. */
 
-static void count_references(const struct job_list *jobs, int32_t *references)
-{
-    for (const struct job *job = TAILQ_FIRST(jobs); job; job = TAILQ_NEXT(job, link))
-        for (int32_t t = 0; t < job->n_tracks; t++)
-            for (int32_t b = 0; b < job->track[t].n_blocks; b++)
-                references[job->track[t].blocks[b]]++;
-}
-
-/* free + cached + held = total, with the references counted afresh from the tracks. */
 static void check_books(const struct simulation *sim)
 {
-    const struct scheduler *scheduler = &sim->batch.scheduler;
-    const struct kv_store *store = &scheduler->store;
-    int32_t *references = calloc((size_t)store->pool.n_blocks, sizeof *references);
-    count_references(&scheduler->seating.running, references);
-    int32_t n_held = 0, n_cached = 0;
-    for (block_id id = 0; id < store->pool.n_blocks; id++) {
-        assert_int_equal(block_pool_references(&store->pool, id), references[id]);
-        assert_true(references[id] <= 1 || prefix_cache_holds(&store->prefixes, id));
-        n_held += references[id] > 0;
-        n_cached += references[id] == 0 && prefix_cache_holds(&store->prefixes, id);
-    }
-    free(references);
-    assert_int_equal(store->pool.n_cached, n_cached);
-    assert_int_equal(store->pool.n_free + n_cached + n_held, store->pool.n_blocks);
-    struct seating_counts counts = seating_count(&scheduler->seating);
+    check_pools(&sim->batch.scheduler);
+    struct seating_counts counts = seating_count(&sim->batch.scheduler.seating);
     assert_int_equal(counts.n_running + counts.n_waiting, sim->n_open_choices);
 }
 
@@ -73,9 +52,7 @@ static void check_step(const struct simulation *sim, const struct step *step)
     assert_in_range(step->n_logits, step->n_rows, sim->step_limits.max_logits);
     for (int32_t i = 1; i < step->n_logits; i++)
         assert_true(step->logit_token[i - 1] < step->logit_token[i]);
-    for (int32_t i = 0; i < step->n_tokens; i++)
-        if (step->kv_slot[i] >= 0)
-            assert_false(prefix_cache_holds(&sim->batch.scheduler.store.prefixes, step->kv_slot[i] / KV_BLOCK_TOKENS));
+    check_writes(&sim->batch.scheduler.store, step);
 }
 
 /* Checks and counts the work, whose results start at `result`. Returns the result after its last. */
@@ -84,7 +61,11 @@ static const struct sample_result *observe_work(struct simulation *sim, const st
 {
     const struct choice *choice = choice_of(work->job);
     const struct track *first = &work->job->track[0];
-    sim->n_follows += work->follows[0] || work->follows[1];
+    sim->n_follows += work->job->n_tracks > 1 && (work->n_allowed[0] == 0 || work->n_allowed[1] == 0);
+    sim->n_snapshots_taken += first->state.snapshot != BLOCK_NONE;
+    sim->n_snapshots_hit += work->n_tokens[0] > 0 && first->state.source != BLOCK_NONE;
+    sim->n_recomputed += first->n_shared * KV_BLOCK_TOKENS - first->n_computed > 2 * KV_BLOCK_TOKENS;
+    sim->n_windows_hit += first->window.first > 0 && first->n_skipped == first->n_computed;
     result += work->n_scored;
     if (!work->completes)
         return result;
@@ -136,7 +117,7 @@ static bool run_toy_model(struct backend *backend, const struct bound_program *p
             if (work->n_tokens[t] > 0)
                 span_salt[n_spans++] = salt_of(choice_of(work->job)->submission->request);
     assert_int_equal(n_spans, step->n_spans);
-    toy_run(step, span_salt, sim->kv);
+    toy_run(&sim->model, step, span_salt);
 
     const struct sample_result *result = step->result;
     for (int32_t i = 0; i < plan->n_work; i++)
@@ -147,12 +128,12 @@ static bool run_toy_model(struct backend *backend, const struct bound_program *p
 
 /* The clients. */
 
-static void check_scores(const struct request *request)
+static void check_scores(const struct toy_model *model, const struct request *request)
 {
     const struct prompt *prompt = request->prompts;
     int32_t width = request->params.prompt_logprobs;
     uint64_t logits[TOY_MAX_CONTEXT];
-    toy_logits(prompt->tokens.ids, prompt->tokens.count, salt_of(request), logits);
+    toy_logits(model, prompt->tokens.ids, prompt->tokens.count, salt_of(request), logits);
     for (int32_t i = 1; i < prompt->tokens.count; i++) {
         const struct token_score *score = &prompt->scores[i];
         assert_true(score->logprob == toy_logprob(logits[i - 1], prompt->tokens.ids[i]));
@@ -163,26 +144,28 @@ static void check_scores(const struct request *request)
 }
 
 /* The oracle's logits after `prompt` and the choice's output. */
-static uint64_t next_logits(const struct request *request, struct token_list prompt, const struct sim_choice *choice)
+static uint64_t next_logits(const struct toy_model *model, const struct request *request, struct token_list prompt,
+                            const struct sim_choice *choice)
 {
     int32_t tokens[TOY_MAX_CONTEXT], count = prompt.count + choice->n_output;
     uint64_t logits[TOY_MAX_CONTEXT];
     memcpy(tokens, prompt.ids, (size_t)prompt.count * sizeof *tokens);
     memcpy(tokens + prompt.count, choice->output, (size_t)choice->n_output * sizeof *tokens);
-    toy_logits(tokens, count, salt_of(request), logits);
+    toy_logits(model, tokens, count, salt_of(request), logits);
     return logits[count - 1];
 }
 
-static void check_event(const struct request *request, struct sim_choice *choice, const struct output_event *event)
+static void check_event(const struct toy_model *model, const struct request *request, struct sim_choice *choice,
+                        const struct output_event *event)
 {
     const struct sampling_params *params = &request->params;
     assert_false(choice->has_finished);
     if (params->prompt_logprobs >= 0 && choice->n_output == 0)
-        check_scores(request);
+        check_scores(model, request);
     if (params->max_tokens > 0) {
-        uint64_t logits = next_logits(request, request->prompts->tokens, choice);
+        uint64_t logits = next_logits(model, request, request->prompts->tokens, choice);
         if (params->negative_prompt.count > 0)
-            logits = toy_guide(logits, next_logits(request, params->negative_prompt, choice));
+            logits = toy_guide(logits, next_logits(model, request, params->negative_prompt, choice));
         uint32_t mask = params->grammar ? toy_mask(choice->n_output) : UINT32_MAX;
         assert_int_equal(event->token, toy_draw(logits, request->prompts->seed, event->choice, choice->n_output, mask));
         assert_true(event->score.logprob == toy_logprob(logits, event->token));
@@ -201,7 +184,7 @@ static bool read_events(struct simulation *sim, struct sim_client *client)
     enum request_state state;
     while ((state = request_next(client->request, &client->cursor)) == REQUEST_EVENT) {
         struct sim_choice *choice = &client->choice[client->cursor->choice];
-        check_event(client->request, choice, client->cursor);
+        check_event(&sim->model, client->request, choice, client->cursor);
         client->n_output++;
         sim->n_finished += choice->has_finished;
         sim->n_open_choices -= choice->has_finished;
@@ -215,6 +198,8 @@ static void close_client(struct simulation *sim, int32_t index)
     struct sim_client *client = sim->live[index];
     for (int32_t i = 0; i < client->request->params.n; i++)
         sim->n_open_choices -= !client->choice[i].has_finished;
+    sim->last_output = (struct token_list){client->choice->output, client->choice->n_output};
+    sim->last_cached = client->request->prompts->n_cached;
     request_close(client->request);
     memmove(sim->live + index, sim->live + index + 1, (size_t)(--sim->n_live - index) * sizeof *sim->live);
 }
@@ -289,7 +274,14 @@ void sim_init(struct simulation *sim, struct scheduler_limits limits)
     json_t *regex = json_string(TOY_REGEX);
     assert_non_null(sim->grammar = grammar_compile(sim->grammars, GRAMMAR_REGEX, regex, &error));
     json_decref(regex);
-    sim->kv = arena_alloc(&sim->arena, (size_t)limits.n_blocks * KV_BLOCK_TOKENS, sizeof *sim->kv);
+    struct pools pools = limits.pools;
+    sim->model = (struct toy_model){
+        .window = pools.n_window_blocks > 0 ? limits.window : 0,
+        .states = pools.n_states > 0 ? arena_alloc(&sim->arena, (size_t)pools.n_states, sizeof(uint64_t)) : NULL,
+        .window_kv = arena_alloc(&sim->arena, (size_t)pools.n_window_blocks, sizeof(uint64_t[KV_BLOCK_TOKENS])),
+    };
+    for (size_t i = 0; i < COUNT_OF(sim->model.full_kv); i++)
+        sim->model.full_kv[i] = arena_alloc(&sim->arena, (size_t)pools.n_blocks, sizeof(uint64_t[KV_BLOCK_TOKENS]));
 }
 
 static void read_all_events(struct simulation *sim)
@@ -326,13 +318,23 @@ void sim_destroy(struct simulation *sim)
     read_all_events(sim);
     assert_int_equal(sim->n_live, 0);
     assert_true(TAILQ_EMPTY(&sim->batch.scheduler.seating.groups));
-    assert_int_equal(block_pool_available(&sim->batch.scheduler.store.pool), sim->batch.scheduler.limits.n_blocks);
+    const struct kv_store *store = &sim->batch.scheduler.store;
+    kv_store_forget_all(&sim->batch.scheduler.store);
+    check_books(sim);
+    assert_int_equal(store->pool.n_cached + store->windows.annex.pool.n_cached + store->states.pool.n_cached, 0);
     batch_destroy(&sim->batch);
     grammar_release(sim->grammar);
     grammar_compiler_free(sim->grammars);
     vocabulary_destroy(&sim->vocabulary);
     tokenizer_free(sim->tokenizer);
     arena_free(&sim->arena);
+}
+
+struct sim_order sim_order_of(int32_t *ids, int32_t count, uint64_t seed)
+{
+    for (int32_t i = 0; i < count; i++)
+        ids[i] = random_below(&seed, TOY_VOCABULARY);
+    return (struct sim_order){.prompt = {ids, count}, .max_new_tokens = 1, .score_width = -1, .n = 1};
 }
 
 void sim_submit(struct simulation *sim, struct sim_order order)
@@ -345,7 +347,7 @@ void sim_submit(struct simulation *sim, struct sim_order order)
     sim->n_open_choices += order.n;
 
     struct error error;
-    struct capacity capacity = {.max_context = TOY_MAX_CONTEXT, .n_blocks = sim->batch.scheduler.limits.n_blocks};
+    struct capacity capacity = {.max_context = TOY_MAX_CONTEXT, .n_blocks = sim->batch.scheduler.limits.pools.n_blocks};
     struct submission *submission =
         submission_create(client->request, &sim->vocabulary, capacity, (uint64_t)sim->n_submitted, &error);
     assert_non_null(submission);

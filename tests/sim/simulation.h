@@ -31,7 +31,7 @@ struct simulation {
     uint64_t random;      /* for how late masks are */
     int32_t late_percent; /* the chance that a mask misses a step */
     bool pauses;          /* keeps back the requests that have not begun */
-    uint64_t (*kv)[TOY_LAYERS];
+    struct toy_model model;
 
     struct sim_client *live[SIM_MAX_CHOICES]; /* [n_live], oldest first: one for each open request */
     int32_t n_live;
@@ -41,12 +41,21 @@ struct simulation {
     int64_t n_submitted, n_finished, n_evictions, n_follows;
     int64_t n_skipped, n_skipped_scoring;
     int64_t n_wrong_drafts, n_constrained_drafts, n_late_masks;
+    int64_t n_snapshots_taken, n_snapshots_hit;
+    int64_t n_windows_hit; /* spans that resumed with the start of their prompt behind the window */
+    int64_t n_recomputed;  /* spans well inside the chain, for want of a snapshot or a window */
+
+    /* Of the request that ended last: its first choice's tokens, and how many of its prompt's were cached. */
+    struct token_list last_output;
+    int32_t last_cached;
 };
 
 void sim_init(struct simulation *sim, struct scheduler_limits limits);
 /* Every request must have ended. */
 void sim_destroy(struct simulation *sim);
 
+/* An unscored prompt of random tokens, which it writes to `ids`, for one token of output. */
+struct sim_order sim_order_of(int32_t *ids, int32_t count, uint64_t seed);
 void sim_submit(struct simulation *sim, struct sim_order order);
 void sim_cancel(struct simulation *sim, int32_t index);
 const struct plan *sim_step(struct simulation *sim);

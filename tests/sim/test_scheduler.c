@@ -43,32 +43,71 @@ static void submit_random(struct simulation *sim, struct script *script)
     order.is_constrained = random_below(random, 5) == 0;
     order.priority = random_below(random, 6) == 0 ? random_below(random, 3) - 1 : 0;
 
+    if (order.negative.count > 0 && sim->batch.scheduler.limits.pools.n_states == 1)
+        return;
     int32_t n_appended = MAX(order.max_new_tokens - 1, 0);
     int32_t n_blocks = blocks_for(order.prompt.count + n_appended) +
                        (order.negative.count > 0 ? blocks_for(order.negative.count + n_appended) : 0);
-    if (n_blocks <= sim->batch.scheduler.limits.n_blocks && sim->n_open_choices + order.n <= SIM_MAX_CHOICES)
+    if (n_blocks <= sim->batch.scheduler.limits.pools.n_blocks && sim->n_open_choices + order.n <= SIM_MAX_CHOICES)
         sim_submit(sim, order);
 }
 
-static void every_script_matches_the_oracle(void **state)
+/* Windows and states get as little room as sizing would ever give them, or somewhat more. */
+static struct scheduler_limits random_limits(uint64_t *random, bool has_windows, bool has_states)
 {
-    (void)state;
-    int64_t n_preemptions = 0, n_evictions = 0, n_skipped = 0, n_skipped_scoring = 0, n_follows = 0, n_finished = 0;
-    int64_t n_accepted_tokens = 0, n_wrong_drafts = 0, n_constrained_drafts = 0, n_late_masks = 0;
-    for (uint64_t seed = 0; seed < 600; seed++) {
+    struct scheduler_limits limits = {.caches_prefixes = random_below(random, 8) != 0};
+    limits.max_tracks = 1 + random_below(random, 12);
+    limits.max_tokens = 2 + random_below(random, random_below(random, 2) ? 10 : 150);
+    limits.max_logits = 2 + random_below(random, 24);
+    limits.pools.n_blocks = 3 + random_below(random, has_windows ? 60 : 30);
+    limits.n_free_tokens = random_below(random, 3) == 0 ? 12 : 0;
+    if (has_windows) {
+        limits.window = 1 + random_below(random, 50);
+        int64_t n_least = window_most_blocks(limits.window, JOB_MAX_TRACKS, limits.max_tokens);
+        limits.pools.n_window_blocks = (int32_t)MIN(n_least, limits.pools.n_blocks) + random_below(random, 2) * 10;
+    }
+    limits.pools.n_states = has_states ? 1 + random_below(random, 16) : 0;
+    return limits;
+}
+
+/* The scripts must reach the paths that they are here for. */
+struct coverage {
+    int64_t finished, preemptions, evictions, skipped, skipped_scoring, follows;
+    int64_t accepted_tokens, wrong_drafts, constrained_drafts, late_masks;
+    int64_t windows_hit, windows_evicted, snapshots_taken, snapshots_hit, snapshots_evicted, recomputed;
+};
+
+static void add_coverage(struct coverage *sum, const struct simulation *sim)
+{
+    const struct scheduler *scheduler = &sim->batch.scheduler;
+    sum->finished += sim->n_finished;
+    sum->preemptions += scheduler->n_preemptions;
+    sum->evictions += sim->n_evictions;
+    sum->skipped += sim->n_skipped;
+    sum->skipped_scoring += sim->n_skipped_scoring;
+    sum->follows += sim->n_follows;
+    sum->accepted_tokens += sim->batch.totals.n_accepted_tokens;
+    sum->wrong_drafts += sim->n_wrong_drafts;
+    sum->constrained_drafts += sim->n_constrained_drafts;
+    sum->late_masks += sim->n_late_masks;
+    sum->windows_hit += sim->n_windows_hit;
+    sum->windows_evicted += scheduler->store.windows.annex.n_evictions;
+    sum->snapshots_taken += sim->n_snapshots_taken;
+    sum->snapshots_hit += sim->n_snapshots_hit;
+    sum->snapshots_evicted += scheduler->store.states.n_evictions;
+    sum->recomputed += sim->n_recomputed;
+}
+
+static void run_scripts(bool has_windows, bool has_states)
+{
+    struct coverage sum = {0};
+    for (uint64_t seed = 0; seed < 200; seed++) {
         struct script script = {.random = seed};
         uint64_t *random = &script.random;
         for (int i = 0; i < N_STEMS; i++)
             fill_tokens(random, script.stem[i], STEM_TOKENS);
-        struct scheduler_limits limits = {.caches_prefixes = seed % 8 != 0};
-        limits.max_tracks = 1 + random_below(random, 12);
-        limits.max_tokens = 2 + random_below(random, seed % 2 ? 10 : 150);
-        limits.max_logits = 2 + random_below(random, 24);
-        limits.n_blocks = 3 + random_below(random, 30);
-        limits.n_free_tokens = seed % 3 == 0 ? 12 : 0;
-
         struct simulation sim;
-        sim_init(&sim, limits);
+        sim_init(&sim, random_limits(random, has_windows, has_states));
         sim.late_percent = random_below(random, 70);
         for (int event = 0; event < 400; event++) {
             int32_t kind = random_below(random, 100);
@@ -81,36 +120,45 @@ static void every_script_matches_the_oracle(void **state)
                 sim_step(&sim);
         }
         sim_drain(&sim);
-        n_preemptions += sim.batch.scheduler.n_preemptions;
-        n_evictions += sim.n_evictions;
-        n_skipped += sim.n_skipped;
-        n_skipped_scoring += sim.n_skipped_scoring;
-        n_follows += sim.n_follows;
-        n_accepted_tokens += sim.batch.totals.n_accepted_tokens;
-        n_wrong_drafts += sim.n_wrong_drafts;
-        n_constrained_drafts += sim.n_constrained_drafts;
-        n_late_masks += sim.n_late_masks;
-        n_finished += sim.n_finished;
+        add_coverage(&sum, &sim);
         sim_destroy(&sim);
     }
-    /* The scripts must reach the paths that they are here for. */
-    assert_true(n_finished > 3000);
-    assert_true(n_preemptions > 300);
-    assert_true(n_evictions > 3000);
-    assert_true(n_skipped > 10000 && n_skipped_scoring > 10000);
-    assert_true(n_follows > 10);
-    assert_true(n_accepted_tokens > 1000 && n_wrong_drafts > 1000);
-    assert_true(n_constrained_drafts > 100 && n_late_masks > 1000);
+    assert_true(sum.finished > 2000 && sum.preemptions > 150 && sum.evictions > 2000);
+    assert_true(sum.skipped > 10000 && sum.skipped_scoring > 10000 && sum.follows > 10);
+    assert_true(sum.accepted_tokens > 1000 && sum.wrong_drafts > 1000);
+    assert_true(sum.constrained_drafts > 100 && sum.late_masks > 1000);
+    assert_true(!has_windows || (sum.windows_hit > 300 && sum.windows_evicted > 3000));
+    assert_true(!has_states ||
+                (sum.snapshots_taken > 3000 && sum.snapshots_hit > 1000 && sum.snapshots_evicted > 1000));
+    assert_true(!(has_windows || has_states) || sum.recomputed > 300);
+}
+
+static void scripts_match_the_oracle_with_full_attention(void **state)
+{
+    (void)state;
+    run_scripts(false, false);
+}
+
+static void scripts_match_the_oracle_with_windows(void **state)
+{
+    (void)state;
+    run_scripts(true, false);
+}
+
+static void scripts_match_the_oracle_with_states(void **state)
+{
+    (void)state;
+    run_scripts(false, true);
+}
+
+static void scripts_match_the_oracle_with_all_three(void **state)
+{
+    (void)state;
+    run_scripts(true, true);
 }
 
 static const struct scheduler_limits roomy = {
-    .max_tracks = 16, .max_tokens = 64, .max_logits = 32, .n_blocks = 200, .caches_prefixes = true};
-
-static struct sim_order order_of(int32_t *ids, int32_t count, uint64_t seed)
-{
-    fill_tokens(&seed, ids, count);
-    return (struct sim_order){.prompt = {ids, count}, .max_new_tokens = 1, .score_width = -1, .n = 1};
-}
+    .max_tracks = 16, .max_tokens = 64, .max_logits = 32, .pools.n_blocks = 200, .caches_prefixes = true};
 
 static void siblings_pay_for_their_prompt_once(void **state)
 {
@@ -118,7 +166,7 @@ static void siblings_pay_for_their_prompt_once(void **state)
     struct simulation sim;
     sim_init(&sim, roomy);
     int32_t ids[128];
-    struct sim_order order = order_of(ids, 128, 1);
+    struct sim_order order = sim_order_of(ids, 128, 1);
     order.n = 8;
     sim_submit(&sim, order);
     sim_drain(&sim);
@@ -134,7 +182,7 @@ static void scored_answers_share_their_context(void **state)
         sim_init(&sim, roomy);
         for (int32_t answer = 0; answer < 3; answer++) {
             int32_t ids[132];
-            struct sim_order order = order_of(ids, 132, 1);
+            struct sim_order order = sim_order_of(ids, 132, 1);
             ids[128] = answer;
             order.score_width = 1;
             sim_submit(&sim, order);
@@ -154,8 +202,8 @@ static void a_long_prompt_does_not_hold_up_a_shorter_one(void **state)
     struct simulation sim;
     sim_init(&sim, roomy);
     int32_t ids[150];
-    sim_submit(&sim, order_of(ids, 150, 1));
-    struct sim_order shorter = order_of(ids, 50, 2);
+    sim_submit(&sim, sim_order_of(ids, 150, 1));
+    struct sim_order shorter = sim_order_of(ids, 50, 2);
     shorter.max_new_tokens = 5;
     sim_submit(&sim, shorter);
     for (int32_t i = 0; i < shorter.max_new_tokens; i++)
@@ -172,7 +220,7 @@ static void a_request_waits_no_longer_than_the_bound(void **state)
     (void)state;
     for (uint64_t seed = 0; seed < 150; seed++) {
         uint64_t random = seed;
-        struct scheduler_limits limits = {.max_logits = 32, .n_blocks = 400, .caches_prefixes = seed % 2};
+        struct scheduler_limits limits = {.max_logits = 32, .pools.n_blocks = 400, .caches_prefixes = seed % 2};
         limits.max_tracks = 2 + random_below(&random, 12);
         limits.max_tokens = 16 + random_below(&random, 100);
         struct simulation sim;
@@ -180,14 +228,14 @@ static void a_request_waits_no_longer_than_the_bound(void **state)
         int32_t ids[100];
         int32_t n_others = 1 + random_below(&random, MIN(limits.max_tracks - 1, 4));
         for (int32_t i = 0; i < n_others; i++) {
-            struct sim_order other = order_of(ids, 1 + random_below(&random, 100), random_next(&random));
+            struct sim_order other = sim_order_of(ids, 1 + random_below(&random, 100), random_next(&random));
             other.n = 1 + random_below(&random, 15);
             other.max_new_tokens = 60;
             sim_submit(&sim, other);
             for (int32_t n_steps = random_below(&random, 10); n_steps > 0; n_steps--)
                 sim_step(&sim);
         }
-        struct sim_order order = order_of(ids, 1 + random_below(&random, 100), random_next(&random));
+        struct sim_order order = sim_order_of(ids, 1 + random_below(&random, 100), random_next(&random));
         order.max_new_tokens = 10;
         sim_submit(&sim, order);
 
@@ -210,21 +258,21 @@ static void a_job_that_waits_for_blocks_bars_nobody_and_is_not_starved(void **st
 {
     (void)state;
     struct scheduler_limits limits = roomy;
-    limits.n_blocks = 11;
+    limits.pools.n_blocks = 11;
     limits.max_tokens = 256;
     struct simulation sim;
     sim_init(&sim, limits);
     int32_t ids[150];
-    struct sim_order first = order_of(ids, 50, 1);
+    struct sim_order first = sim_order_of(ids, 50, 1);
     first.max_new_tokens = 20;
     sim_submit(&sim, first);
-    struct sim_order large = order_of(ids, 150, 2);
+    struct sim_order large = sim_order_of(ids, 150, 2);
     large.max_new_tokens = 2;
     sim_submit(&sim, large);
 
     /* Small ones keep coming, and never leave the large one room of their own accord. */
     for (int32_t step = 0; step < first.max_new_tokens; step++) {
-        struct sim_order small = order_of(ids, 5, 3 + (uint64_t)step);
+        struct sim_order small = sim_order_of(ids, 5, 3 + (uint64_t)step);
         small.max_new_tokens = 3;
         sim_submit(&sim, small);
         sim_step(&sim);
@@ -249,7 +297,7 @@ static void a_lower_priority_number_takes_the_only_seat(void **state)
     const int32_t outputs[] = {2, 0, 2, 0};
     for (size_t i = 0; i < COUNT_OF(priorities); i++) {
         int32_t ids[5];
-        struct sim_order order = order_of(ids, 5, i);
+        struct sim_order order = sim_order_of(ids, 5, i);
         order.max_new_tokens = 10;
         order.priority = priorities[i];
         sim_submit(&sim, order);
@@ -266,12 +314,12 @@ static void groups_of_siblings_stay_together_in_a_small_pool(void **state)
 {
     (void)state;
     struct scheduler_limits limits = roomy;
-    limits.n_blocks = 54;
+    limits.pools.n_blocks = 54;
     struct simulation sim;
     sim_init(&sim, limits);
     for (uint64_t seed = 0; seed < 8; seed++) {
         int32_t ids[129];
-        struct sim_order order = order_of(ids, 129, seed);
+        struct sim_order order = sim_order_of(ids, 129, seed);
         order.n = 8;
         order.max_new_tokens = 15;
         sim_submit(&sim, order);
@@ -286,12 +334,12 @@ static void jobs_that_outgrow_the_pool_together_all_finish(void **state)
 {
     (void)state;
     struct scheduler_limits limits = roomy;
-    limits.n_blocks = 15;
+    limits.pools.n_blocks = 15;
     struct simulation sim;
     sim_init(&sim, limits);
     for (uint64_t seed = 0; seed < 4; seed++) {
         int32_t ids[8];
-        struct sim_order order = order_of(ids, 8, seed);
+        struct sim_order order = sim_order_of(ids, 8, seed);
         order.max_new_tokens = 9 * KV_BLOCK_TOKENS - 8;
         sim_submit(&sim, order);
     }
@@ -304,7 +352,10 @@ static void jobs_that_outgrow_the_pool_together_all_finish(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(every_script_matches_the_oracle),
+        cmocka_unit_test(scripts_match_the_oracle_with_full_attention),
+        cmocka_unit_test(scripts_match_the_oracle_with_windows),
+        cmocka_unit_test(scripts_match_the_oracle_with_states),
+        cmocka_unit_test(scripts_match_the_oracle_with_all_three),
         cmocka_unit_test(siblings_pay_for_their_prompt_once),
         cmocka_unit_test(scored_answers_share_their_context),
         cmocka_unit_test(a_long_prompt_does_not_hold_up_a_shorter_one),

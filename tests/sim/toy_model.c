@@ -1,5 +1,6 @@
 #include "sim/toy_model.h"
 
+#include "base/util.h"
 #include "support/unit.h"
 
 enum { TOY_MAX_STEP = 256 };
@@ -15,15 +16,26 @@ static uint64_t embed(int32_t token, int32_t position, uint64_t salt)
     return mix(mix(mix(1, salt), (uint64_t)token), (uint64_t)position);
 }
 
-void toy_logits(const int32_t *tokens, int32_t n_tokens, uint64_t salt, uint64_t *logits)
+/* Attention is a sum of these, so the oracle can keep it running. */
+static uint64_t weigh(uint64_t cell, int32_t position)
 {
-    uint64_t attended[TOY_LAYERS] = {0};
+    return mix(cell, (uint64_t)position);
+}
+
+void toy_logits(const struct toy_model *model, const int32_t *tokens, int32_t n_tokens, uint64_t salt, uint64_t *logits)
+{
+    uint64_t state = 0, in_window = 0, weight[TOY_MAX_CONTEXT], in_all[COUNT_OF(model->full_kv)] = {0};
     for (int32_t position = 0; position < n_tokens; position++) {
         uint64_t residual = embed(tokens[position], position, salt);
-        for (int layer = 0; layer < TOY_LAYERS; layer++) {
-            attended[layer] = mix(attended[layer], residual);
-            residual += attended[layer];
+        if (model->states)
+            residual += state = mix(state, residual);
+        if (model->window > 0) {
+            in_window += weight[position] = weigh(residual, position);
+            in_window -= position >= model->window ? weight[position - model->window] : 0;
+            residual += in_window;
         }
+        for (size_t layer = 0; layer < COUNT_OF(in_all); layer++)
+            residual += in_all[layer] += weigh(residual, position);
         logits[position] = residual;
     }
 }
@@ -64,32 +76,55 @@ static void sample(const struct step *step, const uint64_t *residual)
     }
 }
 
-void toy_run(const struct step *step, const uint64_t *span_salt, uint64_t (*kv)[TOY_LAYERS])
+static void scan(uint64_t *states, const struct step *step, const struct span *span, uint64_t *residual)
+{
+    uint64_t state = step->position[span->first_token] > 0 ? states[span->state] : 0;
+    for (int32_t i = 0; i < span->n_tokens; i++) {
+        residual[span->first_token + i] += state = mix(state, residual[span->first_token + i]);
+        for (const struct state_save *save = span->save; save < span->save + SPAN_MAX_SAVES; save++)
+            if (save->n_tokens == i + 1)
+                states[save->slot] = state;
+    }
+}
+
+struct paged_layer {
+    uint64_t *kv;
+    const int32_t *slot, *table;
+    int32_t window;
+};
+
+static void attend(struct paged_layer layer, const struct step *step, uint64_t *residual)
+{
+    for (int32_t i = 0; i < step->n_tokens; i++)
+        if (layer.slot[i] >= 0)
+            layer.kv[layer.slot[i]] = residual[i];
+    for (const struct span *span = step->span; span < step->span + step->n_spans; span++)
+        for (int32_t i = span->first_token; i < span->first_token + span->n_tokens; i++)
+            for (int32_t key = MAX(step->position[i] - layer.window + 1, 0); key <= step->position[i]; key++) {
+                int32_t block = layer.table[span->first_block + key / KV_BLOCK_TOKENS];
+                residual[i] += weigh(layer.kv[block * KV_BLOCK_TOKENS + key % KV_BLOCK_TOKENS], key);
+            }
+}
+
+void toy_run(const struct toy_model *model, const struct step *step, const uint64_t *span_salt)
 {
     uint64_t residual[TOY_MAX_STEP] = {0};
-    const int32_t *table[TOY_MAX_STEP];
     assert_in_range(step->n_tokens, 1, TOY_MAX_STEP);
     int32_t n_tokens = 0;
     for (int32_t s = 0; s < step->n_spans; s++) {
         assert_int_equal(step->span[s].first_token, n_tokens);
-        for (int32_t i = 0; i < step->span[s].n_tokens; i++, n_tokens++) {
+        for (int32_t i = 0; i < step->span[s].n_tokens; i++, n_tokens++)
             residual[n_tokens] = embed(step->token[n_tokens], step->position[n_tokens], span_salt[s]);
-            table[n_tokens] = step->block_table + step->span[s].first_block;
-        }
+        if (model->states)
+            scan(model->states, step, &step->span[s], residual);
     }
     assert_int_equal(n_tokens, step->n_tokens);
 
-    for (int layer = 0; layer < TOY_LAYERS; layer++) {
-        for (int32_t i = 0; i < n_tokens; i++)
-            if (step->kv_slot[i] >= 0)
-                kv[step->kv_slot[i]][layer] = residual[i];
-        for (int32_t i = 0; i < n_tokens; i++) {
-            uint64_t attended = 0;
-            for (int32_t key = 0; key <= step->position[i]; key++)
-                attended =
-                    mix(attended, kv[table[i][key / KV_BLOCK_TOKENS] * KV_BLOCK_TOKENS + key % KV_BLOCK_TOKENS][layer]);
-            residual[i] += attended;
-        }
-    }
+    if (model->window > 0)
+        attend((struct paged_layer){model->window_kv, step->window_slot, step->window_table, model->window}, step,
+               residual);
+    for (size_t i = 0; i < COUNT_OF(model->full_kv); i++)
+        attend((struct paged_layer){model->full_kv[i], step->kv_slot, step->block_table, TOY_MAX_CONTEXT}, step,
+               residual);
     sample(step, residual);
 }

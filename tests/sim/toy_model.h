@@ -1,17 +1,27 @@
-/* A two-layer model whose KV cells are hashes, so that any wrong slot, stale block or false hit changes its output. */
+/* A model with a layer for each kind of cache, whose cells are hashes. So any wrong slot, stale block, false hit or
+ * trace of a wrong guess changes its output. */
 #pragma once
 
 #include "kernels/step.h"
 
-enum { TOY_VOCABULARY = 3, TOY_MAX_TOP = 3, TOY_MAX_CONTEXT = 160, TOY_LAYERS = 2 };
+enum { TOY_VOCABULARY = 3, TOY_MAX_TOP = 3, TOY_MAX_CONTEXT = 320 };
 enum { TOY_END_TOKEN = TOY_VOCABULARY }; /* one more, which is seldom drawn */
 
-/* Runs a step through the paged cache `kv`, [n_slots][TOY_LAYERS]. The model mixes in each span's salt, which a real
- * one does not, so that a hit across scopes shows too. */
-void toy_run(const struct step *step, const uint64_t *span_salt, uint64_t (*kv)[TOY_LAYERS]);
+/* Its layers are, in order: recurrent, windowed, and two with full attention. The first two are optional. */
+struct toy_model {
+    int32_t window;       /* or 0 */
+    uint64_t *states;     /* [n_states], or NULL */
+    uint64_t *window_kv;  /* [n_window_blocks * KV_BLOCK_TOKENS] */
+    uint64_t *full_kv[2]; /* each [n_blocks * KV_BLOCK_TOKENS] */
+};
 
-/* The oracle: the logits of every position of a plain array. */
-void toy_logits(const int32_t *tokens, int32_t n_tokens, uint64_t salt, uint64_t *logits);
+/* Runs a step through the pools. The model mixes in each span's salt, which a real one does not, so that a hit across
+ * scopes shows too. */
+void toy_run(const struct toy_model *model, const struct step *step, const uint64_t *span_salt);
+
+/* The oracle: the logits of every position of a plain array. It touches no pool. */
+void toy_logits(const struct toy_model *model, const int32_t *tokens, int32_t n_tokens, uint64_t salt,
+                uint64_t *logits);
 
 /* The constraint that a request may have, and the oracle's mask for each token of its output. */
 #define TOY_REGEX "([abc][ab]){15}"

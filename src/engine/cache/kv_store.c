@@ -4,35 +4,53 @@
  *     0                 n_shared    n_blocks
  *
  * A shared block is full, computed and in the prefix cache, and nobody writes to it again, so nothing is ever copied.
- * An own block has one reference, and becomes shared as soon as it is full and computed. */
+ * An own block has one reference, and becomes shared as soon as it is full and computed.
+ *
+ * These full blocks make the one chain of the prefix cache. Window blocks and snapshots hang on it, and may be missing
+ * where it is whole. So a track takes all of the chain that it can find, and may then have to resume well before its
+ * end. Where that happens, prompts part, and it leaves a landmark so that the next one need not. */
 #include "engine/cache/kv_store.h"
 
 #include <stdlib.h>
 
-int32_t tracks_common_blocks(const struct track *a, const struct track *b)
+bool kv_store_init(struct kv_store *store, struct pools pools, int32_t window, bool caches_prefixes)
 {
-    int32_t end = 0;
-    while (end + KV_BLOCK_TOKENS <= MIN(a->n_known, b->n_known) &&
-           memcmp(a->tokens + end, b->tokens + end, KV_BLOCK_TOKENS * sizeof *a->tokens) == 0)
-        end += KV_BLOCK_TOKENS;
-    return end / KV_BLOCK_TOKENS;
-}
-
-bool kv_store_init(struct kv_store *store, int32_t n_blocks, bool caches_prefixes)
-{
-    *store = (struct kv_store){.caches_prefixes = caches_prefixes};
-    return block_pool_init(&store->pool, n_blocks) && prefix_cache_init(&store->prefixes, n_blocks);
+    *store = (struct kv_store){
+        .caches_prefixes = caches_prefixes && (pools.n_states == 0 || pools.n_states >= LEAST_STATES_FOR_SNAPSHOTS),
+    };
+    return block_pool_init(&store->pool, pools.n_blocks) && prefix_cache_init(&store->prefixes, pools.n_blocks) &&
+           windows_init(&store->windows, pools, window) && annex_init(&store->states, pools.n_states, pools.n_blocks);
 }
 
 void kv_store_destroy(struct kv_store *store)
 {
+    annex_destroy(&store->states);
+    annex_destroy(&store->windows.annex);
     prefix_cache_destroy(&store->prefixes);
     block_pool_destroy(&store->pool);
 }
 
+static bool has_windows(const struct kv_store *store)
+{
+    return annex_is_used(&store->windows.annex);
+}
+
+static bool has_states(const struct kv_store *store)
+{
+    return annex_is_used(&store->states);
+}
+
+static void forget(struct kv_store *store, block_id id)
+{
+    annex_reconsider(&store->windows.annex, id, KEEP_NOT);
+    annex_reconsider(&store->states, id, KEEP_NOT);
+    prefix_cache_forget(&store->prefixes, id);
+}
+
 void kv_store_forget_all(struct kv_store *store)
 {
-    prefix_cache_clear(&store->prefixes);
+    for (block_id id = 0; id < store->pool.n_blocks; id++)
+        forget(store, id);
     block_pool_free_cached(&store->pool);
 }
 
@@ -70,6 +88,22 @@ static bool take_scores(struct track *track, const struct block_scores *scores)
     return true;
 }
 
+/* The last position up to `position` at which the track can resume, or else one that it has reached already. */
+static int32_t find_resume(const struct kv_store *store, const struct track *track, int32_t position)
+{
+    while (position > track->n_computed) {
+        int32_t usable = position;
+        if (has_states(store) && !states_check(&store->states, track, position))
+            usable = (position - 1) / KV_BLOCK_TOKENS * KV_BLOCK_TOKENS;
+        else if (has_windows(store))
+            usable = windows_check(&store->windows, track, position);
+        if (usable == position)
+            break;
+        position = usable;
+    }
+    return position;
+}
+
 void kv_store_catch_up(struct kv_store *store, struct track *track)
 {
     while (could_take_next(store, track)) {
@@ -80,13 +114,18 @@ void kv_store_catch_up(struct kv_store *store, struct track *track)
         block_pool_retain(&store->pool, hit);
         track->blocks[track->n_blocks++] = hit;
         track->n_shared++;
+        track->has_new_hits = true;
     }
     int32_t first_unknown = score_sheet_lacks(track->sheet, track->n_known) ? track->sheet->n_scored : track->n_known;
-    int32_t resume = MIN(next_start(track), first_unknown - 1);
-    if (resume > track->n_computed) {
-        track->n_skipped += resume - track->n_computed;
-        track->n_computed = resume;
-    }
+    int32_t resume = find_resume(store, track, MIN(next_start(track), first_unknown - 1));
+    if (resume <= track->n_computed)
+        return;
+    if (has_windows(store))
+        windows_resume(&store->windows, track, resume);
+    if (has_states(store))
+        states_resume(&store->states, track, resume);
+    track->n_skipped += resume - track->n_computed;
+    track->n_computed = resume;
 }
 
 static bool scores_next(const struct track *track)
@@ -94,7 +133,7 @@ static bool scores_next(const struct track *track)
     return track->sheet && next_end(track) <= track->sheet->n_tokens;
 }
 
-bool kv_store_can_follow(const struct kv_store *store, const struct track *track, const struct track *leader)
+static bool is_making_next_block(const struct kv_store *store, const struct track *track, const struct track *leader)
 {
     if (!could_take_next(store, track) || leader->n_shared != track->n_shared || next_end(leader) > leader->n_known)
         return false;
@@ -105,16 +144,55 @@ bool kv_store_can_follow(const struct kv_store *store, const struct track *track
     return memcmp(&wanted, &coming, sizeof wanted) == 0;
 }
 
-bool kv_store_grow(struct kv_store *store, struct track *track, int32_t n_tokens)
+/* Whether both have to compute a stretch of the chain again, for want of a snapshot or a window, and `leader` is no
+ * further from its end. */
+static bool is_crossing_same_gap(const struct track *track, const struct track *leader)
 {
-    while (track->n_blocks < blocks_for(n_tokens)) {
-        block_id id = block_pool_take(&store->pool);
-        if (id == BLOCK_NONE)
-            return false;
-        prefix_cache_forget(&store->prefixes, id);
+    int32_t boundary = track_landmark(track, track->n_shared);
+    return track->n_computed <= leader->n_computed && leader->n_computed < boundary * KV_BLOCK_TOKENS &&
+           boundary <= leader->n_shared && leader->blocks[boundary - 1] == track->blocks[boundary - 1];
+}
+
+bool kv_store_follow(const struct kv_store *store, const struct track *track, struct track *leader)
+{
+    if (!has_windows(store) && !has_states(store))
+        return is_making_next_block(store, track, leader);
+    if (is_making_next_block(store, track, leader))
+        leader->is_landmark[track_landmark(track, tracks_common_blocks(track, leader))] = true;
+    else if (is_crossing_same_gap(track, leader))
+        leader->is_landmark[track_landmark(track, track->n_shared)] = true;
+    else
+        return false;
+    return true;
+}
+
+int32_t kv_store_set_out(const struct kv_store *store, struct track *track)
+{
+    if (track->has_new_hits)
+        track->is_landmark[track_landmark(track, track->n_shared)] = true;
+    track->has_new_hits = false;
+    bool takes_snapshots = has_states(store) && store->caches_prefixes;
+    return (takes_snapshots ? states_reach(&store->states, track) : INT32_MAX) - track->n_computed;
+}
+
+int32_t kv_store_grow(struct kv_store *store, struct track *track, int32_t n_tokens)
+{
+    if (has_states(store) && !states_grow(&store->states, track))
+        return 0;
+    for (block_id id; track->n_blocks < blocks_for(n_tokens) && (id = block_pool_take(&store->pool)) != BLOCK_NONE;) {
+        forget(store, id);
         track->blocks[track->n_blocks++] = id;
     }
-    return true;
+    if (!has_windows(store))
+        return track->n_blocks * KV_BLOCK_TOKENS;
+    windows_grow(&store->windows, track, MIN(n_tokens, track->n_blocks * KV_BLOCK_TOKENS));
+    return track->window.end * KV_BLOCK_TOKENS;
+}
+
+void kv_store_plan_snapshot(struct kv_store *store, struct track *track, int32_t end)
+{
+    if (has_states(store) && store->caches_prefixes)
+        states_plan_snapshot(&store->states, track, end);
 }
 
 /* Scores are only a saving, so running out of memory here loses nothing. */
@@ -137,19 +215,25 @@ void kv_store_publish(struct kv_store *store, struct track *track)
         } else {
             /* The twin holds the same bits, and later blocks must name it as their parent. */
             block_pool_retain(&store->pool, twin);
-            block_pool_release(&store->pool, *own, false);
+            block_pool_release(&store->pool, *own, KEEP_NOT);
             *own = twin;
         }
         offer_scores(track, &store->prefixes.entry[*own]);
     }
+    if (has_windows(store))
+        windows_publish(&store->windows, track);
+    if (has_states(store))
+        states_publish(&store->states, track);
 }
 
 void kv_store_release(struct kv_store *store, struct track *track)
 {
+    states_release(&store->states, track);
+    windows_release(&store->windows, track);
     /* From the tail, so that a block is evicted before the ones it depends on. */
     while (track->n_blocks > 0) {
         block_id id = track->blocks[--track->n_blocks];
-        block_pool_release(&store->pool, id, prefix_cache_holds(&store->prefixes, id));
+        block_pool_release(&store->pool, id, prefix_cache_holds(&store->prefixes, id) ? KEEP_WARM : KEEP_NOT);
     }
     track->n_shared = track->n_computed = track->n_skipped = 0;
 }

@@ -3,7 +3,7 @@
 
 #include <sys/queue.h>
 
-#include "engine/cache/kv_store.h"
+#include "engine/cache/track.h"
 
 enum { JOB_MAX_TRACKS = 2 };
 
@@ -40,8 +40,6 @@ struct job_group {
 /* Adds a track to a zeroed job. After a failure the job must still be destroyed. */
 bool job_add_track(struct job *job, struct token_list prompt, int32_t max_new_tokens, const struct cache_scope *scope,
                    struct score_sheet *sheet);
-/* What a new track takes. Its room for output is untouched until a token is drawn, and each event pays for that. */
-int64_t job_track_bytes(int32_t n_prompt_tokens);
 /* Once the scheduler has let go of it. */
 void job_destroy(struct job *job);
 

@@ -4,7 +4,7 @@
 #include "engine/schedule/plan.h"
 
 /* Allocates the arrays once, for the largest step. */
-bool pack_init(struct step *step, const struct step_limits *limits, struct arena *arena);
+bool pack_init(struct step *step, const struct step_limits *limits, bool has_windows, struct arena *arena);
 void pack_begin(struct step *step);
 
 /* Adds the work's tokens and a sampler row for each token that it scores. Where it completes and `draws`, a drawing row

@@ -8,7 +8,8 @@ struct scheduler_limits {
     int32_t max_tokens;    /* in a step; at least JOB_MAX_TRACKS */
     int32_t max_logits;    /* rows in a step; at least JOB_MAX_TRACKS */
     int32_t n_free_tokens; /* a step this small waits on memory, so drafts up to it cost little; 0 allows none */
-    int32_t n_blocks;
+    struct pools pools;
+    int32_t window; /* positions; only with window blocks */
     bool caches_prefixes;
 };
 
@@ -21,11 +22,11 @@ static inline int32_t count_seats(const struct scheduler_limits *limits)
 /* One job's share of a step. */
 struct work {
     struct job *job;
-    int32_t n_tokens[JOB_MAX_TRACKS]; /* from each track's `n_computed` on */
-    int32_t first_scored, n_scored;   /* tokens of the first track that this step scores */
-    bool completes;                   /* every track reaches its last known token, so the job may draw */
-    int32_t n_drafted;                /* positions past the last known token, each with a draw of its own */
-    bool follows[JOB_MAX_TRACKS];     /* the track waits for an earlier one that is computing its prefix */
+    int32_t n_tokens[JOB_MAX_TRACKS];  /* from each track's `n_computed` on */
+    int32_t first_scored, n_scored;    /* tokens of the first track that this step scores */
+    bool completes;                    /* every track reaches its last known token, so the job may draw */
+    int32_t n_drafted;                 /* positions past the last known token, each with a draw of its own */
+    int32_t n_allowed[JOB_MAX_TRACKS]; /* by the cache; 0 while an earlier track is computing its prefix */
 };
 
 struct plan {

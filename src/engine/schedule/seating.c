@@ -29,12 +29,12 @@ struct deal {
     int32_t n_made, n_searched_in_vain;
 };
 
-bool seating_init(struct seating *seating, struct kv_store *store, int32_t n_seats)
+bool seating_init(struct seating *seating, struct kv_store *store, const struct scheduler_limits *limits)
 {
-    *seating = (struct seating){.store = store, .n_seats = n_seats};
+    *seating = (struct seating){.store = store, .n_seats = count_seats(limits)};
     TAILQ_INIT(&seating->groups);
     TAILQ_INIT(&seating->running);
-    return claims_init(&seating->claims, store);
+    return claims_init(&seating->claims, store, limits->max_tokens);
 }
 
 void seating_destroy(struct seating *seating)
@@ -88,8 +88,8 @@ static const struct track *sibling_track(const struct job *job, int32_t t)
     return before ? &before->track[t] : NULL;
 }
 
-/* The blocks that a waiting job needs beyond those of the jobs that have been seated. */
-static int64_t foresee(struct deal *deal, const struct job *job)
+/* What a waiting job needs beyond the claims of those that have been seated. */
+static struct demand foresee(struct deal *deal, const struct job *job)
 {
     struct claims *claims = &deal->seating->claims;
     struct job *seated =
@@ -100,18 +100,10 @@ static int64_t foresee(struct deal *deal, const struct job *job)
         deal->last_claimed = seated;
     }
     bool searches = deal->n_searched_in_vain < MAX_WASTED_TRIES;
-    int64_t n_blocks = 0;
+    struct demand demand = {0};
     for (int32_t t = 0; t < job->n_tracks; t++)
-        n_blocks += claims_foresee(claims, &job->track[t], sibling_track(job, t), searches);
-    return n_blocks;
-}
-
-/* A job starts only when all that is known of it fits, with a block to spare for each track before it: otherwise it
- * would be preempted at once. */
-static bool fits(struct deal *deal, const struct job *job)
-{
-    int64_t n_blocks = foresee(deal, job);
-    return deal->seating->claims.n_blocks + n_blocks + deal->n_taken <= deal->seating->store->pool.n_blocks;
+        claims_foresee(claims, &job->track[t], sibling_track(job, t), searches, &demand);
+    return demand;
 }
 
 /* Siblings share their prompt, so a pool that is full of first jobs runs far fewer than one that is full of whole
@@ -119,9 +111,7 @@ static bool fits(struct deal *deal, const struct job *job)
  * later jobs. */
 static bool is_too_large_to_overtake(struct deal *deal, const struct job *job)
 {
-    int64_t n_blocks = foresee(deal, job);
-    int32_t n_in_pool = deal->seating->store->pool.n_blocks;
-    return n_blocks > n_in_pool / deal->seating->n_seats && deal->seating->claims.n_blocks + n_blocks > n_in_pool / 2;
+    return claims_would_crowd(&deal->seating->claims, foresee(deal, job), deal->seating->n_seats);
 }
 
 static struct job *next_made_job(const struct job_group *group)
@@ -162,7 +152,7 @@ static bool seat_next(struct deal *deal, struct job_group *group)
         return false;
     if (job->is_running) {
         TAILQ_REMOVE(&deal->unseated, job, link);
-    } else if (is_first || fits(deal, job)) {
+    } else if (is_first || claims_have_room(&seating->claims, foresee(deal, job))) {
         job->is_running = group->has_begun = true;
         group->n_waiting--;
     } else {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "engine/cache/claims.h"
-#include "engine/schedule/job.h"
+#include "engine/schedule/plan.h"
 
 /* Makes the next job of a group. NULL gives up on the rest of them. */
 struct job_maker {
@@ -28,7 +28,7 @@ struct seating_counts {
 };
 
 /* After a failure it must still be destroyed. */
-bool seating_init(struct seating *seating, struct kv_store *store, int32_t n_seats);
+bool seating_init(struct seating *seating, struct kv_store *store, const struct scheduler_limits *limits);
 void seating_destroy(struct seating *seating);
 
 /* The group stays the caller's, and so do its jobs. Each of them, alone, must fit the pool for as long as it grows. */

@@ -5,9 +5,9 @@
  *  3. The rest goes by priority, and then to the request with the least left, so equal prompts end one after another
  *     and not all at the last.
  *
- * A step takes as long as its tokens do, and whoever draws waits for all of it. So a request is *long* while it has
- * more than a whole step left, and beside a short one it does not fill the step: after its slice it gets only as many
- * tokens again as are drawn. */
+ * A step takes as long as its tokens do, and whoever draws waits for all of it. So a request is *long* while it is
+ * computing more than one step holds, and beside a short one it does not fill the step: after its slice it gets only as
+ * many tokens again as are drawn. */
 #include "engine/schedule/shares.h"
 
 #include <stdlib.h>
@@ -41,13 +41,17 @@ static void plan_scores(struct work *work, int32_t max_scored)
 
 static bool may_complete(const struct work *work)
 {
-    return !work->job->is_held && !work->follows[0] && !work->follows[1];
+    for (int32_t t = 0; t < work->job->n_tracks; t++)
+        if (work->n_allowed[t] < tokens_left(&work->job->track[t]))
+            return false;
+    return !work->job->is_held;
 }
 
 /* Lets the job reach its next draw, if the budget allows it. */
 static bool plan_whole(struct work *work, struct budget budget)
 {
-    struct work whole = {.job = work->job, .completes = true};
+    struct work whole = *work;
+    whole.completes = true;
     for (int32_t t = 0; t < work->job->n_tracks; t++)
         whole.n_tokens[t] = tokens_left(&work->job->track[t]);
     plan_scores(&whole, INT32_MAX);
@@ -61,7 +65,7 @@ static bool plan_whole(struct work *work, struct budget budget)
 static void plan_part(struct work *work, struct budget budget)
 {
     for (int32_t t = 0; t < work->job->n_tracks; t++) {
-        work->n_tokens[t] = work->follows[t] ? 0 : MIN(tokens_left(&work->job->track[t]) - 1, budget.tokens);
+        work->n_tokens[t] = MIN(tokens_left(&work->job->track[t]) - 1, MIN(work->n_allowed[t], budget.tokens));
         if (t == 0)
             plan_scores(work, budget.logits);
         budget.tokens -= work->n_tokens[t];
@@ -99,29 +103,37 @@ static bool is_one_token_from_a_draw(const struct work *work)
     return may_complete(work);
 }
 
-static int64_t count_backlog(const struct job_group *group, bool *draws)
+/* False if the group has nothing to do in this step. */
+static bool measure_backlog(struct backlog *backlog, int32_t max_tokens)
 {
-    int64_t n_tokens = 0;
-    for (const struct job *job = TAILQ_FIRST(&group->jobs); job && job->is_running; job = TAILQ_NEXT(job, sibling)) {
+    bool draws = false;
+    int64_t n_done = 0;
+    struct job *job = TAILQ_FIRST(&backlog->group->jobs);
+    for (; job && job->is_running; job = TAILQ_NEXT(job, sibling)) {
         const struct work *work = job->work;
-        *draws |= work->completes;
-        for (int32_t t = 0; !work->completes && t < job->n_tracks; t++)
-            n_tokens += work->follows[t] ? 0 : tokens_left(&job->track[t]) - !may_complete(work);
+        draws |= work->completes;
+        for (int32_t t = 0; !work->completes && t < job->n_tracks; t++) {
+            const struct track *track = &job->track[t];
+            if (work->n_allowed[t] == 0)
+                continue;
+            backlog->n_tokens += tokens_left(track) - !may_complete(work);
+            n_done += track->n_computed < track->n_prompt ? track->n_computed - track->n_skipped : 0;
+        }
     }
-    return n_tokens;
+    backlog->is_long = n_done + backlog->n_tokens > max_tokens;
+    return draws || backlog->n_tokens > 0;
 }
 
-/* Lists the groups that have anything to do in this step, and returns their count. */
-static int32_t list_backlogs(const struct plan *plan, struct backlog *backlog)
+/* Lists the groups that have anything to do, and returns their count. */
+static int32_t list_backlogs(const struct plan *plan, int32_t max_tokens, struct backlog *backlog)
 {
     int32_t count = 0;
     for (int32_t i = 0; i < plan->n_work; i++) {
         struct job_group *group = plan->work[i].job->group;
         if (plan->work[i].job != TAILQ_FIRST(&group->jobs))
             continue;
-        bool draws = false;
-        backlog[count] = (struct backlog){.group = group, .n_tokens = count_backlog(group, &draws), .place = i};
-        count += draws || backlog[count].n_tokens > 0;
+        backlog[count] = (struct backlog){.group = group, .place = i};
+        count += measure_backlog(&backlog[count], max_tokens);
     }
     return count;
 }
@@ -131,6 +143,8 @@ static int compare_backlogs(const void *left, const void *right)
     const struct backlog *a = left, *b = right;
     if (a->group->priority != b->group->priority)
         return a->group->priority < b->group->priority ? -1 : 1;
+    if (a->is_long != b->is_long)
+        return a->is_long - b->is_long;
     if (a->n_tokens != b->n_tokens)
         return a->n_tokens < b->n_tokens ? -1 : 1;
     return a->place - b->place;
@@ -158,17 +172,16 @@ void shares_grant(struct plan *plan, const struct scheduler_limits *limits, stru
     }
     struct budget beside_short = {.tokens = limits->max_tokens - budget.tokens, .logits = INT32_MAX};
 
-    int32_t count = list_backlogs(plan, scratch);
+    int32_t count = list_backlogs(plan, limits->max_tokens, scratch);
     give_slices(scratch, count, (int32_t)divide_up(limits->max_tokens, SLICES_PER_STEP), &budget);
 
     qsort(scratch, (size_t)count, sizeof *scratch, compare_backlogs);
     bool met_short = false;
     for (const struct backlog *backlog = scratch; backlog < scratch + count; backlog++) {
-        bool is_long = backlog->n_tokens > limits->max_tokens;
-        if (is_long && met_short)
+        if (backlog->is_long && met_short)
             beside_short.tokens -= give(backlog->group, beside_short, &budget);
         else
             give(backlog->group, budget, &budget);
-        met_short |= !is_long;
+        met_short |= !backlog->is_long;
     }
 }

@@ -7,8 +7,9 @@
 struct backlog {
     struct job_group *group;
     int64_t n_tokens;
+    bool is_long;
     int32_t place; /* of its first job in the plan */
 };
 
-/* The plan has a piece of work for each running job, with only `job` and `follows` set. `scratch` is [n_work]. */
+/* The plan has a piece of work for each running job, with only `job` and `n_allowed` set. `scratch` is [n_work]. */
 void shares_grant(struct plan *plan, const struct scheduler_limits *limits, struct backlog *scratch);

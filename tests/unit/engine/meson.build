@@ -1,2 +1,3 @@
 test('engine request', executable('test_request', 'test_request.c', dependencies: [test_support, engine]),
   suite: 'threaded')
+test('engine pools', executable('test_pools', 'test_pools.c', dependencies: [test_support, engine]))
