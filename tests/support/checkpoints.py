@@ -33,13 +33,12 @@ CHAT_TEMPLATE = (
 )
 
 DENSE_FAMILIES = list(tiny_families.dense(N_TOKENS))
-RECURRENT_FAMILIES = list(tiny_families.recurrent(N_TOKENS))
 TINY = {
     family: settings
     for kind in (tiny_families.dense, tiny_families.windowed, tiny_families.sparse, tiny_families.recurrent)
     for family, settings in kind(N_TOKENS).items()
 }
-FAMILIES = [family for family in TINY if family not in RECURRENT_FAMILIES]
+FAMILIES = list(TINY)
 
 _QWEN = {"rope_theta": 1e6, "rms_norm_eps": 1e-6}
 _LLAMA3 = {"model_type": "llama", "rope_theta": 5e5, "rms_norm_eps": 1e-5}
