@@ -8,8 +8,8 @@
 
 #include "base/clock.h"
 #include "base/host.h"
-#include "kernels/cpu/memory.h"
-#include "kernels/cpu/pool.h"
+#include "kernels/cpu/runtime/memory.h"
+#include "kernels/cpu/runtime/pool.h"
 
 enum {
     BYTES = 1 << 30, /* far more than any cache */

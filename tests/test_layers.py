@@ -34,11 +34,11 @@ ROOMS = {
     "src/grammar": ". > schema match > automata > core",
     "src/text": "template > .",
     "src/model": ". > families build > spec",
-    "kernels/cpu": ". > sampler > simd",
+    "kernels/cpu": ". > sampler > runtime simd",
     "kernels/cuda": ". > sampler",
 }
 # Files whose includes still go against the order of rooms, or close a cycle.
-TANGLED = ("kernels/cpu/sampler/sampler.", "kernels/cuda/sampler/", "kernels/cuda/attention")
+TANGLED = ("kernels/cuda/sampler/", "kernels/cuda/attention")
 LIBRARY_OWNERS = {
     "cuda": "kernels/cuda",
     "cublas": "kernels/cuda",
@@ -150,7 +150,7 @@ def test_the_sources_pass(sources, check):
     ("check", "includes"),
     [
         (layer_faults, {"src/server/a.c": '"model/model.h"'}),
-        (layer_faults, {"src/engine/a.c": '"kernels/cpu/pool.h"'}),
+        (layer_faults, {"src/engine/a.c": '"kernels/cpu/runtime/pool.h"'}),
         (layer_faults, {"src/base/a.c": '"cli/options.h"'}),
         (layer_faults, {"kernels/cpu/sampler/a.c": '"kernels/cuda/gpu.h"'}),
         (library_faults, {"src/engine/a.c": "<cuda_runtime_api.h>"}),

@@ -6,7 +6,7 @@
 
 #include "base/host.h"
 #include "kernels/cpu/compile.h"
-#include "kernels/cpu/memory.h"
+#include "kernels/cpu/runtime/memory.h"
 #include "kernels/cpu/sampler/sampler.h"
 
 enum { MAX_THREADS = 1024 };

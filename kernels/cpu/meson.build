@@ -20,7 +20,7 @@ else
 endif
 
 cpu_runtime = declare_dependency(
-  link_with: static_library('cpu_runtime', 'instruction_set.c', 'memory.c', 'pool.c', dependencies: base),
+  link_with: static_library('cpu_runtime', 'runtime/instruction_set.c', 'runtime/memory.c', 'runtime/pool.c', dependencies: base),
   dependencies: base,
 )
 

@@ -1,9 +1,9 @@
 /* The ops of program.h as the CPU runs them: at once, each spread over the pool in one loop. */
 #pragma once
 
-#include "kernels/cpu/instruction_set.h"
 #include "kernels/cpu/layout.h"
-#include "kernels/cpu/pool.h"
+#include "kernels/cpu/runtime/instruction_set.h"
+#include "kernels/cpu/runtime/pool.h"
 
 enum {
     SCRATCH_BYTES = 288 * 1024,

@@ -6,7 +6,7 @@
 
 #include <stdlib.h>
 
-#include "kernels/cpu/instruction_set.h"
+#include "kernels/cpu/runtime/instruction_set.h"
 #include "kernels/cpu/sampler/row.h"
 
 struct cpu_sampler {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/error.h"
-#include "kernels/cpu/pool.h"
+#include "kernels/cpu/runtime/pool.h"
 #include "kernels/step.h"
 
 struct cpu_sampler;

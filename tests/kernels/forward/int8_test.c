@@ -3,7 +3,7 @@
 #include <math.h>
 #include <stdio.h>
 
-#include "kernels/cpu/instruction_set.h"
+#include "kernels/cpu/runtime/instruction_set.h"
 #include "tests/kernels/forward/rig.h"
 
 enum { GROUP = 32, MAX_ROWS = 128 };

@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "kernels/backend.h"
-#include "kernels/cpu/instruction_set.h"
+#include "kernels/cpu/runtime/instruction_set.h"
 #include "support/unit.h"
 #include "tests/kernels/forward/programs.h"
 

@@ -1,7 +1,7 @@
 #include <stdatomic.h>
 #include <unistd.h>
 
-#include "kernels/cpu/pool.h"
+#include "kernels/cpu/runtime/pool.h"
 #include "support/unit.h"
 
 enum { MAX_ITEMS = 40, MAX_THREADS = 7 };

@@ -1,7 +1,7 @@
 /* Each instruction set's vectors against scalar code, bit for bit. */
 #include <stdio.h>
 
-#include "kernels/cpu/instruction_set.h"
+#include "kernels/cpu/runtime/instruction_set.h"
 #include "kernels/portable_math.h"
 #include "support/unit.h"
 #include "tests/kernels/forward/vec_probe.h"

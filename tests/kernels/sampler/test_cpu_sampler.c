@@ -1,6 +1,6 @@
 /* The fastest variant meets the reference, and every variant and thread count gives the bits of plain C. The argument
  * `threads` runs the part that is worth running under ThreadSanitizer, and no argument runs the rest. */
-#include "kernels/cpu/instruction_set.h"
+#include "kernels/cpu/runtime/instruction_set.h"
 #include "kernels/sampler/suite.h"
 
 int main(int argc, char **argv)

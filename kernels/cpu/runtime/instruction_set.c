@@ -1,4 +1,4 @@
-#include "kernels/cpu/instruction_set.h"
+#include "kernels/cpu/runtime/instruction_set.h"
 
 #include <stdio.h>
 #include <sys/auxv.h>

@@ -1,4 +1,4 @@
-#include "kernels/cpu/pool.h"
+#include "kernels/cpu/runtime/pool.h"
 
 #include <linux/futex.h>
 #include <pthread.h>

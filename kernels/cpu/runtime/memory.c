@@ -1,4 +1,4 @@
-#include "kernels/cpu/memory.h"
+#include "kernels/cpu/runtime/memory.h"
 
 #include <stdlib.h>
 #include <sys/mman.h>
