@@ -25,6 +25,7 @@ enum precision {
 enum quantization {
     QUANTIZATION_NONE,
     QUANTIZATION_INT8, /* matrices and matmul inputs in 8 bits, whatever the precision; CPU only */
+    QUANTIZATION_INT4, /* the same, with matrices in 4 bits. Neither touches a matrix that is stored quantized */
 };
 
 struct backend_config {
@@ -47,6 +48,7 @@ struct host_tensor {
     enum dtype dtype;
     int32_t n_outputs, n_inputs;
     int64_t output_stride, input_stride;
+    const struct quantized_tensor *quantized; /* quantized.h; if it is not NULL, only it and the shape count */
 };
 
 enum { MATRIX_MAX_PARTS = 3 };

@@ -8,6 +8,7 @@
 #include "kernels/cpu/compile.h"
 #include "kernels/cpu/runtime/memory.h"
 #include "kernels/cpu/sampler/sampler.h"
+#include "kernels/quantized.h"
 
 enum { MAX_THREADS = 1024 };
 
@@ -75,9 +76,17 @@ static struct cpu_backend *cpu_of(struct backend *backend)
 static enum format format_for(enum precision precision, const struct matrix_source *source)
 {
     for (int32_t i = 0; precision == PRECISION_FLOAT32 && i < source->n_parts; i++)
-        if (source->part[i].dtype != DTYPE_BFLOAT16)
+        if (source->part[i].quantized || source->part[i].dtype != DTYPE_BFLOAT16)
             return FORMAT_FLOAT32;
     return FORMAT_BFLOAT16;
+}
+
+static bool has_quantized_part(const struct matrix_source *source)
+{
+    for (int32_t i = 0; i < source->n_parts; i++)
+        if (source->part[i].quantized)
+            return true;
+    return false;
 }
 
 /* All of a matrix but its memory. A precise one is multiplied as under float32, whatever the others are. */
@@ -89,7 +98,7 @@ static struct matrix lay_out_matrix(const struct cpu_backend *cpu, const struct 
         .gated = source->gated,
         .kernel = cpu->product,
     };
-    if (source->is_precise) {
+    if (source->is_precise || has_quantized_part(source)) {
         layout.format = format_for(PRECISION_FLOAT32, source);
         layout.kernel = cpu->kernels.fma;
     }
@@ -112,6 +121,36 @@ static int64_t free_bytes(struct backend *backend)
     return host_available_memory("");
 }
 
+/* Quantized parts become float32 on the way. */
+static bool pack_widened(struct cpu_backend *cpu, struct matrix_source source, const struct matrix *matrix,
+                         struct error *error)
+{
+    float *values[MATRIX_MAX_PARTS] = {0};
+    bool ok = true;
+    for (int32_t i = 0; ok && i < source.n_parts; i++) {
+        struct host_tensor *part = &source.part[i];
+        if (!part->quantized)
+            continue;
+        values[i] = malloc((size_t)part->n_outputs * part->n_inputs * sizeof(float));
+        ok = values[i] ? quantized_widen(part, values[i], error) : fail_no_memory(error);
+        *part = (struct host_tensor){
+            values[i],        DTYPE_FLOAT32, part->n_outputs, part->n_inputs, .output_stride = part->n_inputs,
+            .input_stride = 1};
+    }
+    if (ok)
+        cpu->kernels.pack(cpu->pool, &source, matrix);
+    for (int32_t i = 0; i < source.n_parts; i++)
+        free(values[i]);
+    return ok;
+}
+
+static void free_matrix(struct backend *backend, struct matrix *matrix)
+{
+    if (matrix)
+        slab_give_back(&cpu_of(backend)->weights, matrix->slab, matrix->data, matrix_bytes(matrix));
+    free(matrix);
+}
+
 static struct matrix *load_matrix(struct backend *backend, const struct matrix_source *source, struct error *error)
 {
     struct cpu_backend *cpu = cpu_of(backend);
@@ -124,15 +163,10 @@ static struct matrix *load_matrix(struct backend *backend, const struct matrix_s
         return NULL;
     }
     *matrix = layout;
-    cpu->kernels.pack(cpu->pool, source, matrix);
-    return matrix;
-}
-
-static void free_matrix(struct backend *backend, struct matrix *matrix)
-{
-    if (matrix)
-        slab_give_back(&cpu_of(backend)->weights, matrix->slab, matrix->data, matrix_bytes(matrix));
-    free(matrix);
+    if (pack_widened(cpu, *source, matrix, error))
+        return matrix;
+    free_matrix(backend, matrix);
+    return NULL;
 }
 
 static struct vector *load_vector(struct backend *backend, const float *values, int32_t count, struct error *error)

@@ -73,8 +73,8 @@ static void load_weight(struct check *check, int32_t weight)
     }
     for (int32_t i = 0; i < count; i++)
         transposed[i % n_inputs * n_outputs + i / n_inputs] = values[i];
-    struct host_tensor by_output = {values, DTYPE_FLOAT32, n_outputs, n_inputs, n_inputs, 1};
-    struct host_tensor by_input = {transposed, DTYPE_FLOAT32, n_outputs, n_inputs, 1, n_outputs};
+    struct host_tensor by_output = {values, DTYPE_FLOAT32, n_outputs, n_inputs, n_inputs, 1, NULL};
+    struct host_tensor by_input = {transposed, DTYPE_FLOAT32, n_outputs, n_inputs, 1, n_outputs, NULL};
     struct matrix_source source = {.part = {weight % 2 ? by_output : by_input}, .n_parts = 1};
     check->weight[weight].matrix = backend->ops->load_matrix(backend, &source, check->error);
     check->ok = check->weight[weight].matrix != NULL;

@@ -82,5 +82,6 @@ bool upload_tensor(struct uploader *uploader, const struct host_tensor *tensor, 
 bool upload_floats(struct uploader *uploader, const float *values, int32_t n_rows, int32_t width, struct rows to,
                    struct error *error)
 {
-    return upload_tensor(uploader, &(struct host_tensor){values, DTYPE_FLOAT32, n_rows, width, width, 1}, to, error);
+    return upload_tensor(uploader, &(struct host_tensor){values, DTYPE_FLOAT32, n_rows, width, width, 1, NULL}, to,
+                         error);
 }

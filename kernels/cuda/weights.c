@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "kernels/quantized.h"
+
 /* Zeroes what follows the first `used_bytes`. */
 static void *allocate_padded(const struct gpu *gpu, size_t bytes, size_t used_bytes, struct error *error)
 {
@@ -34,6 +36,12 @@ static bool fill_matrix(struct uploader *uploader, const struct matrix_source *s
 struct matrix *matrix_upload(struct uploader *uploader, const struct matrix_source *source, enum precision precision,
                              struct error *error)
 {
+    for (int32_t i = 0; i < source->n_parts; i++)
+        if (source->part[i].quantized) {
+            fail_as(error, ERROR_INVALID, "the CUDA back end cannot multiply %s weights: use --device cpu",
+                    source->part[i].quantized->type_name);
+            return NULL;
+        }
     struct matrix *matrix = malloc(sizeof *matrix);
     if (matrix ? fill_matrix(uploader, source, precision, matrix, error) : fail_no_memory(error))
         return matrix;

@@ -140,7 +140,7 @@ static bool start(const struct backend_config *asked, const struct doubles_setup
     struct backend *backend = cuda_backend_open(asked, error);
     if (!backend)
         return false;
-    struct matrix_source source = {{{values, DTYPE_FLOAT32, 1, 8, 8, 1}}, .n_parts = 1};
+    struct matrix_source source = {{{values, DTYPE_FLOAT32, 1, 8, 8, 1, NULL}}, .n_parts = 1};
     struct matrix *matrix = backend->ops->load_matrix(backend, &source, error);
     struct vector *vector = matrix ? backend->ops->load_vector(backend, values, 3, error) : NULL;
     bool ok = vector && backend->ops->reserve(backend, &limits, (struct pools){.n_blocks = N_BLOCKS}, error);

@@ -38,8 +38,8 @@ static void a_wide_model_is_embedded_and_normed(void **state)
     float *by_column = rig_alloc(&rig, N_TOKENS * WIDTH, sizeof *by_column);
     for (int32_t i = 0; i < N_TOKENS * WIDTH; i++)
         by_column[i % WIDTH * N_TOKENS + i / WIDTH] = table[i];
-    const struct host_tensor stored[] = {{table, DTYPE_FLOAT32, N_TOKENS, WIDTH, WIDTH, 1},
-                                         {by_column, DTYPE_FLOAT32, N_TOKENS, WIDTH, 1, N_TOKENS}};
+    const struct host_tensor stored[] = {{table, DTYPE_FLOAT32, N_TOKENS, WIDTH, WIDTH, 1, NULL},
+                                         {by_column, DTYPE_FLOAT32, N_TOKENS, WIDTH, 1, N_TOKENS, NULL}};
     const int32_t *token = rig_shuffled(&rig, N_TOKENS), block = 0;
     for (int i = 0; i < 2; i++) {
         const struct op *embed = rig.program.op, *norm = &rig.program.op[1 + i];

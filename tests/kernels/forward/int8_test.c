@@ -133,7 +133,7 @@ static void weights_are_rounded_better_than_by_the_plain_scale(void **state)
         for (int32_t i = 0; i < width; i++)
             turned[i * n_vocab + row] = table[row * width + i] *= ldexpf(1, row - 40 + 5 * (i / GROUP));
     }
-    struct matrix_source source = {{{turned, DTYPE_FLOAT32, n_vocab, width, 1, n_vocab}}, .n_parts = 1};
+    struct matrix_source source = {{{turned, DTYPE_FLOAT32, n_vocab, width, 1, n_vocab, NULL}}, .n_parts = 1};
     rig_add_span(&rig, tokens, rig_shuffled(&rig, rig.n_blocks), 0, n_vocab, 0);
     rig_load_from(&rig, rig.program.op->embed.tokens, table, &source);
     rig_run_op(&rig, 0);

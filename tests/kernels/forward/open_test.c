@@ -82,7 +82,7 @@ static void freed_weights_go_back_to_the_system(void **state)
     (void)state;
     enum { SIDE = 4096, BYTES = SIDE * SIDE * 2 };
     static const uint16_t row[SIDE];
-    struct matrix_source source = {{{row, DTYPE_BFLOAT16, SIDE, SIDE, 0, 1}}, .n_parts = 1};
+    struct matrix_source source = {{{row, DTYPE_BFLOAT16, SIDE, SIDE, 0, 1, NULL}}, .n_parts = 1};
     struct error error;
     struct backend *backend = cpu_backend_open(&usual, &error);
     assert_non_null(backend);

@@ -68,7 +68,7 @@ static struct host_tensor random_tensor(struct rig *rig, enum dtype dtype, bool 
             float value = random_element(rig, dtype, data + (output * output_stride + input * input_stride) * size);
             *values++ = rig->config.precision == PRECISION_BFLOAT16 ? round_to_bits(value, 8) : value;
         }
-    return (struct host_tensor){data, dtype, n_outputs, n_inputs, output_stride, input_stride};
+    return (struct host_tensor){data, dtype, n_outputs, n_inputs, output_stride, input_stride, NULL};
 }
 
 static void load_table(struct rig *rig, int32_t weight, enum dtype dtype, bool transposed)

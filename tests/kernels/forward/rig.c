@@ -143,7 +143,7 @@ void rig_load(struct rig *rig, int32_t weight, const float *values)
     source.n_parts = source.gated ? 2 : 1;
     for (int32_t i = 0, n_outputs = shape.n_outputs / source.n_parts; i < source.n_parts; i++) {
         const float *part = values + (int64_t)i * n_outputs * shape.n_inputs;
-        source.part[i] = (struct host_tensor){part, DTYPE_FLOAT32, n_outputs, shape.n_inputs, shape.n_inputs, 1};
+        source.part[i] = (struct host_tensor){part, DTYPE_FLOAT32, n_outputs, shape.n_inputs, shape.n_inputs, 1, NULL};
     }
     rig_load_from(rig, weight, values, shape.n_inputs ? &source : NULL);
 }
