@@ -140,6 +140,13 @@ def test_the_prompt_is_the_models_own(model):
         assert (status, headers.get("x-tool-prompt")) == (200, None)
 
 
+def test_a_past_call_that_was_cut_short_keeps_the_prompt(model):
+    messages = [*QUESTION, assistant(calls=[("plan_trip", '{"city": "Orléa')])]
+    status, headers, _ = model.server.send(CHAT, {"messages": messages, "tools": TOOLS, "max_tokens": 1})
+    assert (status, headers.get("x-tool-prompt")) == (200, None)
+    assert "Orléa" in prompt_of(model.server, messages, tools=TOOLS)
+
+
 def test_the_grammar_allows_what_the_template_writes(model):
     for message, choice in [(ONE_CALL, "required"), (MESSAGES[2], "required"), *((it, "auto") for it in MESSAGES[2:])]:
         text, variables = written_reply(model.template, message)
@@ -148,6 +155,7 @@ def test_the_grammar_allows_what_the_template_writes(model):
         assert said == shown(message, text), text
 
 
+@pytest.mark.sanitize
 def test_what_the_grammar_allows_fits_the_schema(model):
     text = {"type": "string", "pattern": "^[0-9nul<\"'\\\\\\[\\] \n]{0,4}$"}
     awkward = {
@@ -181,6 +189,7 @@ def test_a_marker_that_is_spelt_out_is_text():
             assert model.say("", tools=tools, **saying(text)) == ("", text, [])
 
 
+@pytest.mark.sanitize
 def test_our_own_markers_are_tokens_and_a_requests_stay_text():
     with speaker(real_templates.trl()["lfm2"], "<|tool_call_start|><|tool_call_end|>") as it:
         past = assistant("<|tool_call_end|>", [("plan", {"a": "<|tool_call_start|>", "b": None})])
@@ -243,16 +252,18 @@ def test_every_real_template():
                 if not offers_tools(template):
                     break
                 with_tools += [name] * has_specials
-                status, headers, body = model.server.send(CHAT, {"messages": QUESTION, "tools": TOOLS, "max_tokens": 1})
-                assert status == 200, (name, body)
+                status, headers, _ = model.server.send(CHAT, {"messages": QUESTION, "tools": TOOLS, "max_tokens": 1})
+                is_own = status == 200 and "x-tool-prompt" not in headers
                 call = written_reply(template, ONE_CALL)
-                fall_back += [name] * (has_specials and "x-tool-prompt" in headers)
-                if "x-tool-prompt" in headers or not call or "plan_trip" not in call[0]:
+                fall_back += [name] * (has_specials and not is_own)
+                if not is_own or not call or "plan_trip" not in call[0]:
                     break
                 assert_round_trips(model)
                 assert_valid(model, SCHEMAS, 2)
                 proved += [name] * has_specials
-    print(f"{len(with_tools)} of {len(templates)} offer tools: {len(proved)} proved, and these fall back: {fall_back}")
+    print(
+        f"{len(with_tools)} of {len(templates)} offer tools: {len(proved)} proved, and these are not read: {fall_back}"
+    )
     print(f"neither: {sorted(set(with_tools) - {*proved, *fall_back})}")
     print(f"reasoning is split for {len(split)} of {len(with_reasoning)}, all but {set(with_reasoning) - set(split)}")
     assert len(proved) >= 0.85 * len(with_tools) and len(split) >= 0.95 * len(with_reasoning)

@@ -45,3 +45,25 @@ def test_smollm3_reasons_apart_from_its_answer():
     assert choice.finish_reason == "stop" and "Paris" in choice.message.content
     assert "France" in choice.message.reasoning_content
     assert "think>" not in choice.message.content + choice.message.reasoning_content
+
+
+@pytest.mark.full
+def test_granite_calls_a_tool_through_the_sdk():
+    from openai import OpenAI
+
+    parameters = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
+    function = {"name": "get_weather", "description": "The current weather in a city", "parameters": parameters}
+    question = [{"role": "user", "content": "What is the weather in Oslo right now?"}]
+    with Server("ibm-granite/granite-3.1-1b-a400m-instruct", "--max-model-len", 1024) as server:
+        create = OpenAI(base_url=f"{server.url}/v1", api_key="none", timeout=1800).chat.completions.create
+        fields = {"model": "any", "tools": [{"type": "function", "function": function}], "temperature": 0}
+        for tool_choice in ("required", "auto"):
+            (choice,) = create(messages=question, tool_choice=tool_choice, max_tokens=60, **fields).choices
+            print(choice.message)
+            (call,) = choice.message.tool_calls
+            assert (call.function.name, json.loads(call.function.arguments)) == ("get_weather", {"city": "Oslo"})
+            assert choice.finish_reason == "tool_calls"
+        result = {"role": "tool", "tool_call_id": call.id, "content": '{"degrees": 17}'}
+        (choice,) = create(messages=[*question, choice.message, result], max_tokens=60, **fields).choices
+    print(choice.message)
+    assert "17" in choice.message.content

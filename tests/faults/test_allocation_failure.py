@@ -9,6 +9,7 @@ from collections import Counter
 from contextlib import closing, contextmanager, suppress
 
 import pytest
+from support.chat import saying
 from support.failing_allocator import Mode, failing_program, source_line
 from support.model_files import copy_of, edit_json
 from support.request_kinds import (
@@ -16,7 +17,9 @@ from support.request_kinds import (
     COMPLETION_KINDS,
     INVALID_KINDS,
     OTHER_KINDS,
+    TOOLS,
     Kind,
+    chat,
     completion,
     essence,
     least_checkpoint,
@@ -160,6 +163,24 @@ def test_every_route_and_feature(sweeps):
 @pytest.mark.parametrize("template", ["llama3_1", "gemma", None])
 def test_templates_that_need_the_conversation_rewritten(template, sweeps):
     sweep_all({"conversation": CHAT_KINDS["conversation"]}, sweeps, template)
+
+
+@pytest.mark.parametrize("sweeps", SWEEPS)
+@pytest.mark.parametrize(
+    ("template", "call"),
+    [
+        ("glm4_7", "</think><tool_call>weather<arg_key>a</arg_key><arg_value>1</arg_value>"),
+        ("lfm2", "<|tool_call_start|>[weather(city='Oslo')]"),
+        ("phi4_mini", '[{"name": "now", "arguments": {}}]'),
+    ],
+)
+def test_other_dialects(template, call, sweeps):
+    kinds = {
+        "conversation": CHAT_KINDS["conversation"],
+        "call": chat(tools=TOOLS[:1] if "weather" in call else TOOLS[1:], max_tokens=70, **saying(call)),
+        "required call": chat(tools=TOOLS[:1], tool_choice="required", max_tokens=2),
+    }
+    sweep_all(kinds, sweeps, template)
 
 
 @pytest.mark.parametrize("sweeps", SWEEPS)

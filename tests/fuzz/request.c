@@ -19,13 +19,19 @@ enum { N_VOCAB = 400, MAX_CONTEXT = 1024, MAX_LOGPROBS = 20 };
 #define HERMES_CALLS EACH_CALL("<tool_call>", "arguments", "</tool_call>")
 #define LLAMA_CALLS EACH_CALL("", "parameters", "")
 #define MISTRAL_CALLS EACH_CALL("[TOOL_CALLS][", "arguments", "]")
+#define EACH_ARGUMENT(head, argument, tail)                                                                            \
+    "{{ tools }}{% for m in messages %}{{ m.content }}{% for c in m.tool_calls or [] %}" head                          \
+    "{% for k, v in c.function.arguments | items %}" argument "{% endfor %}" tail "{% endfor %}{% endfor %}"
 
-/* One for each format of calls, and one that refuses or drops most things. */
+/* One for each notation of calls, and one that refuses or drops most things. */
 static const char *const templates[] = {
     "{{ tools | tojson if tools }}{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}" HERMES_CALLS
     "<|im_end|>{% endfor %}{{ '<think>' if enable_thinking }}",
     "{{ tools | tojson }}{% for m in messages %}{{ m.content | trim }}" LLAMA_CALLS "{% endfor %}",
     "{{ tools }}{% for m in messages if m.role != 'system' %}{{ m.content }}" MISTRAL_CALLS "</s>{% endfor %}",
+    EACH_ARGUMENT("<tool_call><function={{ c.function.name }}>", "<parameter={{ k }}>\n{{ v }}\n</parameter>",
+                  "</function></tool_call>"),
+    EACH_ARGUMENT("<|tool_call>call:{{ c.function.name }}{ ", "{{ k }}:{{ v | tojson }},", "}<tool_call|>"),
     ("{% for m in messages %}{% if m.role != loop.cycle('user', 'assistant') %}{{ raise_exception('out of turn') }}"
      "{% endif %}{{ bos_token + m.content }}{% endfor %}"),
 };

@@ -198,6 +198,23 @@ static bool write_arguments_as_text(const struct rewriting *rewriting, const jso
     return true;
 }
 
+static json_t *with_arguments_as_object(const struct rewriting *rewriting, json_t *call)
+{
+    (void)rewriting;
+    json_t *function = json_member(call, "function"), *arguments = json_member(function, "arguments");
+    if (!json_is_string(arguments))
+        return json_incref(call);
+    return json_with(call, "function", json_with(function, "arguments", json_pack("{sO}", "invalid_json", arguments)));
+}
+
+static bool wrap_arguments(const struct rewriting *rewriting, const json_t *messages, json_t *out)
+{
+    for (size_t i = 0; i < json_array_size(messages); i++)
+        if (!append(out, with_each_call(rewriting, json_array_get(messages, i), with_arguments_as_object)))
+            return false;
+    return true;
+}
+
 /* A new reference to a message whose calls, if it has any, have become part of its content. */
 static json_t *with_calls_in_content(const struct rewriting *rewriting, json_t *message)
 {
@@ -312,6 +329,7 @@ json_t *adapt_messages(const struct chat_model *model, const json_t *messages, j
         how.calls == CALLS_WITH_ONE_TEXT ? gather_words : NULL,
         how.calls == CALLS_ONE_A_TURN || how.calls == CALLS_WITH_ONE_TEXT ? split_calls : NULL,
         !as_text && model->omits_calls ? write_calls_in_content : NULL,
+        how.wraps_arguments && !model->wants_arguments_as_text ? wrap_arguments : NULL,
         !as_text && model->wants_arguments_as_text ? write_arguments_as_text : NULL,
         as_text ? write_calls_as_text : NULL,
         offers && !has_member ? offer_in_system_turn : NULL,

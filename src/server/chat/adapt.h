@@ -10,6 +10,7 @@ enum calls_style { CALLS_AS_SENT, CALLS_WITH_CONTENT, CALLS_ONE_A_TURN, CALLS_WI
 struct adaptation {
     enum system_style system;
     enum calls_style calls; /* CALLS_AS_TEXT also puts the tools in the messages */
+    bool wraps_arguments;   /* those that are no JSON object go in one */
 };
 
 /* A new list, which may share messages with the old one. `tools` may be NULL. */

@@ -190,6 +190,7 @@ static bool render_adapted(const struct chat_model *model, const struct conversa
                            struct adaptation *how, struct template_output *output, struct error *error)
 {
     struct probe probe;
+    *how = (struct adaptation){0};
     bool found = probe_init(&probe, conversation) ? find_adaptation(model, &probe, falls_back, how, error)
                                                   : fail_no_memory(error);
     probe_free(&probe);
@@ -202,6 +203,7 @@ static bool render_adapted(const struct chat_model *model, const struct conversa
 
     /* The probe has a plain tool and plain arguments. The template may lack something in the real ones. */
     struct conversation completed = *conversation;
+    how->wraps_arguments = true;
     bool rendered = (completed.tools = adapt_tools(conversation->tools))
                         ? render(model, &completed, *how, output, error)
                         : fail_no_memory(error);
