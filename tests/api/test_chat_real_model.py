@@ -36,7 +36,7 @@ def test_it_fills_in_a_call_and_uses_the_result(server):
 def test_smollm3_reasons_apart_from_its_answer():
     from openai import OpenAI
 
-    with Server("HuggingFaceTB/SmolLM3-3B", "--max-model-len", 2048) as server:
+    with Server("HuggingFaceTB/SmolLM3-3B", "--max-model-len", 2048, "--served-model-name", "any") as server:
         assert "warning" not in server.log
         chat = OpenAI(base_url=f"{server.url}/v1", api_key="none", timeout=1800).chat.completions
         messages = [{"role": "user", "content": "What is the capital of France?"}]
@@ -54,7 +54,9 @@ def test_granite_calls_a_tool_through_the_sdk():
     parameters = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
     function = {"name": "get_weather", "description": "The current weather in a city", "parameters": parameters}
     question = [{"role": "user", "content": "What is the weather in Oslo right now?"}]
-    with Server("ibm-granite/granite-3.1-1b-a400m-instruct", "--max-model-len", 1024) as server:
+    with Server(
+        "ibm-granite/granite-3.1-1b-a400m-instruct", "--max-model-len", 1024, "--served-model-name", "any"
+    ) as server:
         create = OpenAI(base_url=f"{server.url}/v1", api_key="none", timeout=1800).chat.completions.create
         fields = {"model": "any", "tools": [{"type": "function", "function": function}], "temperature": 0}
         for tool_choice in ("required", "auto"):
