@@ -104,7 +104,7 @@ def written_reply(template, message):
         block = re.search(r"(<think>|</think>|<\|START_THINKING\|>|<\|channel>)", asked)
         start = asked[: block.start()] if block else asked
         if answered.startswith(start) and not (block and message.get("thinking")):
-            reply = re.sub(r"^\s*(<think>)?\s*</think>\s*", "", answered[len(start) :])
+            reply = re.sub(r"^(\s*</?think>\s*)*", "", answered[len(start) :])
             closer = {"<think>": "</think>\n\n", "<|START_THINKING|>": "<|END_THINKING|>"}.get(
                 asked[len(start) :].strip()
             )
