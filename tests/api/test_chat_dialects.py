@@ -95,12 +95,14 @@ def assert_valid(model, schemas, n, **fields):
     """Returns the arguments that a random model writes. It is kept from thinking, which it would never end."""
     text, variables = written_reply(model.template, ONE_CALL)
     start = text[: text.index("plan_trip") + len("plan")]
+    start = start.rpartition("<|content_text|><|end_message|>")[2]  # Inkling's template writes even empty text
     fields = {**model.fields(start, variables), "temperature": 1, "n": n, "max_tokens": 2000, **fields}
     fields |= {"tools": tools_of(schemas, strict=True), "tool_choice": "required", "parallel_tool_calls": False}
     written = []
     for choice in model.server.call(CHAT, fields)["choices"]:
+        assert choice["finish_reason"] == "tool_calls", (start, choice)
         _, content, [(name, arguments)] = meaning(choice["message"])
-        assert (content, choice["finish_reason"]) == ("", "tool_calls")
+        assert content == ""
         jsonschema.validate(arguments, schemas[name])
         written.append(arguments)
     return written
