@@ -17,10 +17,12 @@
  * partial that a query starts from. */
 #include <assert.h>
 
-#ifdef BFLOAT16_DOT
-#include "kernels/cpu/split_dot.h"
+#ifdef BFLOAT16_CACHE
+#include "kernels/cpu/split_bfloat16.h"
+#define ATTEND VARIANT(attend_bfloat16)
 #else
-#include "kernels/cpu/split_fma.h"
+#include "kernels/cpu/split_float32.h"
+#define ATTEND VARIANT(attend_float32)
 #endif
 
 enum { BUNDLE_TILES = BUNDLE_QUERIES / TILE_ROWS };
@@ -245,9 +247,9 @@ static int32_t splits_to_share(const struct attention *attention)
     return n_items * n_splits <= MAX_PARTIALS ? n_splits : 1;
 }
 
-op_fn VARIANT(attend); /* tests build further variants */
+op_fn ATTEND; /* tests build further variants */
 
-void VARIANT(attend)(struct workspace *workspace, const struct op *op)
+void ATTEND(struct workspace *workspace, const struct op *op)
 {
     const struct kv_cache *cache = &workspace->cache[op->attend.cache];
     int32_t n_items = workspace->n_bundles * cache->n_kv_heads;

@@ -15,6 +15,7 @@ enum { MAX_THREADS = 1024 };
 struct kernels {
     op_fn *run[OP_KIND_COUNT]; /* NULL for an op that this back end lacks */
     pack_fn *pack;
+    struct dot_kernels bfloat16;
     pool_item_fn *matmul_item;
     const struct product_kernel *fma, *int8;
 };
@@ -25,7 +26,7 @@ struct kernels {
                 [OP_NORM] = norm_##vectors,                                                                            \
                 [OP_LINEAR] = multiply_linear,                                                                         \
                 [OP_STORE_KV] = store_kv_##vectors,                                                                    \
-                [OP_ATTEND] = attend_##vectors,                                                                        \
+                [OP_ATTEND] = attend_float32_##vectors,                                                                \
                 [OP_SELECT] = select_rows,                                                                             \
                 [OP_POINTWISE] = pointwise_##vectors,                                                                  \
                 [OP_ROUTE] = route_##vectors,                                                                          \
@@ -33,7 +34,8 @@ struct kernels {
                 [OP_JOIN] = join_rows,                                                                                 \
                 [OP_CONV] = conv_##vectors,                                                                            \
                 [OP_SCAN] = scan_##vectors},                                                                           \
-        .pack = pack_##vectors, .matmul_item = matmul_item_##vectors, .fma = &product_fma_##vectors,                   \
+        .pack = pack_##vectors, .matmul_item = matmul_item_##vectors,                                                  \
+        .bfloat16 = {&product_rounded_##vectors, attend_bfloat16_##vectors}, .fma = &product_fma_##vectors,            \
         .int8 = &product_int8_##integers,                                                                              \
     }
 
@@ -314,33 +316,24 @@ static const struct backend_ops cpu_ops = {
     .close = close_backend,
 };
 
-/* Dot products round their inputs, so only bfloat16 may use them. */
+/* Every choice gives the same bits, so the identity names none. */
 static void choose_kernels(struct cpu_backend *cpu, const struct dot_kernels *dot)
 {
     cpu->kernels = kernels_for[cpu->instruction_set];
-    cpu->product = cpu->kernels.fma;
     cpu->compiled.workspace.matmul_item = cpu->kernels.matmul_item;
-    cpu->striped = true;
-    const char *arithmetic = cpu->precision == PRECISION_FLOAT32 ? "float32" : "bfloat16", *maker = "";
-    if (cpu->quantization == QUANTIZATION_INT8) {
-        cpu->product = cpu->kernels.int8;
-        snprintf(cpu->public.identity, sizeof cpu->public.identity, "cpu %s int8", arithmetic);
-        return;
-    }
 #ifdef __x86_64__
-    if (cpu->instruction_set == INSTRUCTION_SET_AVX512_BF16 && cpu->precision == PRECISION_BFLOAT16) {
-        static const struct dot_kernels real = {&product_dot_avx512bf16, attend_avx512bf16};
+    static const struct dot_kernels real = {&product_dot_avx512bf16, attend_bfloat16_avx512bf16};
+    if (!dot && cpu->instruction_set == INSTRUCTION_SET_AVX512_BF16)
         dot = &real;
-        maker = __builtin_cpu_is("amd") ? " amd" : " intel"; /* IEEE 754 does not define that instruction's rounding */
-    }
 #endif
-    if (dot && cpu->precision == PRECISION_BFLOAT16) {
-        cpu->product = dot->product;
-        cpu->kernels.run[OP_ATTEND] = dot->attend;
-        cpu->striped = false;
-        arithmetic = "bfloat16 dot products";
-    }
-    snprintf(cpu->public.identity, sizeof cpu->public.identity, "cpu %s%s", arithmetic, maker);
+    bool is_bfloat16 = cpu->precision == PRECISION_BFLOAT16, is_int8 = cpu->quantization == QUANTIZATION_INT8;
+    struct dot_kernels bfloat16 = dot ? *dot : cpu->kernels.bfloat16;
+    if (is_bfloat16)
+        cpu->kernels.run[OP_ATTEND] = bfloat16.attend;
+    cpu->product = is_int8 ? cpu->kernels.int8 : is_bfloat16 ? bfloat16.product : cpu->kernels.fma;
+    cpu->striped = !dot || cpu->product != dot->product;
+    snprintf(cpu->public.identity, sizeof cpu->public.identity, "cpu %s%s", is_bfloat16 ? "bfloat16" : "float32",
+             is_int8 ? " int8" : "");
 }
 
 static bool check_ops(const struct kernels *kernels, const struct program *program, struct error *error)

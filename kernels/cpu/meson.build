@@ -32,6 +32,8 @@ foreach name, args : cpu_variants
   cpu_kernels += static_library('cpu_' + name,
     'attend.c', 'conv.c', 'matmul.c', 'norm.c', 'pack.c', 'pointwise.c', 'product_fma.c', 'route.c', 'scan.c', 'store_kv.c',
     c_args: args, dependencies: cpu_runtime)
+  cpu_kernels += static_library('cpu_bfloat16_' + name, 'attend.c', 'product_rounded.c',
+    c_args: args + ['-DBFLOAT16_CACHE'], dependencies: cpu_runtime)
 endforeach
 foreach name, args : cpu_variants + int8_only_variants
   cpu_kernels += static_library('cpu_int8_' + name, 'product_int8.c',
@@ -39,7 +41,7 @@ foreach name, args : cpu_variants + int8_only_variants
 endforeach
 if 'avx512' in cpu_variants
   cpu_kernels += static_library('cpu_avx512bf16', cpu_dot_sources,
-    c_args: avx512_args + ['-mavx512bf16', '-DBFLOAT16_DOT', '-DVARIANT_NAME=avx512bf16'], dependencies: cpu_runtime)
+    c_args: avx512_args + ['-mavx512bf16', '-DBFLOAT16_CACHE', '-DBFLOAT16_DOT', '-DVARIANT_NAME=avx512bf16'], dependencies: cpu_runtime)
 endif
 
 cpu_backend = declare_dependency(

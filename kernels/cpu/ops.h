@@ -111,8 +111,11 @@ op_fn conv_c, conv_avx2, conv_avx512, conv_neon;
 op_fn scan_c, scan_avx2, scan_avx512, scan_neon;
 pool_item_fn matmul_item_c, matmul_item_avx2, matmul_item_avx512, matmul_item_neon;
 op_fn store_kv_c, store_kv_avx2, store_kv_avx512, store_kv_neon;
-op_fn attend_c, attend_avx2, attend_avx512, attend_avx512bf16, attend_neon;
+op_fn attend_float32_c, attend_float32_avx2, attend_float32_avx512, attend_float32_neon;
+op_fn attend_bfloat16_c, attend_bfloat16_avx2, attend_bfloat16_avx512, attend_bfloat16_avx512bf16, attend_bfloat16_neon;
 extern const struct product_kernel product_fma_c, product_fma_avx2, product_fma_avx512, product_fma_neon;
+extern const struct product_kernel product_rounded_c, product_rounded_avx2, product_rounded_avx512,
+    product_rounded_neon;
 extern const struct product_kernel product_dot_avx512bf16;
 extern const struct product_kernel product_int8_c, product_int8_avx2, product_int8_avx512, product_int8_avx512vnni,
     product_int8_neon, product_int8_neondot;
@@ -120,7 +123,7 @@ extern const struct product_kernel product_int8_c, product_int8_avx2, product_in
 /* These do no arithmetic of their own. */
 op_fn embed_tokens, select_rows, join_rows, multiply_linear;
 
-/* What has a form for bfloat16 dot products. */
+/* bfloat16 arithmetic, by FMAs or by dot products. */
 struct dot_kernels {
     const struct product_kernel *product;
     op_fn *attend;

@@ -160,6 +160,8 @@ static void pack_half(const struct packing *packing, int32_t panel, int half)
     for (int32_t input = 0; input < matrix->n_inputs; input += CHUNK) {
         vec square[CHUNK];
         read_square(square, column, input);
+        for (int i = 0; matrix->kernel->round_tile && i < CHUNK; i++)
+            square[i] = vec_flush_tiny(square[i]);
         char *unit = matrix_unit(matrix, panel, input / CHUNK) + half * unit_bytes(format);
         for (int i = 0; i < CHUNK; i += 2, unit += matrix->pair_stride)
             unit_store(format, unit, square[i], square[i + 1]);

@@ -14,7 +14,7 @@ static void round_tile(const float *tile, int32_t n_rows, int32_t n_inputs, void
 {
     for (int64_t first = 0; first < chunks_in(n_inputs) * TILE_CHUNK; first += TILE_CHUNK)
         for (int64_t at = first; at < first + n_rows * CHUNK; at += CHUNK)
-            store_rounded((uint16_t *)rounded + at, vec_load(tile + at));
+            store_rounded((uint16_t *)rounded + at, vec_flush_tiny(vec_load(tile + at)));
 }
 
 const struct product_kernel VARIANT(product_dot) = {

@@ -1,4 +1,4 @@
-/* What attend.c shares with the two ways of attending to one split, split_fma.h and split_dot.h. Each defines
+/* What attend.c shares with the two ways of attending to one split, split_float32.h and split_bfloat16.h. Each defines
  * `store_query` and `attend_split`. */
 #pragma once
 
@@ -89,4 +89,18 @@ static inline const char *values_at(const struct mixing *mixing, uint32_t key)
 static inline const char *keys_to_prefetch(const struct mixing *mixing, uint32_t key)
 {
     return mixing->split->next_page[key / CHUNK] + offset_in_values(mixing, key);
+}
+
+/* For every dimension of the rows from `first_row` to `end_row`. `mix_tile` takes up to REGISTER_ROWS of them. */
+ALWAYS_INLINE void mix_values(void (*mix_tile)(int32_t n_rows, const struct mixing *mixing), struct mixing mixing,
+                              const float *weights, struct partial *latest, int32_t first_row, int32_t end_row)
+{
+    const struct split *split = mixing.split;
+    for (int32_t chunk = 0; chunk * CHUNK < split->value_dim;
+         chunk += 2, mixing.offset += unit_bytes(split->cache->format))
+        for (int32_t row = first_row; row < end_row; row += REGISTER_ROWS) {
+            mixing.weights = weights + row * CHUNK;
+            mixing.sums = (float *)latest->mixed + chunk * TILE_CHUNK + row * CHUNK;
+            mix_tile(MIN(end_row - row, REGISTER_ROWS), &mixing);
+        }
 }

@@ -73,7 +73,7 @@ static void store_key(const struct kv_cache *cache, char *page, int32_t offset, 
         if (cache->format == FORMAT_FLOAT32)
             ivec_store(words + i, vec_to_bits(vec_load(key + i)));
         else
-            ivec_store_halves(words + i / 2, vec_to_bfloat16(vec_load(key + i)));
+            ivec_store_halves(words + i / 2, vec_to_bfloat16(vec_flush_tiny(vec_load(key + i))));
     }
     for (int32_t i = 0; i < n_words; i++)
         memcpy(page + i * CACHE_LINE + offset * sizeof(uint32_t), &words[i], sizeof(uint32_t));
@@ -82,9 +82,11 @@ static void store_key(const struct kv_cache *cache, char *page, int32_t offset, 
 static void store_value(const struct kv_cache *cache, char *page, int32_t offset, const float *value, int32_t count)
 {
     char *unit = page + cache->key_bytes + offset * cache->value_row_bytes;
-    for (int32_t i = 0; i < count; i += 2 * CHUNK, unit += unit_bytes(cache->format))
-        unit_store(cache->format, unit, vec_load(value + i),
-                   i + CHUNK < count ? vec_load(value + i + CHUNK) : vec_set(0.0f));
+    for (int32_t i = 0; i < count; i += 2 * CHUNK, unit += unit_bytes(cache->format)) {
+        vec low = vec_load(value + i), high = i + CHUNK < count ? vec_load(value + i + CHUNK) : vec_set(0.0f);
+        bool rounds = cache->format == FORMAT_BFLOAT16;
+        unit_store(cache->format, unit, rounds ? vec_flush_tiny(low) : low, rounds ? vec_flush_tiny(high) : high);
+    }
 }
 
 static void store_token(const struct workspace *workspace, const struct op *op, int32_t token)

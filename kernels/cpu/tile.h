@@ -1,6 +1,6 @@
 /* The inner loop of matmuls and of attention's scores: up to 12 rows times 32 columns, summed in registers.
  *
- * Every sum is one chain of FMAs in the order of the inputs, whatever the row count or the shape of the registers.
+ * Every sum is one chain of FMAs in a fixed order of the inputs, whatever the row count or the shape of the registers.
  * That is the whole reason why a row's bits do not depend on its neighbours.
  *
  * The sums are a grid of vectors, [row][half of the columns]. For each input the loop loads the two halves' weights,
@@ -97,6 +97,22 @@ ALWAYS_INLINE void sums_add(vec sum[TILE_ROWS][2], struct registers in_use, cons
     }
 }
 
+/* In bfloat16 arithmetic a factor below this counts as 0. Every product is then a multiple of 2^-110, and so is every
+ * sum. No denormal can arise, so it does not matter which processors flush them. */
+#define LEAST_FACTOR 0x1p-48f
+
+ALWAYS_INLINE vec vec_flush_tiny(vec x)
+{
+    vec size = vec_from_bits(ivec_and(vec_to_bits(x), ivec_set(0x7fffffff)));
+    return vec_select(vec_less(size, vec_set(LEAST_FACTOR)), vec_set(0.0f), x);
+}
+
+/* A factor of bfloat16 arithmetic, as a float. */
+ALWAYS_INLINE vec vec_round_factor(vec x)
+{
+    return vec_from_bits(ivec_shift_left(vec_to_bfloat16(vec_flush_tiny(x)), 16));
+}
+
 /* The first (0) or second (1) of the two vectors in a unit. */
 ALWAYS_INLINE vec unit_load(enum format format, const char *unit, int which)
 {
@@ -152,6 +168,7 @@ struct product {
 struct product_form {
     enum format format;
     int n_streams;
+    bool second_first; /* of each pair of inputs */
 };
 
 /* Two links of every chain: the inputs of one unit, which is `*offset` bytes into the columns. */
@@ -162,7 +179,8 @@ ALWAYS_INLINE void multiply_pair(vec sum[TILE_ROWS][2], struct registers in_use,
     for (int stream = 0; stream < form.n_streams; stream++)
         unit_prefetch(form.format, product->ahead[stream] + *ahead);
     UNROLL
-    for (int input = 0; input < 2; input++) {
+    for (int i = 0; i < 2; i++) {
+        int input = form.second_first ? 1 - i : i;
         vec columns[2];
         UNROLL
         for (int half = in_use.first; half < in_use.end; half++)

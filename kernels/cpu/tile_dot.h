@@ -1,5 +1,9 @@
-/* A tile's product by AVX-512's bfloat16 dot product, which takes a pair of inputs at a time. Without that instruction
- * the same code runs on a twin made of FMAs, so that any machine can test it. */
+/* bfloat16 arithmetic, as AVX-512's dot product defines it. Both factors are bfloat16, so their product is exact in
+ * float32. Inputs go in pairs, and the second of a pair is added first. Plain FMAs in that order give the same bits,
+ * and that is how every other instruction set computes.
+ *
+ * This is a tile's product by the instruction itself. Without it the same code runs on a twin made of FMAs, so that any
+ * machine can test it. */
 #pragma once
 
 #include "kernels/cpu/tile.h"

@@ -25,11 +25,10 @@ MODELS = {family: (family, {}) for family in TINY} | {
     "gpt2 in float16, scaled by layer": ("gpt2", {"dtype": "float16", "scale_attn_by_inverse_layer_idx": True}),
     "qwen2 in bfloat16": ("qwen2", {"dtype": "bfloat16"}),
 }
-# Only avx512bf16 has bits of its own, and other tests hold the remaining instruction sets to plain C.
+# Other tests hold every instruction set to plain C.
 MODES = {
     "float32": (CPU, "float32", "none"),
-    "bfloat16": (CPU, "bfloat16", "none", "c"),
-    "bfloat16 dot products": (CPU, "bfloat16", "none", "avx512bf16"),
+    "bfloat16": (CPU, "bfloat16", "none"),
     "int8, float32 cache": (CPU, "float32", "int8"),
     "int8, bfloat16 cache": (CPU, "bfloat16", "int8"),
     "emulated CUDA, float32": (EMULATOR, "float32", "none"),
@@ -59,12 +58,10 @@ def portable_checkpoint(model):
     return cached_folder(f"portable-{family}", [original.name, Path(__file__).read_text()], write)
 
 
-def skip_unless_it_runs_here(program, *arguments):
+def skip_unless_it_runs_here(program):
     if program == EMULATOR and not (BUILD / "tests/cuda/tombola-cuda.so").exists():
         pytest.skip("the CUDA back end's bits are NOT tested: this build has no emulator")
-    cpu = Path("/proc/cpuinfo").read_text().split()
-    if "avx512bf16" in arguments and not ("avx512_bf16" in cpu and "AuthenticAMD" in cpu):
-        pytest.skip("the bits of avx512bf16 are NOT tested: they are stored for AMD's instruction")
+
 
 
 CASES = [
@@ -78,7 +75,7 @@ CASES = [
 @pytest.mark.parametrize(("model", "mode"), CASES)
 def test_the_logits_have_their_stored_bits(model, mode):
     program, *arguments = MODES[mode]
-    skip_unless_it_runs_here(program, *arguments)
+    skip_unless_it_runs_here(program)
     command = [program, portable_checkpoint(model), *arguments]
     logits = subprocess.run(command, input=TOKENS.tobytes(), stdout=subprocess.PIPE, check=True).stdout
     assert 1 < np.frombuffer(logits, np.float32).std() < 10

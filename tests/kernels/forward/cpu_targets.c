@@ -4,7 +4,7 @@
 #include "tests/kernels/forward/target.h"
 
 extern const struct product_kernel product_dot_twin_c, product_dot_twin_avx512;
-op_fn attend_twin_c, attend_twin_avx512;
+op_fn attend_bfloat16_twin_c, attend_bfloat16_twin_avx512;
 
 #ifdef UNTUNED_BUILD
 #define FIRST_QUICK_SET INSTRUCTION_SET_AVX512
@@ -17,10 +17,10 @@ static struct backend *open_twin(const struct backend_config *config, struct err
 {
 #ifdef __x86_64__
     if (instruction_set_supported(INSTRUCTION_SET_AVX512))
-        return cpu_backend_open_with(config, &(struct dot_kernels){&product_dot_twin_avx512, attend_twin_avx512},
-                                     error);
+        return cpu_backend_open_with(
+            config, &(struct dot_kernels){&product_dot_twin_avx512, attend_bfloat16_twin_avx512}, error);
 #endif
-    return cpu_backend_open_with(config, &(struct dot_kernels){&product_dot_twin_c, attend_twin_c}, error);
+    return cpu_backend_open_with(config, &(struct dot_kernels){&product_dot_twin_c, attend_bfloat16_twin_c}, error);
 }
 
 int list_targets(struct target targets[MAX_TARGETS])
@@ -33,10 +33,9 @@ int list_targets(struct target targets[MAX_TARGETS])
             printf("SKIPPED: this machine cannot run %s\n", name);
             continue;
         }
-        bool dots = set == INSTRUCTION_SET_AVX512_BF16;
         targets[count++] =
-            (struct target){name, cpu_backend_open, name, {2e-6, 2e-6}, set < FIRST_QUICK_SET, .rounds_weights = dots};
-        if (!dots)
+            (struct target){name, cpu_backend_open, name, {2e-6, 2e-6}, set < FIRST_QUICK_SET, .rounds_weights = true};
+        if (set != INSTRUCTION_SET_AVX512_BF16)
             widest = name;
     }
     bool slow = !instruction_set_supported(INSTRUCTION_SET_AVX512);

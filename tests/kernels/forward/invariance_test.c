@@ -183,13 +183,13 @@ static void float32_has_one_set_of_bits(void **state)
         assert_int_equal(check_trial(&trials[i], PRECISION_FLOAT32, targets, n_targets), 1);
 }
 
-static void bfloat16_has_one_set_of_bits_for_each_identity(void **state)
+static void bfloat16_has_one_set_of_bits(void **state)
 {
     (void)state;
     struct target targets[MAX_TARGETS];
     int n_targets = list_targets(targets);
     for (size_t i = 0; i < COUNT_OF(trials) && can_run(targets, &trials[i]); i++)
-        check_trial(&trials[i], PRECISION_BFLOAT16, targets, n_targets);
+        assert_int_equal(check_trial(&trials[i], PRECISION_BFLOAT16, targets, n_targets), 1);
 }
 
 /* Rows too wide to stay in a cache together, and enough outputs to be taken in groups. */
@@ -218,7 +218,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(float32_has_one_set_of_bits),
-        cmocka_unit_test(bfloat16_has_one_set_of_bits_for_each_identity),
+        cmocka_unit_test(bfloat16_has_one_set_of_bits),
         cmocka_unit_test(cache_blocking_changes_no_bit),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

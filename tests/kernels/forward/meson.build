@@ -10,7 +10,7 @@ dot_twins = []
 foreach name, args : cpu_variants
   if name in ['c', 'avx512']
     dot_twins += static_library('dot_twin_' + name, cpu_dot_sources,
-      c_args: args + ['-DBFLOAT16_DOT', '-UVARIANT_NAME', '-DVARIANT_NAME=twin_' + name], dependencies: cpu_runtime)
+      c_args: args + ['-DBFLOAT16_CACHE', '-DBFLOAT16_DOT', '-UVARIANT_NAME', '-DVARIANT_NAME=twin_' + name], dependencies: cpu_runtime)
   endif
 endforeach
 

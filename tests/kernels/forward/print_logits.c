@@ -47,9 +47,9 @@ int main(void)
         [TOY_GPT2] = {1, 32, 72, 2, 2, 16, 20},  [TOY_MIXED] = {2, 24, 16, .n_vocab = 12},
         [TOY_SPARSE] = {4, 16, 8, 1, 1, 16, 12}, [TOY_HYBRID] = {4, 16, 8, 1, 1, 16, 12},
     };
-    /* Arm and x86 agree in bfloat16 too, unless this machine chooses its dot product; with int8 it never does. */
     struct backend_config configs[] = {
         {.precision = PRECISION_FLOAT32},
+        {.precision = PRECISION_BFLOAT16},
         {.precision = PRECISION_BFLOAT16, .quantization = QUANTIZATION_INT8},
     };
     for (size_t i = 0; i < COUNT_OF(configs); i++)

@@ -1,19 +1,19 @@
-/* Attention over one split of a bfloat16 cache, by dot products. Queries and weights are rounded to bfloat16.
+/* Attention over one split of a bfloat16 cache, in the arithmetic of tile_dot.h. Queries and weights are rounded to
+ * bfloat16, the queries unscaled, as the scale need not be a power of two.
  *
  * Values are mixed two keys at a time, an even position with the next. A query that sees only the first of a pair gets
  * zeros for the second, so its bits do not depend on what follows it. */
 #pragma once
 
-#include "kernels/cpu/split.h"
-#include "kernels/cpu/tile_dot.h"
+#ifdef BFLOAT16_DOT
+#include "kernels/cpu/pairs_dot.h"
+#else
+#include "kernels/cpu/pairs_fma.h"
+#endif
 
 enum { PAIR_OF_BLOCKS = 2 * KV_BLOCK_TOKENS };
 
-/* Unscaled: the scale need not be a power of two. */
-ALWAYS_INLINE void store_query(struct query_tile *tile, int32_t row, int32_t chunk, vec query)
-{
-    store_rounded((float *)tile->queries + (chunk * TILE_ROWS + row) * CHUNK_PAIRS, query);
-}
+#define LOWEST_SCORE (-33.0f) /* below the largest; its weight is just above LEAST_FACTOR */
 
 /* 2 to the power of x * factor, within a twentieth of bfloat16's rounding. x is from `lowest` to 0, or NaN. */
 ALWAYS_INLINE vec rough_power(vec x, vec factor)
@@ -25,7 +25,7 @@ ALWAYS_INLINE vec rough_power(vec x, vec factor)
     return vec_mul(sum, vec_from_bits(ivec_shift_left(vec_to_bits(rounded), 23)));
 }
 
-/* Turns one query's first `n_keys` scores into rounded weights: those of two blocks take the place of the first's. The
+/* Turns one query's first `n_keys` scores into rounded weights. The
  * rest may come from unwritten slots, and get a weight too small to change the sum. The first `n_hidden` get none. */
 static void weigh_scores(float *scores, int32_t n_hidden, int32_t n_keys, float scale, float *largest, float *weight)
 {
@@ -45,7 +45,7 @@ static void weigh_scores(float *scores, int32_t n_hidden, int32_t n_keys, float 
     float top = vec_largest(vec_max(best[0], best[1]));
     *largest = top * scale;
 
-    vec shift = vec_set(top), lowest = vec_set(EXP_LOWEST / scale), factor = vec_set(scale * EXP_LOG2_E);
+    vec shift = vec_set(top), lowest = vec_set(LOWEST_SCORE / scale), factor = vec_set(scale * EXP_LOG2_E);
     vec sum = vec_set(0.0f);
     ivec ones = ivec_set(0x3f803f80);
     for (float *at = scores; at <= last; at += 2 * TILE_CHUNK, n_hidden -= PAIR_OF_BLOCKS) {
@@ -55,58 +55,9 @@ static void weigh_scores(float *scores, int32_t n_hidden, int32_t n_keys, float 
             first = vec_select(vmask_first(n_hidden), vec_set(0.0f), first);
             second = vec_select(vmask_first(n_hidden - CHUNK), vec_set(0.0f), second);
         }
-        ivec weights = round_two(first, second);
-        ivec_store(at, weights);
-        sum = vec_dot_pairs(sum, weights, ones);
+        sum = vec_dot_pairs(sum, store_weights(at, first, second), ones);
     }
     *weight = vec_sum(sum);
-}
-
-/* A unit of values pairs two dimensions of one key, where the instruction wants one dimension of two keys. */
-ALWAYS_INLINE void mix_pair(vec sum[TILE_ROWS][2], int n_rows, const uint32_t *weights, ivec even, ivec odd)
-{
-    ivec columns[2] = {ivec_or(ivec_and(even, ivec_set(0xffff)), ivec_shift_left(odd, 16)),
-                       ivec_or(ivec_shift_right(even, 16), ivec_and(odd, ivec_set(0xffff0000)))};
-    dots_add(sum, n_rows, weights, CHUNK, columns);
-}
-
-/* The keys are whole pairs, or one key alone. */
-ALWAYS_INLINE void mix_rows(int n_rows, const struct mixing *mixing)
-{
-    struct registers in_use = {n_rows, 0, 2};
-    vec sum[TILE_ROWS][2];
-    sums_load(sum, in_use, mixing->sums, mixing->resume);
-    int64_t stride = mixing->split->cache->value_row_bytes;
-    for (uint32_t key = mixing->first_key, end = mixing->end_key; key < end;) {
-        uint32_t block = key / CHUNK, count = MIN(end, (block + 1) * CHUNK) - key;
-        const char *unit = values_at(mixing, key), *next_keys = keys_to_prefetch(mixing, key);
-        const uint32_t *weights =
-            (const uint32_t *)mixing->weights + block / 2 * 2 * TILE_CHUNK + key % PAIR_OF_BLOCKS / 2;
-#pragma GCC unroll 1
-        for (const uint32_t *last = weights + count / 2; weights < last; weights++) {
-            unit_prefetch(FORMAT_BFLOAT16, next_keys);
-            unit_prefetch(FORMAT_BFLOAT16, next_keys + stride);
-            mix_pair(sum, n_rows, weights, ivec_load(unit), ivec_load(unit + stride));
-            unit += 2 * stride;
-            next_keys += 2 * stride;
-        }
-        if (count % 2)
-            mix_pair(sum, n_rows, weights, ivec_load(unit), ivec_set(0));
-        key += count;
-    }
-    sums_store(sum, in_use, mixing->sums);
-}
-
-static void mix_values(const struct split *split, const float *weights, struct partial *latest, int32_t first_row,
-                       int32_t end_row, int32_t first_key, int32_t end_key, bool resume)
-{
-    struct mixing mixing = {split, .first_key = first_key, .end_key = end_key, .resume = resume};
-    for (int32_t chunk = 0; chunk * CHUNK < split->value_dim; chunk += 2, mixing.offset += CACHE_LINE)
-        for (int32_t row = first_row; row < end_row; row += REGISTER_ROWS) {
-            mixing.weights = weights + row * CHUNK;
-            mixing.sums = (float *)latest->mixed + chunk * TILE_CHUNK + row * CHUNK;
-            WITH_CONSTANT_ROWS(MIN(end_row - row, REGISTER_ROWS), mix_rows, &mixing)
-        }
 }
 
 /* Fills `latest` for the rows from `first_row`, each of which sees at least one key of the split. */
@@ -117,7 +68,7 @@ static void attend_split(const struct split *split, const struct query_tile *til
     int32_t first_scored = start / PAIR_OF_BLOCKS * PAIR_OF_BLOCKS;
     for (int32_t block = first_scored / CHUNK; block < chunks_in(keys_seen(split, tile, n_rows - 1)); block += 2) {
         struct product product = scores_product(split, block, tile, scores + block * TILE_CHUNK);
-        dot_tile(n_rows, MAX_STREAMS, &product);
+        score_tile(n_rows, &product);
     }
     for (int32_t row = first_row; row < n_rows; row++) {
         float *own = scores + row * CHUNK;
@@ -133,9 +84,14 @@ static void attend_split(const struct split *split, const struct query_tile *til
         while (end_row < n_rows && keys_seen(split, tile, end_row) == end_key)
             end_row++;
         if (end_of_pairs > key)
-            mix_values(split, scores, latest, row, n_rows, key, end_of_pairs, key > start);
+            mix_values(mix_tile,
+                       (struct mixing){split, .first_key = key, .end_key = end_of_pairs, .resume = key > start}, scores,
+                       latest, row, n_rows);
         if (end_key > end_of_pairs)
-            mix_values(split, scores, latest, row, end_row, end_of_pairs, end_key, end_of_pairs > start);
+            mix_values(
+                mix_tile,
+                (struct mixing){split, .first_key = end_of_pairs, .end_key = end_key, .resume = end_of_pairs > start},
+                scores, latest, row, end_row);
         key = end_of_pairs;
     }
 }
