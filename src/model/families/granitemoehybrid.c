@@ -14,9 +14,8 @@ static struct recurrent_spec describe_mamba(struct keys keys, const struct model
         .epsilon = spec->final_norm.epsilon,
     };
     mamba.n_key_heads = read_divisor(keys, "mamba_n_groups", 1, mamba.n_heads);
-    mamba.value_dim = keys_size(keys, "mamba_expand", 2, 64) * spec->d_model / mamba.n_heads;
-    if (!json_is_text(keys_get(keys, "mamba_d_head"), "auto"))
-        mamba.value_dim = read_scan_dim(keys, "mamba_d_head", mamba.value_dim);
+    int32_t n_values = keys_size(keys, "mamba_expand", 2, 64) * spec->d_model;
+    mamba.value_dim = read_scan_dim(keys, "mamba_d_head", n_values / mamba.n_heads);
     read_step_limits(keys, &mamba);
     return mamba;
 }

@@ -13,7 +13,7 @@ static void describe(struct keys keys, struct model_spec *spec)
         sublayer[1].post_norm.name = "post_feedforward_layernorm";
         sublayer[0].norm.name = sublayer[1].norm.name = NULL;
         sublayer[0].attention.norms_span_heads = true;
-        read_window_and_rope(keys, spec, i, read_layer_slides(keys, i, (i + 1) % 4 != 0), "rope_theta");
+        read_window_and_rope(keys, spec, i, read_layer_slides(keys, i, (i + 1) % 4 != 0), NULL);
     }
 }
 

@@ -4,6 +4,7 @@
 
 static struct recurrent_spec describe_delta(struct keys keys, const struct model_spec *spec)
 {
+    expect_silu(keys, "output_gate_type");
     struct recurrent_spec delta = {
         .module = "linear_attn",
         .n_heads = keys_size(keys, "linear_num_value_heads", 32, MAX_HEADS),

@@ -14,9 +14,8 @@ static void require(struct keys keys, bool holds, const char *key, int32_t size,
     json_decref(value);
 }
 
-static int32_t read_multiple(struct keys keys, const char *key, int32_t fallback, int32_t multiple, int32_t limit)
+static int32_t check_multiple(struct keys keys, const char *key, int32_t size, int32_t multiple, int32_t limit)
 {
-    int32_t size = keys_size(keys, key, fallback, MAX_WIDTH);
     require(keys, size <= limit, key, size, "it may be at most", limit);
     require(keys, size % multiple == 0, key, size, "it must be a multiple of", multiple);
     return size;
@@ -24,17 +23,19 @@ static int32_t read_multiple(struct keys keys, const char *key, int32_t fallback
 
 int32_t read_width(struct keys keys, const char *key, int32_t fallback)
 {
-    return read_multiple(keys, key, fallback, WIDTH_MULTIPLE, MAX_WIDTH);
+    return check_multiple(keys, key, keys_size(keys, key, fallback, MAX_WIDTH), WIDTH_MULTIPLE, MAX_WIDTH);
 }
 
 int32_t read_head_dim(struct keys keys, const char *key, int32_t fallback)
 {
-    return read_multiple(keys, key, fallback, HEAD_DIM_MULTIPLE, MAX_HEAD_DIM);
+    return check_multiple(keys, key, keys_size(keys, key, fallback, MAX_WIDTH), HEAD_DIM_MULTIPLE, MAX_HEAD_DIM);
 }
 
 int32_t read_scan_dim(struct keys keys, const char *key, int32_t fallback)
 {
-    return read_multiple(keys, key, fallback, HEAD_DIM_MULTIPLE, MAX_SCAN_DIM);
+    bool is_derived = json_is_text(keys_get(keys, key), "auto");
+    int32_t size = is_derived ? MAX(fallback, 1) : keys_size(keys, key, fallback, MAX_WIDTH);
+    return check_multiple(keys, key, size, HEAD_DIM_MULTIPLE, MAX_SCAN_DIM);
 }
 
 int32_t read_taps(struct keys keys, const char *key, int32_t fallback)

@@ -5,7 +5,7 @@
 
 int32_t read_width(struct keys keys, const char *key, int32_t fallback);
 int32_t read_head_dim(struct keys keys, const char *key, int32_t fallback);
-int32_t read_scan_dim(struct keys keys, const char *key, int32_t fallback);
+int32_t read_scan_dim(struct keys keys, const char *key, int32_t fallback); /* "auto" means the fallback */
 int32_t read_taps(struct keys keys, const char *key, int32_t fallback);
 /* A number of groups, which must divide `whole`. */
 int32_t read_divisor(struct keys keys, const char *key, int32_t fallback, int32_t whole);
@@ -27,7 +27,8 @@ bool read_layer_is_listed(struct keys keys, const char *key, int32_t layer, bool
 
 /* One RoPE for all layers. Its scaling may change the spec's context. */
 struct rope read_model_rope(struct keys keys, struct model_spec *spec, int32_t head_dim);
-/* For a family whose layers with a window have a RoPE of their own, whose base older configs keep under `theta_key`. */
+/* For a family whose layers with a window have a RoPE of their own. Older configs keep its base under `theta_key`, or
+ * if that is NULL, give one base for all layers. */
 void read_window_and_rope(struct keys keys, struct model_spec *spec, int32_t layer, bool slides, const char *theta_key);
 
 /* SwiGLU experts under the commonest names, with a softmax router. */

@@ -22,11 +22,18 @@ struct keys rope_keys(struct keys keys)
     return keys_enter(keys, stated_key(keys));
 }
 
+static bool goes_by_type(const json_t *parameters)
+{
+    return json_object_get(parameters, "full_attention") || json_object_get(parameters, "sliding_attention");
+}
+
 static struct keys find_parameters(struct keys keys, const struct rope_request *request)
 {
     const char *key = stated_key(keys);
     const json_t *stated = keys_get(keys, key);
-    bool is_by_type = json_object_get(stated, "full_attention") || json_object_get(stated, "sliding_attention");
+    bool is_by_type = goes_by_type(stated);
+    if (request->layer_type && !is_by_type && goes_by_type(keys_get(keys, "rope_parameters")))
+        keys_refuse(keys, key, stated, "move it into rope_parameters, under the kind of layer that it is for");
     if (stated && (!json_is_object(stated) || (is_by_type && !request->layer_type)))
         keys_refuse(keys, key, stated, "it must be one object that holds for all layers");
     if (is_by_type && request->layer_type)
@@ -143,7 +150,8 @@ struct rope read_rope(struct keys keys, struct rope_request request)
     struct keys parameters = find_parameters(keys, &request);
     struct rope rope = {read_scaling(parameters), request.head_dim, .amplitude = 1, .score_factor = 1};
     float theta = keys_positive(keys, request.theta_key ? request.theta_key : "rope_theta", 10000);
-    rope.theta = keys_get(parameters, "rope_theta") ? keys_positive(parameters, "rope_theta", REQUIRED) : theta;
+    struct keys holder = parameters.object || request.theta_key ? parameters : rope_keys(keys);
+    rope.theta = keys_get(holder, "rope_theta") ? keys_positive(holder, "rope_theta", REQUIRED) : theta;
     read_width_of(keys, parameters, &rope);
     if (rope.scaling == ROPE_PLAIN)
         return rope;

@@ -29,7 +29,7 @@ struct rope_request {
 
     /* For a family whose kinds of layer differ. */
     const char *layer_type; /* its key in `rope_parameters` */
-    const char *theta_key;  /* the older key of its base */
+    const char *theta_key;  /* the older key of its base, or NULL where all layers had the same */
     bool is_unscaled;       /* the older `rope_scaling` is not for it */
 };
 
