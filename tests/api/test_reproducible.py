@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 from support.api import joined_choices
 from support.checkpoints import FAMILIES, tiny_checkpoint
+from support.family_cases import QUICK, families
 from support.mixed_requests import FEATURES, bits, feature_mix, request_with, server_for_mix, together, tokens
 from support.server import Server
 
@@ -39,8 +40,13 @@ def check_every_condition(model, dtype, n_alone):
         assert server.metric("num_preemptions_total") > 0
 
 
-@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
-@pytest.mark.parametrize("family", [pytest.param(f, marks=[pytest.mark.sanitize] * (f == "qwen3")) for f in FAMILIES])
+@pytest.mark.parametrize(
+    "family, dtype",
+    [
+        *families("bfloat16", in_ci=FAMILIES, sanitized=["qwen3"]),
+        *families("float32", in_ci=QUICK, sanitized=["qwen3"]),
+    ],
+)
 def test_nothing_else_changes_a_bit(family, dtype):
     check_every_condition(tiny_checkpoint(family), dtype, 32)
 
@@ -78,8 +84,7 @@ def check_echo(model, dtype):
                 assert scored["choices"][0]["logprobs"][field][len(prompt) :] == drawn["logprobs"][field]
 
 
-@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family, dtype", [*families("bfloat16"), *families("float32", in_ci=QUICK)])
 def test_scoring_a_reply_gives_the_logprobs_that_drew_it(family, dtype):
     check_echo(tiny_checkpoint(family), dtype)
 
@@ -103,7 +108,7 @@ INSTRUCTION_SETS = [("avx2", "avx2"), ("avx512", "avx512vl")]
 
 
 @pytest.mark.parametrize(("instruction_set", "cpu_flag"), INSTRUCTION_SETS)
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", families())
 def test_float32_has_the_bits_of_plain_c(family, instruction_set, cpu_flag):
     check_instruction_sets(tiny_checkpoint(family), instruction_set, cpu_flag, feature_mix(random.Random(4), 16))
 
@@ -122,7 +127,7 @@ def int8(monkeypatch):
         assert "int8 weights" in server.log
 
 
-@pytest.mark.parametrize("family", [pytest.param(f, marks=[pytest.mark.sanitize] * (f == "qwen3")) for f in FAMILIES])
+@pytest.mark.parametrize("family", families(in_ci=[*QUICK, "deepseek_v3"], sanitized=["qwen3"]))
 def test_nothing_else_changes_a_bit_in_int8(family, int8):
     check_every_condition(tiny_checkpoint(family), "bfloat16", 8)
     check_echo(tiny_checkpoint(family), "float32")

@@ -29,6 +29,7 @@ def run_suite(build, *selection):
 def test_a_selection_on_every_family(emulated):
     run_suite(
         emulated,
+        "--full",  # or a case that is named here might be skipped
         *(f"{PARITY}::test_float32_scores_match[{family}]" for family in DENSE_FAMILIES),
         *(f"{PARITY}::test_bfloat16_is_no_worse_than_in_transformers[{family}]" for family in DENSE_FAMILIES),
         f"{PARITY}::test_greedy_tokens_match_with_and_without_guidance[qwen3]",

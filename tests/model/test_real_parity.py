@@ -65,6 +65,20 @@ def test_bfloat16_is_no_worse_than_in_transformers(subject):
     assert ours <= theirs
 
 
+@pytest.mark.full
+def test_a_real_mixture_of_experts_matches():
+    """Below float32, a near tie in a router may fall the other way, so those are judged by the mean."""
+    subject = Subject("ibm-granite/granite-3.1-1b-a400m-instruct")
+    reference.load.cache_clear()  # 5 GB
+    errors = {}
+    for flag, value in ("--dtype", "float32"), ("--dtype", "bfloat16"), ("--quantization", "int8"):
+        with Server(subject.model, flag, value, "--device", "cpu", "--max-model-len", 1024) as server:
+            errors[value] = np.abs(reference.served_scores(server, subject.tokens) - subject.exact)
+        print(f"{value}: largest error {errors[value].max():.1e}, mean {errors[value].mean():.1e}")
+    assert errors["float32"].max() < reference.TOLERANCE
+    assert errors["bfloat16"].mean() < 0.05 and errors["int8"].mean() < 0.15
+
+
 def test_memory_stays_near_one_copy_of_the_weights():
     """The embedding is tied, and is large enough that a second copy of it would show."""
     folder = real_shape_checkpoint("Qwen2.5-0.5B", num_hidden_layers=10)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from support import reference
 from support.checkpoints import FAMILIES, N_TOKENS, TINY, tiny_checkpoint
+from support.family_cases import families
 from support.model_files import copy_of, edit_tensors
 from support.server import Server
 from support.tiny_families import FULL, GRANITE_MULTIPLIERS, SLIDING, YARN_ROPE
@@ -53,6 +54,7 @@ VARIANTS = {family: (family, {}) for family in FAMILIES} | {
 
 def worst_error(served, original):
     with Server(served, "--dtype", "float32") as server:
+        assert served != original or "config.json has keys" not in server.log, "transformers wrote an unknown key"
         return np.abs(reference.served_scores(server, PROMPT) - reference.scores(original, PROMPT)).max()
 
 
@@ -65,7 +67,7 @@ def test_float32_scores_match(variant):
     assert error < reference.TOLERANCE
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", families())
 def test_greedy_tokens_match_with_and_without_guidance(family):
     folder, prompt = tiny_checkpoint(family), PROMPT[:11]
     no_tokens = list(range(N_TOKENS, TINY[family]["vocab_size"]))
@@ -78,7 +80,7 @@ def test_greedy_tokens_match_with_and_without_guidance(family):
     assert len(outputs) == 3
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", families())
 def test_bfloat16_is_no_worse_than_in_transformers(family):
     folder = tiny_checkpoint(family, dtype="bfloat16")
     exact = reference.scores(folder, PROMPT)
@@ -136,3 +138,59 @@ def test_dropping_rope_scaling_fails_the_comparison(tmp_path, variant, theta):
 def test_dropping_what_a_family_adds_to_llama_fails_the_comparison(tmp_path, family, change):
     original = tiny_checkpoint(family)
     assert worst_error(copy_of(original, tmp_path / "model", **change), original) > 10 * reference.TOLERANCE
+
+
+def rope_with(family, **changes):
+    return {"rope_parameters": TINY[family]["rope_parameters"] | changes}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "family, change",
+    [
+        ("phi3", {"sliding_window": 38}),
+        ("gemma2", {"attn_logit_softcapping": None}),
+        ("gemma2", {"final_logit_softcapping": None}),
+        ("gemma3_text", {"query_pre_attn_scalar": 48}),
+        ("ministral3", rope_with("ministral3", llama_4_scaling_beta=0)),
+        ("gpt_oss", rope_with("gpt_oss", truncate=True)),
+        ("gpt_oss", {"swiglu_limit": 1000}),
+        ("qwen3_moe", {"norm_topk_prob": True}),
+        ("glm4_moe", {"topk_group": 4}),
+        ("glm4_moe", {"routed_scaling_factor": 1}),
+        ("deepseek_v3", {"rope_interleave": False}),
+        ("deepseek_v3", rope_with("deepseek_v3", mscale=0, mscale_all_dim=0, attention_factor=1)),
+        ("nemotron_h", {"time_step_limit": [0, 0.5]}),
+    ],
+    ids=lambda value: value if isinstance(value, str) else next(iter(value)),
+)
+def test_misreading_a_newer_setting_fails_the_comparison(tmp_path, family, change):
+    original = tiny_checkpoint(family)
+    assert worst_error(copy_of(original, tmp_path / "model", **change), original) > 10 * reference.TOLERANCE
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "family, ending, neutral",
+    [
+        ("gpt_oss", "sinks", -1e4),
+        ("gpt_oss", "down_proj_bias", 0),
+        ("glm4_moe", "e_score_correction_bias", 0),
+        ("gemma4_text", "layer_scalar", 1),
+        ("gemma4_text", "per_expert_scale", 1),
+        ("gemma4_text", "embed_tokens_per_layer.weight", 0),
+        ("qwen3_next", "shared_expert_gate.weight", 0),
+        ("qwen3_5_text", "dt_bias", 0),
+        ("lfm2", "conv.conv.bias", 0),
+        ("granitemoehybrid", "mamba.D", 0),
+    ],
+)
+def test_dropping_a_newer_tensor_fails_the_comparison(tmp_path, family, ending, neutral):
+    original = tiny_checkpoint(family)
+    broken = edit_tensors(
+        copy_of(original, tmp_path / "model"),
+        lambda tensors: {
+            name: 0 * array + neutral if name.endswith(ending) else array for name, array in tensors.items()
+        },
+    )
+    assert worst_error(broken, original) > 10 * reference.TOLERANCE
