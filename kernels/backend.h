@@ -1,12 +1,13 @@
-/* The seam between a model's program and a device. One thread at a time may use a back end.
+/* The seam between a model's program and a device. One thread at a time may use a back end, but to load adapters.
  *
- * The promise that every back end keeps: a position's logits depend only on the tokens up to it. Batch mates, row
- * order, chunk boundaries, block numbers and thread count change no bit.
+ * The promise that every back end keeps: a position's logits depend only on the tokens up to it and their
+ * adapter. Batch mates, row order, chunk boundaries, block numbers and thread count change no bit.
  *
  * Life cycle: open, which compiles the program, load weights, `cache_room`, `reserve`, any number of `run`, free the
  * weights, `close`. Weights may also be loaded and freed between steps. */
 #pragma once
 
+#include "kernels/adapter.h"
 #include "kernels/program.h"
 #include "kernels/step.h"
 
@@ -39,6 +40,7 @@ struct backend_config {
     float memory_utilization; /* CUDA: the share of device memory that the process may fill */
 
     enum quantization quantization;
+    struct adapter_limits adapters;
 };
 
 /* A view of checkpoint memory, perhaps unaligned, valid only during the call. Element (output o, input i) is number
@@ -98,6 +100,13 @@ struct backend_ops {
     struct vector *(*load_vector)(struct backend *backend, const float *values, int32_t count, struct error *error);
     void (*free_matrix)(struct backend *backend, struct matrix *matrix); /* accepts NULL */
     void (*free_vector)(struct backend *backend, struct vector *vector); /* accepts NULL */
+
+    /* Only if the config allows adapters. Any thread may call these at any time, and no step waits for them. Free an
+     * adapter, or NULL, once no step has it, and before `close`. `adapter_bytes` reads only the terms. */
+    int64_t (*adapter_bytes)(struct backend *backend, const struct adapter_source *source);
+    struct adapter_weights *(*load_adapter)(struct backend *backend, const struct adapter_source *source,
+                                            struct error *error);
+    void (*free_adapter)(struct backend *backend, struct adapter_weights *adapter);
 
     /* Beside the loaded weights and the values for these limits. */
     struct cache_room (*cache_room)(struct backend *backend, const struct step_limits *limits);

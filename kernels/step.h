@@ -27,6 +27,7 @@ struct state_save {
 struct span {
     int32_t first_token, n_tokens;
     int32_t first_block; /* position p lives in block `block_table[first_block + p / KV_BLOCK_TOKENS]` */
+    int32_t adapter;     /* its number in the step, or 0 for none */
 
     /* Only where the program has states. A span leaves no trace in them but its saves, which go to distinct slots. One
      * of those may be `state` itself. */
@@ -111,6 +112,9 @@ struct step {
     /* As `kv_slot` and `block_table`, for the pool of window blocks if there is one. An entry of the table is not read,
      * and may hold anything, where its whole block is behind the window of the span's first token. */
     int32_t *window_slot, *window_table;
+
+    int32_t n_adapters;                     /* distinct, and each is some span's */
+    const struct adapter_weights **adapter; /* [1 + n_adapters]; element 0 is unused. See adapter.h */
 
     int32_t n_logits;     /* may be 0 */
     int32_t *logit_token; /* [n_logits], ascending: the tokens whose logits are wanted */

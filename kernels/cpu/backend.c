@@ -16,7 +16,7 @@ struct kernels {
     op_fn *run[OP_KIND_COUNT]; /* NULL for an op that this back end lacks */
     pack_fn *pack;
     struct dot_kernels bfloat16;
-    pool_item_fn *matmul_item;
+    pool_item_fn *matmul_item, *shrink_item;
     const struct product_kernel *fma, *int8;
 };
 
@@ -36,7 +36,7 @@ struct kernels {
                 [OP_SCAN] = scan_##vectors},                                                                           \
         .pack = pack_##vectors, .matmul_item = matmul_item_##vectors,                                                  \
         .bfloat16 = {&product_rounded_##vectors, attend_bfloat16_##vectors}, .fma = &product_fma_##vectors,            \
-        .int8 = &product_int8_##integers,                                                                              \
+        .int8 = &product_int8_##integers, .shrink_item = shrink_item_##vectors,                                        \
     }
 
 static const struct kernels kernels_for[INSTRUCTION_SET_COUNT] = {
@@ -190,6 +190,23 @@ static void free_vector(struct backend *backend, struct vector *vector)
     free(vector);
 }
 
+static int64_t adapter_bytes(struct backend *backend, const struct adapter_source *source)
+{
+    return cpu_adapter_bytes(cpu_of(backend)->compiled.program, cpu_of(backend)->precision, source);
+}
+
+static struct adapter_weights *load_adapter(struct backend *backend, const struct adapter_source *source,
+                                            struct error *error)
+{
+    return cpu_adapter_load(cpu_of(backend)->compiled.program, cpu_of(backend)->precision, source, error);
+}
+
+static void free_adapter(struct backend *backend, struct adapter_weights *adapter)
+{
+    (void)backend;
+    cpu_adapter_free(adapter);
+}
+
 /* Cached prefixes fill the pools in time, so they get only half of the free memory. */
 static struct cache_room cache_room(struct backend *backend, const struct step_limits *limits)
 {
@@ -307,6 +324,9 @@ static const struct backend_ops cpu_ops = {
     .load_vector = load_vector,
     .free_matrix = free_matrix,
     .free_vector = free_vector,
+    .adapter_bytes = adapter_bytes,
+    .load_adapter = load_adapter,
+    .free_adapter = free_adapter,
     .cache_room = cache_room,
     .reserve = reserve,
     .run = run,
@@ -321,6 +341,7 @@ static void choose_kernels(struct cpu_backend *cpu, const struct dot_kernels *do
 {
     cpu->kernels = kernels_for[cpu->instruction_set];
     cpu->compiled.workspace.matmul_item = cpu->kernels.matmul_item;
+    cpu->compiled.workspace.adapting.shrink_item = cpu->kernels.shrink_item;
 #ifdef __x86_64__
     static const struct dot_kernels real = {&product_dot_avx512bf16, attend_bfloat16_avx512bf16};
     if (!dot && cpu->instruction_set == INSTRUCTION_SET_AVX512_BF16)
@@ -373,6 +394,7 @@ struct backend *cpu_backend_open_with(const struct backend_config *config, const
         return NULL;
     }
     cpu->compiled.workspace.pool = cpu->pool;
+    cpu->compiled.workspace.adapting.limits = config->adapters;
     choose_kernels(cpu, dot);
     snprintf(cpu->public.description, sizeof cpu->public.description, "CPU (%s, %d thread%s%s)",
              instruction_set_name(set), n_threads, n_threads == 1 ? "" : "s",

@@ -135,6 +135,19 @@ static void place_values(struct compiled *compiled, const struct step_limits *li
     }
 }
 
+static void place_adapting(struct adapting *adapting, const struct step_limits *limits, int64_t n_places,
+                           struct carver *carver)
+{
+    adapting->token_adapter = carve(carver, limits->max_tokens, sizeof(int32_t));
+    adapting->n_with = carve(carver, 2 + adapting->limits.max_in_step, sizeof(int32_t));
+    adapting->row = carve(carver, n_places, sizeof *adapting->row);
+    adapting->noted = carve(carver, n_places, sizeof(int32_t));
+    adapting->sorted = carve(carver, n_places, sizeof(int32_t));
+    adapting->bundle = carve(carver, n_places, sizeof *adapting->bundle);
+    adapting->hidden =
+        carve(carver, n_places * MATRIX_MAX_PARTS * round_up(adapting->limits.max_rank, 2), sizeof(float));
+}
+
 /* No kernel's inputs take more room than floats do. */
 static void place_products(struct compiled *compiled, const struct step_limits *limits, struct carver *carver)
 {
@@ -154,6 +167,9 @@ static void place_products(struct compiled *compiled, const struct step_limits *
     workspace->gathered = carve(carver, most_gathered, sizeof(float *));
     workspace->scattered = carve(carver, most_gathered, sizeof(float *));
     workspace->rounded_input = carve(carver, most_chunks, TILE_CHUNK * sizeof(float));
+    if (workspace->adapting.limits.max_in_step > 0)
+        place_adapting(&workspace->adapting, limits, MAX(most_gathered, MAX(limits->max_tokens, limits->max_logits)),
+                       carver);
 }
 
 size_t compiled_place(struct compiled *compiled, const struct step_limits *limits, char *memory)
@@ -207,6 +223,8 @@ void compiled_begin_step(struct compiled *compiled, const struct bound_program *
     workspace->bundled_group = 0;
     for (int32_t i = 1; i <= compiled->program->n_ropes; i++)
         workspace->rotations[i].is_filled = false;
+    if (step->n_adapters > 0)
+        adapt_begin_step(workspace);
 }
 
 /* Values that are still to be read have their wanted rows moved to the front. Attention's input stays, as that is

@@ -59,16 +59,23 @@ static void add_column(float *row, const struct matrix *matrix, int32_t column)
     }
 }
 
+static void add_entry(const struct workspace *workspace, int32_t token, int32_t table, int32_t entry, float *row)
+{
+    add_column(row, matrix_of(workspace, table), entry);
+    if (workspace->step->n_adapters > 0)
+        adapt_embedding(workspace, token, table, entry, row);
+}
+
 static void embed_token(const struct workspace *workspace, const struct op *op, int32_t token)
 {
     const struct rows *output = &workspace->value[op->output];
     float *row = row_start(output, token);
     memset(row, 0, round_up(output->width, CHUNK) * sizeof *row);
-    add_column(row, matrix_of(workspace, op->embed.tokens), workspace->step->token[token]);
+    add_entry(workspace, token, op->embed.tokens, workspace->step->token[token], row);
     for (int32_t i = 0; i < output->width; i++)
         row[i] *= op->embed.scale;
     if (op->embed.positions)
-        add_column(row, matrix_of(workspace, op->embed.positions), workspace->step->position[token]);
+        add_entry(workspace, token, op->embed.positions, workspace->step->position[token], row);
 }
 
 void embed_tokens(struct workspace *workspace, const struct op *op)

@@ -66,6 +66,9 @@ static void multiply_by_one(struct workspace *workspace, const struct op *op, in
     const struct rows *input = &workspace->value[op->input];
     struct matmul matmul = plan_matmul(workspace, op, 0, n_rows, 1);
     assert(matmul.matrix->n_inputs == input->width && matmul.matrix->n_outputs == matmul.output->width);
+    for (int32_t row = 0; workspace->step->n_adapters > 0 && row < n_rows; row++)
+        adapt_note(workspace, op, row, row, op->linear.matrix, row_start(input, row));
+    matmul.adapted = adapt_shrink(workspace, op);
     matmul.factors = (char *)input->data;
     if (matmul.matrix->kernel->round_tile) {
         matmul.factors = workspace->rounded_input;
@@ -77,7 +80,7 @@ static void multiply_by_one(struct workspace *workspace, const struct op *op, in
 /* Stacks. */
 
 struct stack {
-    const struct workspace *workspace;
+    struct workspace *workspace;
     const struct rows *input, *routes; /* the second may be NULL */
     int32_t n_segments;
     struct matmul *matmul; /* [n_matmuls]: one for each matrix that has rows */
@@ -112,7 +115,7 @@ static void plan_stack(struct stack *stack, const struct op *op, int32_t *count)
 
 static void sort_rows(struct stack *stack, const struct op *op, int32_t n_rows)
 {
-    const struct workspace *workspace = stack->workspace;
+    struct workspace *workspace = stack->workspace;
     int32_t next[MAX_EXPERTS];
     memset(next, 0, op->linear.n_stacked * sizeof *next);
     for (int32_t row = 0; row < n_rows; row++)
@@ -124,9 +127,11 @@ static void sort_rows(struct stack *stack, const struct op *op, int32_t n_rows)
     int32_t input_step = shape->n_inputs == stack->input->width ? 0 : shape->n_inputs;
     for (int32_t row = 0; row < n_rows; row++)
         for (int32_t segment = 0; segment < stack->n_segments; segment++) {
-            int32_t place = next[matrix_for(stack, row, segment)]++;
+            int32_t index = matrix_for(stack, row, segment), place = next[index]++;
             workspace->gathered[place] = element_of(stack->input, row, segment * input_step);
             workspace->scattered[place] = element_of(&workspace->value[op->output], row, segment * shape->n_outputs);
+            if (workspace->step->n_adapters > 0)
+                adapt_note(workspace, op, place, row, op->linear.matrix + index, workspace->gathered[place]);
         }
 }
 
@@ -191,6 +196,9 @@ static void multiply_by_stack(struct workspace *workspace, const struct op *op, 
         .matmul = workspace->stacked,
     };
     sort_rows(&stack, op, n_rows);
+    const struct adapted_row *adapted = adapt_shrink(workspace, op);
+    for (int32_t i = 0; adapted && i < stack.n_matmuls; i++)
+        stack.matmul[i].adapted = adapted + stack.matmul[i].first_tile * TILE_ROWS;
     pool_for(workspace->pool, stack.n_tiles, gather_tile, &stack);
     pool_for(workspace->pool, stack.n_items, multiply_stack_item, &stack);
 }

@@ -100,7 +100,12 @@ static void finish_tile(const struct matmul *matmul, const struct product *produ
     for (int32_t chunk = first; chunk < end; chunk++)
         for (int32_t row = 0; row < n_rows; row++)
             __builtin_prefetch(output_at(matmul, tile, row, chunk), 0, 2);
+    const struct adapted_row *adapted = matmul->adapted ? matmul->adapted + tile * TILE_ROWS : NULL;
+    if (adapted)
+        expand_prefetch(adapted, n_rows, matrix->gated, panel);
     matrix->kernel->multiply(matrix->format, n_rows, product);
+    if (adapted)
+        VARIANT(expand)(adapted, n_rows, matrix->gated, panel, product->sums);
     for (int32_t chunk = first; chunk < end; chunk++)
         finish_chunk(matmul, product->sums + (chunk - first) * TILE_CHUNK, tile, n_rows, chunk);
 }

@@ -14,6 +14,7 @@ struct matmul {
     char *factors;     /* the input, as the matrix's kernel reads it */
     const struct rows *output;
     float *const *scattered; /* [n_rows], where each row's outputs start; or NULL if they are the output's own rows */
+    const struct adapted_row *adapted; /* [n_rows], or NULL if no row has an adapter's terms */
     int32_t n_rows, n_tiles, n_chunks;
     int32_t n_blocks, n_groups, group_panels, slice_chunks; /* an item is a block times a group */
     int32_t first_tile, first_item;                         /* among those of a stack */

@@ -30,7 +30,8 @@ cpu_dot_sources = files('attend.c', 'product_dot.c')
 cpu_kernels = []
 foreach name, args : cpu_variants
   cpu_kernels += static_library('cpu_' + name,
-    'attend.c', 'conv.c', 'matmul.c', 'norm.c', 'pack.c', 'pointwise.c', 'product_fma.c', 'route.c', 'scan.c', 'store_kv.c',
+    'attend.c', 'conv.c', 'low_rank.c', 'matmul.c', 'norm.c', 'pack.c', 'pointwise.c', 'product_fma.c', 'route.c',
+    'scan.c', 'store_kv.c',
     c_args: args, dependencies: cpu_runtime)
   cpu_kernels += static_library('cpu_bfloat16_' + name, 'attend.c', 'product_rounded.c',
     c_args: args + ['-DBFLOAT16_CACHE'], dependencies: cpu_runtime)
@@ -45,7 +46,7 @@ if 'avx512' in cpu_variants
 endif
 
 cpu_backend = declare_dependency(
-  link_with: static_library('cpu_backend', 'backend.c', 'compile.c', 'gather.c', 'linear.c',
+  link_with: static_library('cpu_backend', 'adapter.c', 'backend.c', 'compile.c', 'gather.c', 'linear.c',
     link_with: cpu_kernels, dependencies: [cpu_runtime, cpu_sampler, program]),
   dependencies: [cpu_runtime, cpu_sampler, program],
 )

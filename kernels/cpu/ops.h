@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/cpu/layout.h"
+#include "kernels/cpu/low_rank.h"
 #include "kernels/cpu/runtime/instruction_set.h"
 #include "kernels/cpu/runtime/pool.h"
 
@@ -57,6 +58,7 @@ struct workspace {
     float **scattered;         /* and its outputs */
     struct bundle *bundle;     /* [n_bundles] */
     struct partial *partial;   /* [MAX_PARTIALS]: where threads share one query's keys */
+    struct adapting adapting;
 
     /* Of the current step. */
     const struct bound_program *bound;

@@ -49,6 +49,8 @@ static bool find_module(char path[PATH_MAX], struct error *error)
 
 static bool suits_cuda(const struct backend_config *config, struct error *error)
 {
+    if (config->adapters.max_in_step > 0)
+        return fail_as(error, ERROR_INVALID, "the CUDA back end does not support LoRA adapters");
     return config->quantization == QUANTIZATION_NONE ||
            fail_as(error, ERROR_INVALID, "the CUDA back end does not support --quantization int8");
 }

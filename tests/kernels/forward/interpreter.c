@@ -34,6 +34,7 @@ struct interpreter *interpreter_create(struct arena *arena, const struct program
         .weight = allocate(arena, 1 + program->n_weights, sizeof *interpreter->weight),
         .cache = allocate(arena, 1 + program->n_caches, sizeof *interpreter->cache),
         .state = allocate(arena, 1 + program->n_states, sizeof *interpreter->state),
+        .adapter = allocate(arena, 1 + limits->max_spans, sizeof *interpreter->adapter),
     };
     for (int32_t i = 1; i <= program->n_values; i++) {
         struct value value = program->value[i];
@@ -75,7 +76,8 @@ struct row {
     double *const *weight; /* element 0 is NULL */
     double *const *cache;
     const struct step *step;
-    const struct span *span; /* of a token's row */
+    const struct span *span;             /* of a token's row */
+    const struct exact_adapter *adapter; /* or NULL */
     int32_t index;
     const double *input, *other;
     double *output, *size;
@@ -100,13 +102,27 @@ static int32_t count_of(const struct row *row, int32_t vector)
     return row->program->weight[vector].n_outputs;
 }
 
+/* Of a matrix, as the row's adapter has it. */
+static double element(const struct row *row, int32_t matrix, int64_t output, int32_t input)
+{
+    int32_t n_inputs = row->program->weight[matrix].n_inputs;
+    double value = row->weight[matrix][output * n_inputs + input];
+    for (int32_t i = 0; row->adapter && i < row->adapter->n_terms; i++) {
+        struct low_rank_term term = row->adapter->term[i];
+        int64_t own = output - term.first_output;
+        for (int32_t r = 0; term.weight == matrix && own >= 0 && own < term.n_outputs && r < term.rank; r++)
+            value += (double)term.scale * row->adapter->up[i][own * term.rank + r] *
+                     row->adapter->down[i][r * n_inputs + input];
+    }
+    return value;
+}
+
 static void embed(const struct row *row, const struct embed_op *op)
 {
-    const double *tokens = row->weight[op->tokens], *positions = row->weight[op->positions];
     int64_t token = row->step->token[row->index], position = row->step->position[row->index];
     for (int32_t i = 0; i < row->width; i++)
-        row->output[i] =
-            op->scale * tokens[token * row->width + i] + (positions ? positions[position * row->width + i] : 0);
+        row->output[i] = op->scale * element(row, op->tokens, token, i) +
+                         (op->positions ? element(row, op->positions, position, i) : 0);
 }
 
 /* `to` may be `from`, and `weight` NULL. */
@@ -141,7 +157,7 @@ static double product(const struct row *row, const struct linear_op *op, int32_t
     double sum = op->bias ? row->weight[op->bias + which][column] : 0;
     *size = 1;
     for (int32_t i = 0; i < n_inputs; i++) {
-        double term = input[i] * row->weight[op->matrix + which][column * n_inputs + i];
+        double term = input[i] * element(row, op->matrix + which, column, i);
         sum += term;
         *size += fabs(term) / 4; /* rounding errors mostly cancel */
     }
@@ -446,8 +462,10 @@ void interpreter_run_op(struct interpreter *interpreter, const struct op *op, co
         row.size = output.size + (int64_t)row.index * row.width;
         row.input = op->input ? input.number + input_row * row.n_inputs : row.output;
         row.other = op->other ? interpreter->value[op->other].number + input_row * row.n_others : NULL;
-        while (row.span + 1 < step->span + step->n_spans && row.index >= row.span[1].first_token)
+        int32_t token = program->value[op->output].rows == ROWS_OF_LOGITS ? step->logit_token[row.index] : row.index;
+        while (row.span + 1 < step->span + step->n_spans && token >= row.span[1].first_token)
             row.span++;
+        row.adapter = step->n_adapters > 0 ? interpreter->adapter[row.span->adapter] : NULL;
         if (op->kind == OP_CONV || op->kind == OP_SCAN)
             run_recurrent_row(interpreter, &row, op);
         else

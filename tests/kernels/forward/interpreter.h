@@ -3,6 +3,7 @@
 #pragma once
 
 #include "base/arena.h"
+#include "kernels/adapter.h"
 #include "kernels/program.h"
 #include "kernels/step.h"
 
@@ -12,14 +13,21 @@ struct exact_rows {
     double *size; /* how large the terms were that made each number: what a rounding error is a share of */
 };
 
+struct exact_adapter {
+    struct low_rank_term *term; /* [n_terms] */
+    float **down, **up;         /* [n_terms], each as adapter.h has it */
+    int32_t n_terms;
+};
+
 /* The arrays are numbered as in the program. */
 struct interpreter {
     const struct program *program;
     struct exact_rows *value;
-    double **weight; /* [n_outputs][n_inputs] */
-    double **cache;  /* [slot][keys, values][n_kv_heads][head_dim]; NaN until written */
-    double **state;  /* [slot][n_floats]; NaN until saved */
-    double *working; /* the state of the span that is being run */
+    double **weight;                      /* [n_outputs][n_inputs] */
+    double **cache;                       /* [slot][keys, values][n_kv_heads][head_dim]; NaN until written */
+    double **state;                       /* [slot][n_floats]; NaN until saved */
+    const struct exact_adapter **adapter; /* numbered as the step's */
+    double *working;                      /* the state of the span that is being run */
 };
 
 /* It lasts as long as the arena. */

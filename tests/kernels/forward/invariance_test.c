@@ -1,7 +1,7 @@
 /* The promise of backend.h, bit for bit: a position's logits depend only on the tokens up to it. */
 #include <math.h>
 
-#include "tests/kernels/forward/rig.h"
+#include "tests/kernels/forward/adapters.h"
 
 /* Each sequence has the state slot of its number. Two more hold snapshots of the first. */
 enum { N_SEQUENCES = 5, EARLY_SNAPSHOT = N_SEQUENCES, LATE_SNAPSHOT, N_STATES, EARLY_POSITION = 13 };
@@ -10,20 +10,23 @@ struct trial {
     enum toy_style style;
     struct toy_shape shape;
     int32_t length[N_SEQUENCES]; /* the first is the longest */
+    int32_t rank[N_SEQUENCES];   /* the most of each one's adapter, or 0. Those with one rank have one adapter */
+    enum quantization quantization;
 };
 
 static const struct trial trials[] = {
-    {TOY_LLAMA, {2, 24, 40, 3, 1, 16, 37}, {530, 260, 17, 3, 1}},
-    {TOY_QWEN, {2, 40, 24, 4, 2, 48, 70}, {70, 33, 16, 2, 1}},
-    {TOY_GPT2, {3, 32, 72, 2, 2, 16, 50}, {140, 31, 15, 5, 2}},
-    {TOY_MIXED, {5, 24, 16, .n_vocab = 21}, {40, 18, 4, 2, 1}},
-    {TOY_SPARSE, {4, 24, 24, 2, 1, 16, 21}, {540, 30, 9, 2, 1}},
-    {TOY_HYBRID, {4, 24, 16, 2, 1, 16, 21}, {70, 35, 4, 2, 1}},
+    {TOY_LLAMA, {2, 24, 40, 3, 1, 16, 37}, .length = {530, 260, 17, 3, 1}},
+    {TOY_QWEN, {2, 40, 24, 4, 2, 48, 70}, .length = {70, 33, 16, 2, 1}},
+    {TOY_GPT2, {3, 32, 72, 2, 2, 16, 50}, .length = {140, 31, 15, 5, 2}},
+    {TOY_MIXED, {5, 24, 16, .n_vocab = 21}, .length = {40, 18, 4, 2, 1}},
+    {TOY_SPARSE, {4, 24, 24, 2, 1, 16, 21}, .length = {540, 30, 9, 2, 1}},
+    {TOY_HYBRID, {4, 24, 16, 2, 1, 16, 21}, .length = {70, 35, 4, 2, 1}},
 };
 
 struct sequence {
     int32_t length, n_done;
     int32_t *tokens, *blocks;
+    const struct test_adapter *adapter;
     float *logits; /* [length][n_vocab], as first computed */
 };
 
@@ -40,9 +43,13 @@ static void run_open(struct run *run, const struct target *target, const struct 
     for (int i = 0; i < N_SEQUENCES; i++)
         n_blocks += divide_up(trial->length[i], KV_BLOCK_TOKENS);
     struct rig *rig = &run->rig;
+    struct backend_config config = {
+        .precision = precision, .n_threads = n_threads, .quantization = trial->quantization};
+    if (trial->rank[0] > 0)
+        config.adapters = (struct adapter_limits){N_SEQUENCES, TEST_MAX_RANK};
     rig_open(rig, (struct rig_setup){
                       .target = target,
-                      .config = {.precision = precision, .n_threads = n_threads},
+                      .config = config,
                       .program = toy_program(trial->style, trial->shape, longest),
                       .limits = {2 * longest, N_SEQUENCES, 2 * longest, 0, longest},
                       .n_blocks = n_blocks,
@@ -58,13 +65,19 @@ static void run_open(struct run *run, const struct target *target, const struct 
             tokens[position] = random_below(&for_tokens, trial->shape.n_vocab);
         run->sequence[i] = (struct sequence){.length = length, .tokens = tokens, .blocks = blocks};
         blocks += divide_up(length, KV_BLOCK_TOKENS);
+        int same = 0, rank = trial->rank[i];
+        while (trial->rank[same] != rank)
+            same++;
+        if (rank > 0)
+            run->sequence[i].adapter = same < i ? run->sequence[same].adapter : rig_make_adapter(rig, rank, rank);
     }
 }
 
 static void compute_each_alone(struct run *run)
 {
     for (struct sequence *sequence = run->sequence; sequence < run->sequence + N_SEQUENCES; sequence++) {
-        rig_add_span(&run->rig, sequence->tokens, sequence->blocks, 0, sequence->length, 1);
+        struct span *span = rig_add_span(&run->rig, sequence->tokens, sequence->blocks, 0, sequence->length, 1);
+        rig_use_adapter(&run->rig, span, sequence->adapter);
         rig_run(&run->rig);
         sequence->logits = rig_logits(&run->rig, sequence->length);
         for (int32_t i = 0; i < sequence->length * program_vocab_size(&run->rig.program); i++)
@@ -76,6 +89,8 @@ static void compute_each_alone(struct run *run)
 static void run_and_compare(struct run *run, const struct run *reference, const int32_t *owner)
 {
     struct rig *rig = &run->rig;
+    for (int32_t i = 0; i < rig->step.n_spans; i++)
+        rig_use_adapter(rig, &rig->step.span[i], run->sequence[owner[i]].adapter);
     struct step step = rig->step;
     int32_t n_vocab = program_vocab_size(&rig->program), span = 0;
     rig_run(rig);
@@ -192,11 +207,33 @@ static void bfloat16_has_one_set_of_bits(void **state)
         assert_int_equal(check_trial(&trials[i], PRECISION_BFLOAT16, targets, n_targets), 1);
 }
 
+/* The reference runs each sequence alone, so that of the one without an adapter has none in its step. */
+static void neighbours_adapters_change_no_bit(void **state)
+{
+    (void)state;
+    static const struct trial adapted[] = {
+        {TOY_GPT2, {2, 40, 72, 2, 2, 16, 50}, .length = {58, 31, 15, 9, 2}, {TEST_MAX_RANK, 0, 1, TEST_MAX_RANK, 8}},
+        {TOY_SPARSE, {4, 24, 24, 2, 1, 16, 21}, .length = {40, 22, 9, 7, 1}, {5, 0, 5, 16, 2}},
+        {TOY_HYBRID, {4, 24, 16, 2, 1, 16, 21}, .length = {36, 20, 4, 2, 1}, {4, 0, 9, 1, 4}},
+        {TOY_LLAMA, {2, 40, 72, 3, 1, 16, 37}, .length = {42, 20, 17, 3, 1}, {16, 0, 3, 16, 7}, QUANTIZATION_INT8},
+    };
+    struct target targets[MAX_TARGETS];
+    int n_targets = list_targets(targets);
+    if (targets->is_dense_only) {
+        print_message("SKIPPED: this back end has no adapters\n");
+        skip();
+    }
+    for (size_t i = 0; i < COUNT_OF(adapted); i++) {
+        assert_int_equal(check_trial(&adapted[i], PRECISION_FLOAT32, targets, n_targets), 1);
+        assert_int_equal(check_trial(&adapted[i], PRECISION_BFLOAT16, targets, n_targets), 1);
+    }
+}
+
 /* Rows too wide to stay in a cache together, and enough outputs to be taken in groups. */
 static void cache_blocking_changes_no_bit(void **state)
 {
     (void)state;
-    static const struct trial wide = {TOY_GPT2, {1, 520, 840, 1, 1, 32, 20}, {118, 3, 1, 1, 1}};
+    static const struct trial wide = {TOY_GPT2, {1, 520, 840, 1, 1, 32, 20}, .length = {118, 3, 1, 1, 1}};
     struct target targets[MAX_TARGETS];
     int last = list_targets(targets) - 1;
     while (last >= 0 && targets[last].slow)
@@ -219,6 +256,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(float32_has_one_set_of_bits),
         cmocka_unit_test(bfloat16_has_one_set_of_bits),
+        cmocka_unit_test(neighbours_adapters_change_no_bit),
         cmocka_unit_test(cache_blocking_changes_no_bit),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,6 +1,6 @@
 # The tests that know only the seam. Another back end runs them by linking its own list of targets.
 forward_support = declare_dependency(
-  link_with: static_library('forward_support', 'interpreter.c', 'programs.c', 'rig.c',
+  link_with: static_library('forward_support', 'adapters.c', 'interpreter.c', 'programs.c', 'rig.c',
     dependencies: [test_support, model]),
   dependencies: [test_support, model],
 )
@@ -14,7 +14,7 @@ foreach name, args : cpu_variants
   endif
 endforeach
 
-foreach name, source : forward_tests + {'layers': files('layers_test.c')}
+foreach name, source : forward_tests + {'layers': files('layers_test.c'), 'adapters': files('adapters_test.c')}
   test('cpu_' + name,
     executable('cpu_' + name + '_test', source, 'cpu_targets.c',
       c_args: tuning_args, link_with: dot_twins, dependencies: [forward_support, cpu_backend]),

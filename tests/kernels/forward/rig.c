@@ -63,6 +63,7 @@ void rig_open_bare(struct rig *rig, struct rig_setup setup, const struct program
     step->span = rig_alloc(rig, limits.max_spans, sizeof(struct span));
     size_t n_entries = limits.max_spans * divide_up(limits.max_context, KV_BLOCK_TOKENS);
     step->block_table = rig_alloc(rig, n_entries, sizeof(int32_t));
+    step->adapter = rig_alloc(rig, 1 + limits.max_spans, sizeof *step->adapter);
     step->window_table = rig_alloc(rig, n_entries, sizeof(int32_t));
     step->window_slot = rig_alloc(rig, limits.max_tokens, sizeof(int32_t));
 }
@@ -105,6 +106,8 @@ void rig_open(struct rig *rig, struct rig_setup setup)
 void rig_close(struct rig *rig)
 {
     backend_free_weights(rig->backend, &rig->program, rig->weight);
+    for (int32_t i = 0; i < rig->n_adapters; i++)
+        rig->backend->ops->free_adapter(rig->backend, rig->adapter[i]);
     rig->backend->ops->close(rig->backend);
     program_free(&rig->program);
     arena_free(&rig->arena);
@@ -216,7 +219,7 @@ static void finish_step(struct rig *rig, int32_t first_op, int32_t end_op)
     struct step *step = &rig->step;
     for (int32_t i = first_op; rig->interpreter && i < end_op; i++)
         interpreter_run_op(rig->interpreter, &rig->program.op[i], step);
-    step->n_tokens = step->n_spans = step->n_table_blocks = step->n_logits = 0;
+    step->n_tokens = step->n_spans = step->n_table_blocks = step->n_logits = step->n_adapters = 0;
 }
 
 void rig_run(struct rig *rig)

@@ -24,6 +24,8 @@ struct rig {
     struct program program;
     union weight *weight;
     struct bound_program bound;
+    struct adapter_weights *adapter[8]; /* see adapters.h */
+    int32_t n_adapters;
     struct interpreter *interpreter; /* or NULL */
     struct step_limits limits;
     int32_t n_blocks;
