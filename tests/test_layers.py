@@ -33,6 +33,7 @@ ROOMS = {
     "src/engine": ". > schedule draft > cache > request",
     "src/grammar": ". > schema match > automata > core",
     "src/text": "template > .",
+    "src/weights": "quantized > .",
     "src/model": ". > families build > spec",
     "kernels/cpu": ". > sampler > runtime simd",
     "kernels/cuda": ". > sampler",

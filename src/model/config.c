@@ -6,6 +6,7 @@
 #include "base/json_input.h"
 #include "base/log.h"
 #include "model/families/family.h"
+#include "model/spec/quantization.h"
 #include "weights/checkpoint.h"
 
 /* Keys that change no logit in any family: notes, training's settings, and old defaults for generating. The special
@@ -78,10 +79,7 @@ static void refuse_unsupported(struct keys keys)
         if (value && !json_is_false(value) && !(json_is_object(value) && json_object_size(value) == 0))
             keys_refuse(keys, unless_off[i], value, "that is not supported");
     }
-    const json_t *value = keys_get(keys, "quantization_config");
-    if (value)
-        keys_refuse(keys, "quantization_config", value, "use the float32, float16 or bfloat16 checkpoint");
-    value = keys_get(keys, "is_causal");
+    const json_t *value = keys_get(keys, "is_causal");
     if (json_is_false(value))
         keys_refuse(keys, "is_causal", value, "only causal attention is supported");
 }
@@ -130,8 +128,12 @@ static bool describe(struct keys outer, struct model_config *config)
         return false;
     config->model_type = family->model_type;
     refuse_unsupported(outer);
+    read_quantization(keys, &config->quantization);
+    if (keys.object != outer.object)
+        read_quantization(outer, &config->quantization);
     bool wrapper_ties = keys.object != outer.object && keys_flag(outer, "tie_word_embeddings", true);
 
+    config->is_quantized = config->quantization.n_schemes > 0;
     keys.file->defaults = family->defaults;
     keys.file->aliases = family->aliases;
     refuse_unsupported(keys);
@@ -275,6 +277,8 @@ struct model_config *model_config_load(const char *folder, struct config_options
         model_config_free(config);
         return NULL;
     }
+    if (config->is_quantized)
+        config->precision = PRECISION_BFLOAT16;
     warn_of_unread_keys(config);
     if (!options.max_model_len && config->usual_context < config->max_context)
         log_info("the model's RoPE scaling reaches %d tokens: --max-model-len asks for more than the usual %d",

@@ -6,6 +6,7 @@
 
 #include "kernels/backend.h"
 #include "model/build/builder.h"
+#include "weights/quantized/scheme.h"
 #include "weights/watched_file.h"
 
 enum { MODEL_MAX_END_TOKENS = 32 };
@@ -20,6 +21,7 @@ struct model_config {
     const char *model_type;
     struct model_spec spec;
     struct built_model built;
+    struct stored_quantization quantization;
     struct watched_file file; /* config.json, from before it was read */
     struct arena arena;
     json_t *unread_keys; /* an array of those that the family neither uses nor knows to be harmless */
@@ -27,6 +29,7 @@ struct model_config {
     int32_t max_context;
     int32_t usual_context;    /* for an operator who asks for none */
     enum precision precision; /* what `--dtype auto` means for this checkpoint */
+    bool is_quantized;
 
     int32_t bos_token;                        /* or -1 */
     int32_t end_tokens[MODEL_MAX_END_TOKENS]; /* distinct, each below n_vocab */

@@ -12,6 +12,7 @@
 #include "base/log.h"
 #include "kernels/portable_math.h"
 #include "weights/checkpoint.h"
+#include "weights/quantized/reader.h"
 #include "weights/skipped.h"
 
 enum { NAME_SIZE = 192 };
@@ -31,7 +32,8 @@ struct loader {
     const struct checkpoint_style *style;
     struct checkpoint checkpoint;
     struct read_buffer buffer;
-    bool *claimed; /* [checkpoint.tensors.count] */
+    struct quantized_reader reader; /* for the matrices that `quantization_config` is about */
+    bool *claimed;                  /* [checkpoint.tensors.count] */
     const char *prefix, *head_prefix;
     bool only_check;
     int64_t n_bytes; /* that the checked matrices will take on the back end */
@@ -44,19 +46,26 @@ static void mix_into(uint64_t *digest, const void *bytes, size_t length)
     *digest = XXH3_64bits(pair, sizeof pair);
 }
 
+/* The codes, where a matrix is several tensors. */
+static const struct stored_tensor *find_whole_name(const struct loader *loader, const char *name)
+{
+    const struct stored_tensor *codes = module_find_codes(loader->reader.quantization, &loader->checkpoint, name);
+    return codes ? codes : checkpoint_find(&loader->checkpoint, name);
+}
+
 /* Under its name, or under the style's other spelling of that. NULL if it is absent. */
 static const struct stored_tensor *find_tensor(const struct loader *loader, const char *prefix, const char *name)
 {
     char whole[NAME_SIZE];
     snprintf(whole, sizeof whole, "%s%s", prefix, name);
-    const struct stored_tensor *tensor = checkpoint_find(&loader->checkpoint, whole);
+    const struct stored_tensor *tensor = find_whole_name(loader, whole);
     for (size_t i = 0; !tensor && i < COUNT_OF(loader->style->renames) && loader->style->renames[i].from; i++) {
         const char *from = loader->style->renames[i].from, *at = strstr(name, from);
         if (!at)
             continue;
         snprintf(whole, sizeof whole, "%s%.*s%s%s", prefix, (int)(at - name), name, loader->style->renames[i].to,
                  at + strlen(from));
-        tensor = checkpoint_find(&loader->checkpoint, whole);
+        tensor = find_whole_name(loader, whole);
     }
     return tensor;
 }
@@ -99,6 +108,33 @@ static struct host_tensor view_of(const struct slice *slice, enum dtype dtype, b
         NULL, dtype, .n_outputs = n_rows, .n_inputs = n_columns, .output_stride = n_columns, .input_stride = 1};
 }
 
+static const struct stored_tensor *find_codes(const struct loader *loader, int32_t weight, const struct slice *slice)
+{
+    if (loader->reader.quantization->method == METHOD_NONE || loader->built->program.weight[weight].n_inputs == 0)
+        return NULL;
+    const struct stored_tensor *tensor = find_tensor(loader, prefix_of(loader, weight), slice->name);
+    return tensor && !tensor->loadable ? tensor : NULL;
+}
+
+static bool read_module(struct loader *loader, struct host_weight *host, int32_t part,
+                        const struct stored_tensor *codes)
+{
+    struct quantized_request request = {
+        .codes = codes,
+        .slice = &host->from->part[part],
+        .part = part,
+        .is_input_major = host->from->is_input_major,
+        .only_check = loader->only_check,
+    };
+    uint64_t hash;
+    if (!quantized_read(&loader->reader, request, &host->source.part[part], &hash, loader->error))
+        return false;
+    host->source.is_precise |= !host->source.part[part].quantized; /* what was widened is not rounded again */
+    if (!loader->only_check)
+        mix_into(&host->hash, (uint64_t[]){part, hash}, 2 * sizeof hash);
+    return true;
+}
+
 static bool read_weight(struct loader *loader, int32_t weight, struct host_weight *host)
 {
     const struct weight_source *from = &loader->built->source[weight];
@@ -107,9 +143,14 @@ static bool read_weight(struct loader *loader, int32_t weight, struct host_weigh
     int32_t n_parts = from->n_parts;
     *host = (struct host_weight){
         from, .source = {.n_parts = n_parts, .gated = from->is_gated, .is_precise = from->is_precise}};
-    const struct stored_tensor *tensor[MATRIX_MAX_PARTS];
+    const struct stored_tensor *tensor[MATRIX_MAX_PARTS] = {0}; /* those that go through the buffer */
     size_t n_bytes = 0;
     for (int32_t i = 0; i < n_parts; i++) {
+        const struct stored_tensor *codes = find_codes(loader, weight, &from->part[i]);
+        if (codes && !read_module(loader, host, i, codes))
+            return false;
+        if (codes)
+            continue;
         if (!(tensor[i] = claim(loader, prefix_of(loader, weight), &from->part[i])))
             return false;
         host->source.part[i] = view_of(&from->part[i], tensor[i]->dtype, from->is_input_major);
@@ -122,6 +163,8 @@ static bool read_weight(struct loader *loader, int32_t weight, struct host_weigh
 
     char *data = loader->buffer.data;
     for (int32_t i = 0; i < n_parts; i++) {
+        if (!tensor[i])
+            continue;
         uint64_t facts[] = {tensor[i]->dtype, 0};
         if (!slice_read(&from->part[i], tensor[i], data, &facts[1], loader->error))
             return false;
@@ -221,6 +264,7 @@ static bool walk_weights(struct loader *loader, bool only_check)
     loader->only_check = only_check;
     bool ok = load_tokens_and_head(loader);
     read_buffer_free(&loader->buffer); /* the rest need far less */
+    quantized_reader_empty(&loader->reader);
     for (int32_t i = 1; ok && i <= program->n_weights; i++)
         if (program->weight[i].n_inputs > 0 && i != built->tokens && i != built->head)
             ok = load_matrix(loader, i);
@@ -308,13 +352,15 @@ static bool load_weights(struct loader *loader, const char *folder)
     loader->claimed = arena_alloc(&checkpoint->arena, checkpoint->tensors.count, sizeof *loader->claimed);
     if (!loader->claimed)
         return fail_no_memory(loader->error);
+    loader->reader =
+        (struct quantized_reader){&loader->model->config->quantization, checkpoint, .claimed = loader->claimed};
     if (checkpoint->single.exists && checkpoint->index.exists &&
         watched_file_time(&checkpoint->index) > watched_file_time(&checkpoint->single))
         log_warning("using " CHECKPOINT_SINGLE_FILE " as transformers does, though " CHECKPOINT_INDEX_FILE
                     " is newer: delete the first to use the shards");
     loader->model->times = checkpoint->times;
-    bool loaded = (walk_weights(loader, true) && check_all_claimed(loader) && check_room(loader) &&
-                   walk_weights(loader, false)) ||
+    bool loaded = (walk_weights(loader, true) && quantized_claim_unused(&loader->reader, loader->error) &&
+                   check_all_claimed(loader) && check_room(loader) && walk_weights(loader, false)) ||
                   fail_within(loader->error, "%s", folder);
     /* After a failure too, for a file that has changed explains any other fault. */
     return checkpoint_check_unchanged(checkpoint, loader->error) &&
@@ -340,6 +386,7 @@ struct model *model_load(const char *folder, const struct model_config *config, 
         model = NULL;
     }
     read_buffer_free(&loader.buffer);
+    quantized_reader_empty(&loader.reader);
     checkpoint_close(&loader.checkpoint);
     return model;
 }

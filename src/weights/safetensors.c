@@ -25,6 +25,7 @@ static const struct element_type {
     {"F64", .size = 8},
     {"F8_E4M3", .size = 1},
     {"F8_E5M2", .size = 1},
+    {"F8_E8M0", .size = 1},
     {"BOOL", .size = 1},
     {"I8", .size = 1},
     {"I16", .size = 2},

@@ -6,6 +6,7 @@ json_mutator = declare_dependency(dependencies: text,
 
 foreach name, needs : {
   'config': [model, json_mutator],
+  'quantized': [model, json_mutator],
   'regex': [grammar],
   'reply': [server],
   'request': [server, json_mutator],

@@ -219,7 +219,7 @@ def test_a_window_that_a_llama_should_not_have_limits_the_context(tmp_path):
     [
         ({"rope_parameters": {"rope_type": "dynamic", "factor": 4.0}}, 'config.json: rope_type is "dynamic"'),
         ({"model_type": "bloom"}, 'model_type is "bloom"'),
-        ({"quantization_config": {"quant_method": "awq"}}, "quantization_config"),
+        ({"quantization_config": {"quant_method": "hqq"}}, "quantization_config"),
         ({"num_hidden_layers": 3}, "model.layers.2.self_attn.q_proj.weight is missing"),
         ({"num_hidden_layers": 1}, "model.layers.1.input_layernorm.weight has no place"),
         ({"intermediate_size": 96}, "gate_proj.weight has shape [104, 72], but config.json implies [96, 72]"),

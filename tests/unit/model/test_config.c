@@ -171,7 +171,7 @@ static void refuses_by_name(void **state)
         {"'hidden_act':'gelu'", "hidden_act is \"gelu\""},
         {"'model_type':'gpt2','activation_function':'gelu'", "activation_function is \"gelu\""},
         {"'model_type':'gpt2','add_cross_attention':true", "add_cross_attention"},
-        {"'quantization_config':{'quant_method':'fp8'}", "fp8"},
+        {"'quantization_config':{'quant_method':'hqq'}", "hqq"},
         {"'is_causal':false", "is_causal"},
         {"'rope_interleaved':true", "rope_interleaved"},
         {"'layer_types':['full_attention','linear_attention']", "\"linear_attention\""},
