@@ -13,6 +13,7 @@
 #include "kernels/portable_math.h"
 #include "weights/checkpoint.h"
 #include "weights/quantized/reader.h"
+#include "weights/format.h"
 #include "weights/skipped.h"
 
 enum { NAME_SIZE = 192 };
@@ -84,7 +85,8 @@ static bool is_stored(const struct loader *loader, int32_t weight, const struct 
 struct host_weight {
     const struct weight_source *from;
     struct matrix_source source;
-    uint64_t hash; /* of its parts' types and bytes */
+    struct quantized_tensor described[MATRIX_MAX_PARTS]; /* what a check points the quantized parts to */
+    uint64_t hash;                                       /* of its parts' types and bytes */
 };
 
 static const struct stored_tensor *claim(struct loader *loader, const char *prefix, const struct slice *slice)
@@ -135,6 +137,31 @@ static bool read_module(struct loader *loader, struct host_weight *host, int32_t
     return true;
 }
 
+static bool describe_quantized(struct loader *loader, int32_t weight, struct host_weight *host, int32_t part,
+                               const struct stored_tensor *tensor)
+{
+    if (loader->built->program.weight[weight].n_inputs == 0 || host->from->is_input_major)
+        return fail_as(loader->error, ERROR_INVALID, "tensor %s is %s, but it must be F32, F16 or BF16", tensor->name,
+                       tensor->type_name);
+    host->source.part[part].quantized = &host->described[part];
+    return tensor->format->describe(&host->from->part[part], tensor, &host->described[part], loader->error);
+}
+
+static size_t room_for(const struct slice *slice, const struct stored_tensor *tensor)
+{
+    return round_up((int64_t)(tensor->format ? tensor->format->room : slice_room)(slice, tensor), ROOM_ALIGNMENT);
+}
+
+static bool read_part(const struct slice *slice, const struct stored_tensor *tensor, char *room,
+                      struct host_tensor *part, uint64_t *hash, struct error *error)
+{
+    part->data = room;
+    if (!tensor->format)
+        return slice_read(slice, tensor, room, hash, error);
+    part->quantized = tensor->format->read(slice, tensor, room, hash, error);
+    return part->quantized != NULL;
+}
+
 static bool read_weight(struct loader *loader, int32_t weight, struct host_weight *host)
 {
     const struct weight_source *from = &loader->built->source[weight];
@@ -154,7 +181,9 @@ static bool read_weight(struct loader *loader, int32_t weight, struct host_weigh
         if (!(tensor[i] = claim(loader, prefix_of(loader, weight), &from->part[i])))
             return false;
         host->source.part[i] = view_of(&from->part[i], tensor[i]->dtype, from->is_input_major);
-        n_bytes += slice_room(&from->part[i], tensor[i]);
+        if (tensor[i]->format && !describe_quantized(loader, weight, host, i, tensor[i]))
+            return false;
+        n_bytes += room_for(&from->part[i], tensor[i]);
     }
     if (loader->only_check)
         return true;
@@ -166,11 +195,12 @@ static bool read_weight(struct loader *loader, int32_t weight, struct host_weigh
         if (!tensor[i])
             continue;
         uint64_t facts[] = {tensor[i]->dtype, 0};
-        if (!slice_read(&from->part[i], tensor[i], data, &facts[1], loader->error))
+        if (tensor[i]->format)
+            facts[0] = XXH3_64bits(tensor[i]->type_name, strlen(tensor[i]->type_name));
+        if (!read_part(&from->part[i], tensor[i], data, &host->source.part[i], &facts[1], loader->error))
             return false;
         mix_into(&host->hash, facts, sizeof facts);
-        host->source.part[i].data = data;
-        data += slice_room(&from->part[i], tensor[i]);
+        data += room_for(&from->part[i], tensor[i]);
     }
     return true;
 }

@@ -20,6 +20,22 @@ static inline struct pick pick_runs(int32_t first, int32_t run, int32_t period, 
     return (struct pick){first, run * n_runs, run, period};
 }
 
+/* An order that a converter has given to rows or columns. From `first` on, each [n_outer][n_inner] runs of `run`
+ * neighbours are stored as [n_inner][n_outer]. A zeroed one changes nothing. */
+struct shuffle {
+    int32_t first;
+    int32_t n_outer, n_inner, run;
+};
+
+/* Where index `wanted` is stored. */
+static inline int32_t shuffle_index(struct shuffle shuffle, int32_t wanted)
+{
+    if (!shuffle.run || wanted < shuffle.first)
+        return wanted;
+    int32_t place = (wanted - shuffle.first) / shuffle.run % (shuffle.n_outer * shuffle.n_inner);
+    return wanted + (place % shuffle.n_inner * shuffle.n_outer + place / shuffle.n_inner - place) * shuffle.run;
+}
+
 /* The tensor is [n_stacked][n_rows][n_columns], though it may have more or fewer dimensions of size 1. */
 struct slice {
     const char *name;
@@ -27,6 +43,8 @@ struct slice {
     int32_t n_rows, n_columns;
     struct pick pick;   /* of the rows */
     bool picks_columns; /* instead */
+
+    struct shuffle row_order, column_order; /* of what has been picked, which their periods must tile */
 };
 
 static inline int32_t slice_rows(const struct slice *slice)
@@ -45,6 +63,7 @@ bool slice_check(const struct slice *slice, const struct stored_tensor *tensor, 
 /* The room that reading needs, which may be more than the result takes. */
 size_t slice_room(const struct slice *slice, const struct stored_tensor *tensor);
 
-/* Leaves [slice_rows][slice_columns] at the start of `room`, and gives a hash of what was read. */
+/* Leaves [slice_rows][slice_columns] at the start of `room`, and gives a hash of what was read. For a tensor of
+ * quantized blocks it cuts and orders whole rows alone. */
 bool slice_read(const struct slice *slice, const struct stored_tensor *tensor, char *room, uint64_t *hash,
                 struct error *error);

@@ -20,6 +20,10 @@ struct stored_tensor {
     int64_t dims[TENSOR_MAX_RANK];
     const struct watched_file *file;
     struct extent bytes; /* in the file, row-major */
+
+    const struct tensor_format *format; /* format.h, for a quantized tensor that we read; otherwise NULL */
+    const void *details;                /* the format's own */
+    const char *shaped_by;              /* for messages: what states its shape, or NULL for config.json */
 };
 
 struct tensor_list {
