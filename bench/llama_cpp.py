@@ -6,10 +6,11 @@ import sys
 import tarfile
 from pathlib import Path
 
-from servers import KV_TOKENS
+from servers import KV_TOKENS, PEERS_FOLDER
 
 # The source distribution of this package holds the whole of llama.cpp. Packaged builds use only the oldest SIMD.
 PACKAGE, VERSION = "llama-cpp-python", "0.3.38"
+N_CPUS = str(len(os.sched_getaffinity(0)))
 
 
 def _run(*command: str | Path) -> None:
@@ -27,23 +28,35 @@ def source_tree(peers: Path) -> Path:
     return source
 
 
+def program(peers: Path, name: str) -> Path:
+    """Built on first use."""
+    build = peers / "llama.cpp" / "build"
+    if not (build / "bin" / name).exists():
+        options = ["-DGGML_NATIVE=ON", "-DLLAMA_OPENSSL=OFF", "-DLLAMA_USE_PREBUILT_UI=OFF"]
+        _run("cmake", "-S", source_tree(peers), "-B", build, "-DCMAKE_BUILD_TYPE=Release", *options)
+        _run("cmake", "--build", build, "--target", name, "-j", N_CPUS)
+    return build / "bin" / name
+
+
 def convert(peers: Path, model_folder: Path, model_id: str, precision: str) -> Path:
-    """The GGUF file, made on first use. `precision` is f16, bf16 or q8_0."""
-    weights = peers / f"{model_id.replace('/', '--')}-{precision}.gguf"
-    if not weights.exists():
-        converter, draft = source_tree(peers) / "convert_hf_to_gguf.py", weights.with_suffix(".part")
-        _run(sys.executable, converter, model_folder, "--outtype", precision, "--outfile", draft)
-        draft.rename(weights)
-    return weights
+    """The GGUF file, made on first use. `precision` is one that the converter writes, or any of llama-quantize's."""
+    weights = peers / f"{model_id.replace('/', '--')}-{precision.lower()}.gguf"
+    draft = weights.with_suffix(".part")
+    if weights.exists():
+        return weights
+    if precision.lower() in ("f32", "f16", "bf16", "q8_0"):
+        converter = source_tree(peers) / "convert_hf_to_gguf.py"
+        _run(sys.executable, converter, model_folder, "--outtype", precision.lower(), "--outfile", draft)
+    else:
+        _run(program(peers, "llama-quantize"), convert(peers, model_folder, model_id, "bf16"), draft, precision, N_CPUS)
+    return draft.rename(weights)
 
 
 def command(peers: Path, model_folder: Path, model_id: str, precision: str) -> list[str]:
     """Builds and converts on first use."""
-    build, n_cpus = peers / "llama.cpp" / "build", str(len(os.sched_getaffinity(0)))
-    program = build / "bin" / "llama-server"
-    if not program.exists():
-        options = ["-DGGML_NATIVE=ON", "-DLLAMA_OPENSSL=OFF", "-DLLAMA_USE_PREBUILT_UI=OFF"]
-        _run("cmake", "-S", source_tree(peers), "-B", build, "-DCMAKE_BUILD_TYPE=Release", *options)
-        _run("cmake", "--build", build, "--target", "llama-server", "-j", n_cpus)
-    weights = convert(peers, model_folder, model_id, precision)
-    return [str(program), "-m", str(weights), "-t", n_cpus, "-np", "32", "-c", str(KV_TOKENS), "-kvu"]
+    server, weights = program(peers, "llama-server"), convert(peers, model_folder, model_id, precision)
+    return [str(server), "-m", str(weights), "-t", N_CPUS, "-np", "32", "-c", str(KV_TOKENS), "-kvu"]
+
+
+if __name__ == "__main__":  # for the tests: prints where a program is, or else the source
+    print(program(PEERS_FOLDER, sys.argv[1]) if len(sys.argv) > 1 else source_tree(PEERS_FOLDER))

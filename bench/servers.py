@@ -18,6 +18,7 @@ from typing import Any
 from workloads import Body, expected_tokens
 
 BUILD = Path(__file__).resolve().parents[1] / "build"
+PEERS_FOLDER = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "tombola" / "peers"
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 KV_TOKENS = 16384  # that every server's cache holds, so that their memory compares
 TIMEOUT = 900

@@ -103,8 +103,9 @@ static const struct factor {
      "Every weight, and each setting in config.json that shapes the logits; not paths or sharding"},
     {COVERED, "release", describe_release, "", "The sources that Tombola was built from"},
     {COVERED, "arithmetic", describe_arithmetic, "--device --dtype --quantization --instruction-set",
-     "The back end and the precision. The GPU's architecture and its libraries count. A CPU's instruction set does not"},
-    {COVERED, "tokenizer", describe_tokenizer, "",
+     "The back end and the precision. The GPU's architecture and its libraries count. A CPU's instruction set does "
+     "not"},
+    {COVERED, "tokenizer", describe_tokenizer, "--tokenizer",
      "The vocabulary, each stage, the special tokens and the model's own "
      "chat templates; not how their files are formatted"},
     {COVERED, "unicode", describe_unicode, "", "The versions of Unicode in PCRE2 and utf8proc"},

@@ -67,6 +67,7 @@ static const struct flag flags[] = {
      0},
     TEXT("--served-model-name", "NAME", server.model_name, "The model's name in the API. Default: MODEL as typed."),
     TEXT("--revision", "NAME", revision, "The branch, tag or commit of a hub model. Default: main."),
+    TEXT("--tokenizer", "PATH", tokenizer, "A tokenizer.json, its folder or a GGUF file, in place of the model's own."),
     TEXT("--device", "auto|cpu|cuda[:N]", device, "auto takes CUDA if it is usable, and otherwise the CPU."),
     CHOICE("--dtype", "auto|float32|bfloat16", dtype,
            "auto is float32 for a float32 checkpoint, and bfloat16 for any other."),

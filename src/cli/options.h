@@ -14,13 +14,13 @@ struct text_list {
 
 /* Strings point into argv, or are constants. */
 struct options {
-    const char *model, *revision;
+    const char *model, *revision, *tokenizer;
     const char *device;       /* "auto", "cpu", "cuda" or "cuda:N" */
     const char *dtype;        /* "auto", "float32" or "bfloat16" */
     const char *quantization; /* "none" or "int8" */
     const char *logprobs_mode, *generation_config, *scheduling_policy, *log_format;
     const char *certificate_path, *key_path; /* both or neither */
-    char folder[PATH_MAX];                   /* the model's, once it has been found */
+    char folder[PATH_MAX];                   /* the model's, or its GGUF file, once it has been found */
     struct text_list plugin_paths;
     struct backend_config backend; /* all but the shape and the precision */
     struct engine_limits limits;

@@ -67,8 +67,10 @@ static bool serve_until_stopped(struct options *options, const struct engine_set
     malloc_trim(0); /* parsing the model's files leaves tens of megabytes free */
     size_request_memory(options);
     struct server_options front = options->server;
-    if (strcmp(options->generation_config, "model") == 0)
-        front.generation_config_folder = setup->folder;
+    if (strcmp(options->generation_config, "model") == 0) {
+        front.generation_config = setup->config->sampling;
+        front.generation_config_folder = front.generation_config ? NULL : setup->folder;
+    }
     struct server *server = start_server(&front, setup, engine, error);
     shutdown_unwatch();
     if (server) {
@@ -100,7 +102,8 @@ static bool serve_config(struct options *options, const struct model_config *con
 
     shutdown_block_signals();
     shutdown_watch_start_up();
-    struct tokenizer *tokenizer = tokenizer_load(folder, error);
+    struct tokenizer *tokenizer =
+        options->tokenizer ? tokenizer_load_for(folder, options->tokenizer, error) : tokenizer_load(folder, error);
     if (!tokenizer)
         return false;
     bool needs_cpu = config->is_quantized && strcmp(options->device, "auto") == 0;
@@ -161,6 +164,6 @@ static bool serve(struct options *options, struct error *error)
 
 const struct command serve_command = {
     .name = "serve",
-    .summary = "serves a Hugging Face model over an OpenAI-style API. MODEL is a folder or a hub id.",
+    .summary = "serves a Hugging Face model over an OpenAI-style API. MODEL is a folder, a GGUF file or a hub id.",
     .run = serve,
 };

@@ -10,7 +10,7 @@
 #include "base/log.h"
 #include "hub/cache.h"
 #include "model/config.h"
-#include "weights/checkpoint.h"
+#include "weights/gguf/open.h"
 #include "weights/skipped.h"
 
 enum { MAX_ID_PART = 96 };
@@ -306,11 +306,16 @@ bool hub_locate(const char *model, const char *revision, bool refreshes, char fo
 {
     struct stat status;
     if (stat(model, &status) == 0) {
-        if (!S_ISDIR(status.st_mode))
-            return fail_as(error, ERROR_INVALID, "%s is a file: give the folder that holds config.json", model);
+        if (!S_ISDIR(status.st_mode) && !gguf_is_file(model))
+            return fail_as(error, ERROR_INVALID, "%s is a file: give the folder that holds config.json, or a GGUF file",
+                           model);
         if (revision)
-            return fail_as(error, ERROR_INVALID, "--revision is for hub models, and %s is a folder", model);
-        snprintf(folder, PATH_MAX, "%s", model);
+            return fail_as(error, ERROR_INVALID, "--revision is for hub models, and %s is a %s", model,
+                           S_ISDIR(status.st_mode) ? "folder" : "file");
+        if (!gguf_locate(model, folder, error))
+            return false;
+        if (!folder[0])
+            snprintf(folder, PATH_MAX, "%s", model);
         return true;
     }
     if (!is_plain_path(model, "-.", 2) || strstr(model, "--") || strstr(model, ".."))

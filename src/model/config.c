@@ -6,8 +6,9 @@
 #include "base/json_input.h"
 #include "base/log.h"
 #include "model/families/family.h"
+#include "model/gguf/metadata.h"
 #include "model/spec/quantization.h"
-#include "weights/checkpoint.h"
+#include "weights/gguf/open.h"
 
 /* Keys that change no logit in any family: notes, training's settings, and old defaults for generating. The special
  * tokens are among them, as they are read apart. */
@@ -175,6 +176,7 @@ void model_config_free(struct model_config *config)
     arena_free(&config->spec.arena);
     arena_free(&config->arena);
     json_decref(config->unread_keys);
+    json_decref(config->sampling);
     free(config);
 }
 
@@ -226,17 +228,25 @@ static bool read_generation_config(const char *folder, struct model_config *conf
 }
 
 /* Goes by the bulk of the matrices, because norms and buffers are often kept wider. */
-static bool read_precision(const char *folder, enum precision *precision, struct error *error)
+static void choose_precision(const struct tensor_list *tensors, struct model_config *config)
 {
-    struct checkpoint checkpoint;
-    bool ok = checkpoint_open(folder, &checkpoint, error);
     size_t wide_bytes = 0, narrow_bytes = 0;
-    for (size_t i = 0; ok && i < checkpoint.tensors.count; i++) {
-        const struct stored_tensor *tensor = &checkpoint.tensors.items[i];
+    for (size_t i = 0; i < tensors->count; i++) {
+        const struct stored_tensor *tensor = &tensors->items[i];
+        config->is_quantized |= tensor->format != NULL;
         if (tensor->loadable && tensor->rank >= 2)
             *(tensor->dtype == DTYPE_FLOAT32 ? &wide_bytes : &narrow_bytes) += tensor->bytes.length;
     }
-    *precision = wide_bytes >= 2 * narrow_bytes ? PRECISION_FLOAT32 : PRECISION_BFLOAT16;
+    config->precision =
+        wide_bytes >= 2 * narrow_bytes && !config->is_quantized ? PRECISION_FLOAT32 : PRECISION_BFLOAT16;
+}
+
+static bool read_precision(const char *folder, struct model_config *config, struct error *error)
+{
+    struct checkpoint checkpoint;
+    bool ok = checkpoint_open(folder, &checkpoint, error);
+    if (ok)
+        choose_precision(&checkpoint.tensors, config);
     checkpoint_close(&checkpoint);
     return ok;
 }
@@ -253,7 +263,7 @@ static void warn_of_unread_keys(const struct model_config *config)
     free(list);
 }
 
-struct model_config *model_config_load(const char *folder, struct config_options options, struct error *error)
+static struct model_config *load_folder(const char *folder, struct config_options options, struct error *error)
 {
     struct arena arena = {0};
     struct watched_file file;
@@ -273,14 +283,55 @@ struct model_config *model_config_load(const char *folder, struct config_options
                add_special_tokens(json_member(root, "text_config"), config, error)) ||
               fail_within(error, "%s/config.json", folder);
     json_decref(root);
-    if (!ok || !read_generation_config(folder, config, error) || !read_precision(folder, &config->precision, error)) {
+    if (!ok || !read_generation_config(folder, config, error) || !read_precision(folder, config, error)) {
         model_config_free(config);
         return NULL;
     }
-    if (config->is_quantized)
-        config->precision = PRECISION_BFLOAT16;
     warn_of_unread_keys(config);
-    if (!options.max_model_len && config->usual_context < config->max_context)
+    return config;
+}
+
+static bool finish_gguf(struct model_config *config, const json_t *root, const struct checkpoint *checkpoint,
+                        struct error *error)
+{
+    const char *path = checkpoint->files[0].path;
+    config->file = checkpoint->files[0];
+    config->file.path = arena_copy(&config->arena, path, strlen(path));
+    config->sampling = gguf_make_sampling(checkpoint->gguf);
+    choose_precision(&checkpoint->tensors, config);
+    if (!config->file.path || !config->sampling)
+        return fail_no_memory(error);
+    if (json_array_size(config->unread_keys) > 0)
+        return fail_as(error, ERROR_INVALID, "its metadata implies %s, which the %s family does not have",
+                       json_string_value(json_array_get(config->unread_keys, 0)), config->model_type);
+    return add_special_tokens(root, config, error);
+}
+
+static struct model_config *load_gguf(const char *path, struct config_options options, struct error *error)
+{
+    struct checkpoint checkpoint;
+    bool is_open = checkpoint_open_any(path, &checkpoint, error);
+    json_t *root = is_open ? gguf_make_config(&checkpoint, error) : NULL;
+    struct model_config *config = root ? model_config_parse(root, options, error) : NULL;
+    if (root && !config)
+        fail_within(error, "in the config.json that its metadata implies");
+    if (is_open && !(config && finish_gguf(config, root, &checkpoint, error))) {
+        fail_within(error, "%s", path);
+        model_config_free(config);
+        config = NULL;
+    }
+    json_decref(root);
+    checkpoint_close(&checkpoint);
+    return config;
+}
+
+struct model_config *model_config_load(const char *location, struct config_options options, struct error *error)
+{
+    char gguf[PATH_MAX];
+    if (!gguf_locate(location, gguf, error))
+        return NULL;
+    struct model_config *config = gguf[0] ? load_gguf(gguf, options, error) : load_folder(location, options, error);
+    if (config && !options.max_model_len && config->usual_context < config->max_context)
         log_info("the model's RoPE scaling reaches %d tokens: --max-model-len asks for more than the usual %d",
                  config->max_context, config->usual_context);
     return config;

@@ -22,7 +22,7 @@ struct model_config {
     struct model_spec spec;
     struct built_model built;
     struct stored_quantization quantization;
-    struct watched_file file; /* config.json, from before it was read */
+    struct watched_file file; /* config.json or the GGUF file, from before it was read */
     struct arena arena;
     json_t *unread_keys; /* an array of those that the family neither uses nor knows to be harmless */
 
@@ -30,15 +30,16 @@ struct model_config {
     int32_t usual_context;    /* for an operator who asks for none */
     enum precision precision; /* what `--dtype auto` means for this checkpoint */
     bool is_quantized;
+    json_t *sampling; /* what stands for generation_config.json in a GGUF file; otherwise NULL */
 
     int32_t bos_token;                        /* or -1 */
     int32_t end_tokens[MODEL_MAX_END_TOKENS]; /* distinct, each below n_vocab */
     int32_t n_end_tokens;
 };
 
-/* Also reads the weight files' headers, which know the precision better than config.json does, and warns of the unread
- * keys. */
-struct model_config *model_config_load(const char *folder, struct config_options options, struct error *error);
+/* `location` is a folder or a GGUF file. Also reads the weight files' headers, which know the precision better than
+ * config.json does, and warns of the unread keys. */
+struct model_config *model_config_load(const char *location, struct config_options options, struct error *error);
 
 /* From config.json alone: all but the file, the precision and the special tokens. */
 struct model_config *model_config_parse(const json_t *root, struct config_options options, struct error *error);

@@ -16,6 +16,7 @@ model_needs = [base, program, weights, xxhash]
 model = declare_dependency(
   link_with: static_library('model', 'config.c', 'model.c',
     'build/attention.c', 'build/builder.c', 'build/emit.c', 'build/feed_forward.c', 'build/recurrent.c',
+    'gguf/architectures.c', 'gguf/metadata.c', 'gguf/rope.c', 'gguf/sources.c',
     'spec/keys.c', 'spec/quantization.c', 'spec/readers.c', 'spec/rope.c', 'spec/spec.c',
     family_sources, c_args: '-DFAMILIES=' + family_list, dependencies: model_needs),
   dependencies: model_needs,

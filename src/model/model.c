@@ -11,9 +11,10 @@
 
 #include "base/log.h"
 #include "kernels/portable_math.h"
-#include "weights/checkpoint.h"
-#include "weights/quantized/reader.h"
+#include "model/gguf/sources.h"
 #include "weights/format.h"
+#include "weights/gguf/open.h"
+#include "weights/quantized/reader.h"
 #include "weights/skipped.h"
 
 enum { NAME_SIZE = 192 };
@@ -30,6 +31,7 @@ struct model {
 struct loader {
     struct model *model;
     const struct built_model *built;
+    const struct weight_source *source; /* the built ones, or what stands for them in a GGUF file */
     const struct checkpoint_style *style;
     struct checkpoint checkpoint;
     struct read_buffer buffer;
@@ -164,7 +166,7 @@ static bool read_part(const struct slice *slice, const struct stored_tensor *ten
 
 static bool read_weight(struct loader *loader, int32_t weight, struct host_weight *host)
 {
-    const struct weight_source *from = &loader->built->source[weight];
+    const struct weight_source *from = &loader->source[weight];
     if (from->otherwise && !is_stored(loader, weight, from) && is_stored(loader, weight, from->otherwise))
         from = from->otherwise;
     int32_t n_parts = from->n_parts;
@@ -268,9 +270,9 @@ static bool load_tokens_and_head(struct loader *loader)
     const struct built_model *built = loader->built;
     const struct model_spec *spec = &loader->model->config->spec;
     int32_t tokens_as = built->tokens, head_as = built->head; /* whose names they are stored under */
-    if (spec->is_tied && !is_stored(loader, head_as, &built->source[head_as]))
+    if (spec->is_tied && !is_stored(loader, head_as, &loader->source[head_as]))
         head_as = tokens_as;
-    else if (spec->is_tied && !is_stored(loader, tokens_as, &built->source[tokens_as]))
+    else if (spec->is_tied && !is_stored(loader, tokens_as, &loader->source[tokens_as]))
         tokens_as = head_as;
 
     struct host_weight tokens, head;
@@ -330,12 +332,14 @@ static bool check_all_claimed(const struct loader *loader)
     size_t n_skipped = 0;
     for (size_t i = 0; i < tensors->count; i++) {
         const char *name = tensors->items[i].name;
-        if (loader->claimed[i] || is_unused(loader->style, name))
+        bool is_gguf = loader->checkpoint.gguf;
+        if (loader->claimed[i] || (is_gguf && gguf_may_skip(&loader->model->config->spec, &loader->checkpoint, name)))
             continue;
-        if (!tensor_is_skipped(name) && !is_in_spare_layer(loader, name))
-            return fail_as(loader->error, ERROR_INVALID, "tensor %.200s has no place in the %s model of config.json",
-                           name, loader->model->config->model_type);
-        n_skipped++;
+        if (tensor_is_skipped(name) || is_in_spare_layer(loader, name))
+            n_skipped++;
+        else if (!is_unused(loader->style, name))
+            return fail_as(loader->error, ERROR_INVALID, "tensor %.200s has no place in the %s model of %s", name,
+                           loader->model->config->model_type, is_gguf ? "its metadata" : "config.json");
     }
     if (n_skipped > 0)
         log_info("serving the language model alone: %zu tensors for images, sound or further tokens are left out",
@@ -373,12 +377,24 @@ static void find_prefixes(struct loader *loader)
     loader->head_prefix = has_prefix(tensors, "language_model.lm_head.") ? "language_model." : "";
 }
 
+static bool find_sources(struct loader *loader)
+{
+    loader->prefix = loader->head_prefix = "";
+    if (loader->checkpoint.gguf) {
+        loader->source =
+            gguf_find_sources(loader->built, &loader->model->config->spec, &loader->checkpoint, loader->error);
+    } else {
+        loader->source = loader->built->source;
+        find_prefixes(loader);
+    }
+    return loader->source != NULL;
+}
+
 static bool load_weights(struct loader *loader, const char *folder)
 {
     struct checkpoint *checkpoint = &loader->checkpoint;
-    if (!checkpoint_open(folder, checkpoint, loader->error))
+    if (!checkpoint_open_any(folder, checkpoint, loader->error))
         return false;
-    find_prefixes(loader);
     loader->claimed = arena_alloc(&checkpoint->arena, checkpoint->tensors.count, sizeof *loader->claimed);
     if (!loader->claimed)
         return fail_no_memory(loader->error);
@@ -389,9 +405,10 @@ static bool load_weights(struct loader *loader, const char *folder)
         log_warning("using " CHECKPOINT_SINGLE_FILE " as transformers does, though " CHECKPOINT_INDEX_FILE
                     " is newer: delete the first to use the shards");
     loader->model->times = checkpoint->times;
-    bool loaded = (walk_weights(loader, true) && quantized_claim_unused(&loader->reader, loader->error) &&
-                   check_all_claimed(loader) && check_room(loader) && walk_weights(loader, false)) ||
-                  fail_within(loader->error, "%s", folder);
+    bool loaded =
+        (find_sources(loader) && walk_weights(loader, true) && quantized_claim_unused(&loader->reader, loader->error) &&
+         check_all_claimed(loader) && check_room(loader) && walk_weights(loader, false)) ||
+        fail_within(loader->error, "%s", folder);
     /* After a failure too, for a file that has changed explains any other fault. */
     return checkpoint_check_unchanged(checkpoint, loader->error) &&
            watched_file_check_same(&loader->model->config->file, loader->error) && loaded;

@@ -6,8 +6,9 @@
 
 struct model;
 
-/* `config` is from `model_config_load`, and must outlive the model. Fails if a file changes meanwhile, config.json
- * included, or if a weight is not finite. Keeps no file open. A failure leaves the back end as it was. */
+/* `config` is from `model_config_load` for the same folder or GGUF file, and must outlive the model. Fails if a file
+ * changes meanwhile, config.json included, or if a weight is not finite. Keeps no file open. A failure leaves the back
+ * end as it was. */
 struct model *model_load(const char *folder, const struct model_config *config, struct backend *backend,
                          struct error *error);
 /* Before the back end closes. Accepts NULL. */

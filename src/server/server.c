@@ -254,7 +254,8 @@ struct server *server_create(const struct server_options *options, struct engine
     struct field_context *fields = &server->service.fields;
     fields->chat = chat_model_create(fields->engine->tokenizer, options->chat_template_path,
                                      !options->allows_special_tokens, error);
-    if (fields->chat && (!folder || fields_load_defaults(fields, folder, error)))
+    if (fields->chat && (!folder || fields_load_defaults(fields, folder, error)) &&
+        (!options->generation_config || fields_set_defaults(fields, options->generation_config, error)))
         return server;
     server_stop(server);
     return NULL;

@@ -7,8 +7,12 @@
 
 struct tokenizer;
 
-/* Reads tokenizer.json and the files that amend it. Refuses, by name, any part that it could not apply exactly. */
-struct tokenizer *tokenizer_load(const char *folder, struct error *error);
+/* Reads a folder's tokenizer.json and the files that amend it, or else a GGUF file. Refuses, by name, any part that it
+ * could not apply exactly. */
+struct tokenizer *tokenizer_load(const char *location, struct error *error);
+/* The same, in place of a model's own. `location` may also be tokenizer.json itself, under any name that ends in .json.
+ * If `model` is a GGUF file, it supplies the templates and the names of special tokens that are missing. */
+struct tokenizer *tokenizer_load_for(const char *model, const char *location, struct error *error);
 void tokenizer_free(struct tokenizer *tokenizer);
 
 const struct tokenizer_info *tokenizer_info(const struct tokenizer *tokenizer);

@@ -99,7 +99,7 @@ static bool read_all_tokens(struct tokenizer_config *config, const char *folder,
         return fail_no_memory(error);
     /* Settings in the newer form replace two files. Where they do not, the map wins. */
     json_t *map = NULL;
-    bool ok = (json_member(config->settings, "added_tokens_decoder") ||
+    bool ok = (!folder || json_member(config->settings, "added_tokens_decoder") ||
                (load_optional(folder, MAP, &map, error) &&
                 load_optional(folder, "added_tokens.json", &config->ids, error))) &&
               name_defaults(config, file, error) &&
@@ -120,11 +120,12 @@ static bool read_inline_template(struct tokenizer_config *config, struct str nam
 }
 
 /* One template, or a list of names and templates, or an object from the one to the other. */
-static bool read_inline_templates(struct tokenizer_config *config, struct arena *arena, struct error *error)
+static bool read_inline_templates(struct tokenizer_config *config, const json_t *settings, struct arena *arena,
+                                  struct error *error)
 {
-    json_t *templates = json_member(config->settings, "chat_template");
+    json_t *templates = json_member(settings, "chat_template");
     if (templates && !json_is_array(templates) && !json_is_object(templates))
-        return component_text(config->settings, "chat_template", arena, &config->chat_template, error);
+        return component_text(settings, "chat_template", arena, &config->chat_template, error);
     for (size_t i = 0; i < json_array_size(templates); i++) {
         const json_t *named = json_array_get(templates, i);
         if (!read_inline_template(config, json_to_str(json_member(named, "name")), named, "template", arena, error))
@@ -175,7 +176,7 @@ static bool read_templates(struct tokenizer_config *config, const char *folder, 
                             error))
         return false;
     return config->chat_template.length > 0 || config->tool_chat_template.length > 0 ||
-           read_inline_templates(config, arena, error) || fail_within(error, SETTINGS);
+           read_inline_templates(config, config->settings, arena, error) || fail_within(error, SETTINGS);
 }
 
 bool tokenizer_config_load(struct tokenizer_config *config, const char *folder, const json_t *file, struct arena *arena,
@@ -188,6 +189,27 @@ bool tokenizer_config_load(struct tokenizer_config *config, const char *folder, 
     config->class = tokenizer_class_choose(config->settings, model, file);
     json_decref(model);
     return read_all_tokens(config, folder, file, error) && read_templates(config, folder, arena, error);
+}
+
+bool tokenizer_config_from_settings(struct tokenizer_config *config, struct arena *arena, struct error *error)
+{
+    config->class = tokenizer_class_choose(NULL, NULL, NULL);
+    config->chat_template = config->tool_chat_template = str_from("");
+    return read_all_tokens(config, NULL, NULL, error) && read_inline_templates(config, config->settings, arena, error);
+}
+
+bool tokenizer_config_complete(struct tokenizer_config *config, json_t *settings, struct arena *arena,
+                               struct error *error)
+{
+    const char *name;
+    json_t *token;
+    json_object_foreach(settings, name, token)
+    {
+        if (json_is_string(token) && !json_object_get(config->named, name) && !set_name(config, name, token, error))
+            return false;
+    }
+    return config->chat_template.length > 0 || config->tool_chat_template.length > 0 ||
+           read_inline_templates(config, settings, arena, error);
 }
 
 void tokenizer_config_free(struct tokenizer_config *config)

@@ -17,6 +17,11 @@ struct tokenizer_config {
 /* `file` is tokenizer.json. `config` starts zeroed, borrows from `arena`, and is freed even after a failure. */
 bool tokenizer_config_load(struct tokenizer_config *config, const char *folder, const json_t *file, struct arena *arena,
                            struct error *error);
+/* The same, for `settings` that are in `config` already, with no files beside them. */
+bool tokenizer_config_from_settings(struct tokenizer_config *config, struct arena *arena, struct error *error);
+/* Takes from other settings the templates, if there are none, and the names that are missing. */
+bool tokenizer_config_complete(struct tokenizer_config *config, json_t *settings, struct arena *arena,
+                               struct error *error);
 void tokenizer_config_free(struct tokenizer_config *config);
 
 static inline json_t *token_content(const json_t *token)

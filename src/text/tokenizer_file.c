@@ -166,6 +166,7 @@ void tokenizer_file_close(struct tokenizer_file *file)
 {
     json_decref(file->root);
     buffer_free(&file->contents);
+    arena_free(&file->arena);
 }
 
 /* The way through one table. `text` holds the current entry's strings. */
@@ -235,6 +236,8 @@ static bool walk_table(struct walk *walk, struct str table, const char brackets[
 bool tokenizer_file_each_token(const struct tokenizer_file *file, token_visitor *visit, void *context,
                                struct error *error)
 {
+    if (file->tables.source)
+        return file->tables.each_token(file->tables.source, visit, context, error) || fail_within(error, "tokens");
     struct walk walk = {.visit_token = visit, .context = context};
     return walk_table(&walk, file->vocab, "{}", take_token, error) || fail_within(error, "vocab");
 }
@@ -242,6 +245,8 @@ bool tokenizer_file_each_token(const struct tokenizer_file *file, token_visitor 
 bool tokenizer_file_each_merge(const struct tokenizer_file *file, merge_visitor *visit, void *context,
                                struct error *error)
 {
+    if (file->tables.source)
+        return file->tables.each_merge(file->tables.source, visit, context, error) || fail_within(error, "merges");
     struct walk walk = {.visit_merge = visit, .context = context};
     return walk_table(&walk, file->merges, "[]", take_merge, error) || fail_within(error, "merges");
 }

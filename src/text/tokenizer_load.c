@@ -1,13 +1,18 @@
 /* Builds a tokenizer from its folder. The files beside tokenizer.json are read first, since they can change its stages
  * and add to its tokens, as they do under transformers' AutoTokenizer. */
+#include <libgen.h>
 #include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <strings.h>
 
 #include "base/file.h"
 #include "text/added_list.h"
 #include "text/digest.h"
 #include "text/tokenizer.h"
+#include "text/tokenizer_gguf.h"
 #include "text/tokenizer_parts.h"
+#include "weights/gguf/files.h"
 
 static bool normalize_token(struct tokenizer *tokenizer, struct added_token *token, struct error *error)
 {
@@ -223,16 +228,53 @@ static bool make_digest(struct tokenizer *tokenizer, const json_t *root, struct 
     return digest_json(digest, info->named_tokens, error);
 }
 
-struct tokenizer *tokenizer_load(const char *folder, struct error *error)
+static bool is_json_name(const char *path)
+{
+    const char *dot = strrchr(path, '.');
+    return dot && strcasecmp(dot, ".json") == 0;
+}
+
+/* Leaves in `path` the file that has the stages. */
+static bool read_files(const char *location, bool is_json, char path[PATH_MAX], struct tokenizer_file *file,
+                       struct tokenizer_config *config, struct arena *arena, struct error *error)
+{
+    char folder[PATH_MAX];
+    snprintf(path, PATH_MAX, "%s", location);
+    snprintf(folder, sizeof folder, "%s", location);
+    if (gguf_is_file(location))
+        return tokenizer_gguf_open(file, location, false, &config->settings, error) &&
+               tokenizer_config_from_settings(config, arena, error);
+    return (is_json || path_join(path, folder, "tokenizer.json", error)) && tokenizer_file_open(file, path, error) &&
+           tokenizer_config_load(config, is_json ? dirname(folder) : folder, file->root, arena, error) &&
+           tokenizer_class_amend(config->class, config->settings, file->root, error);
+}
+
+static bool complete_from_gguf(const char *model, struct tokenizer_config *config, struct arena *arena,
+                               struct error *error)
+{
+    struct tokenizer_file file = {0};
+    json_t *settings = NULL;
+    bool ok = tokenizer_gguf_open(&file, model, true, &settings, error) &&
+              tokenizer_config_complete(config, settings, arena, error);
+    json_decref(settings);
+    tokenizer_file_close(&file);
+    return ok;
+}
+
+struct tokenizer *tokenizer_load(const char *location, struct error *error)
+{
+    return tokenizer_load_for(NULL, location, error);
+}
+
+struct tokenizer *tokenizer_load_for(const char *model, const char *location, struct error *error)
 {
     char path[PATH_MAX];
     struct tokenizer_file file = {0};
     struct tokenizer_config config = {0};
     struct tokenizer *tokenizer = calloc(1, sizeof *tokenizer);
-    bool ok = (tokenizer || fail_no_memory(error)) && path_join(path, folder, "tokenizer.json", error) &&
-              tokenizer_file_open(&file, path, error) &&
-              tokenizer_config_load(&config, folder, file.root, &tokenizer->arena, error) &&
-              tokenizer_class_amend(config.class, config.settings, file.root, error) &&
+    bool ok = (tokenizer || fail_no_memory(error)) &&
+              read_files(location, model && is_json_name(location), path, &file, &config, &tokenizer->arena, error) &&
+              (!model || !gguf_is_file(model) || complete_from_gguf(model, &config, &tokenizer->arena, error)) &&
               (load_stages(tokenizer, &file, &config, error) || fail_within(error, "%s", path)) &&
               make_info(tokenizer, &config, error) && make_digest(tokenizer, file.root, error);
     tokenizer_file_close(&file);

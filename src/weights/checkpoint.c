@@ -222,6 +222,16 @@ bool checkpoint_open(const char *folder, struct checkpoint *checkpoint, struct e
     return ok;
 }
 
+bool checkpoint_is_in(const char *folder)
+{
+    return has_file(folder, CHECKPOINT_SINGLE_FILE) || has_file(folder, CHECKPOINT_INDEX_FILE);
+}
+
+void checkpoint_sort(struct checkpoint *checkpoint)
+{
+    sort_by_name(&checkpoint->tensors);
+}
+
 void checkpoint_close(struct checkpoint *checkpoint)
 {
     arena_free(&checkpoint->arena);
@@ -233,7 +243,8 @@ bool checkpoint_check_unchanged(const struct checkpoint *checkpoint, struct erro
     for (size_t i = 0; i < checkpoint->n_files; i++)
         if (!watched_file_check_no_writer(&checkpoint->files[i], error))
             return false;
-    return watched_file_check_same(&checkpoint->single, error) && watched_file_check_same(&checkpoint->index, error);
+    return checkpoint->gguf ||
+           (watched_file_check_same(&checkpoint->single, error) && watched_file_check_same(&checkpoint->index, error));
 }
 
 bool checkpoint_check_file(const char *folder, const char *name, struct error *error)

@@ -1,5 +1,5 @@
-/* The weight files of a folder: one safetensors file, or else the shards that an index names. Another program may be
- * writing them, so nothing that has been read counts until `checkpoint_check_unchanged` has passed. */
+/* A model's weight files: one safetensors file, the shards that an index names, or what gguf/open.h finds. Another
+ * program may be writing them, so nothing that has been read counts until `checkpoint_check_unchanged` has passed. */
 #pragma once
 
 #include <jansson.h>
@@ -14,8 +14,9 @@
 struct checkpoint {
     struct tensor_list tensors; /* sorted by name */
     struct watched_file single, index;
-    struct watched_file *files; /* [n_files] that hold the tensors: `single`, or the shards */
+    struct watched_file *files; /* [n_files] that hold the tensors: `single`, the shards, or GGUF's parts */
     size_t n_files;
+    const struct gguf_header *gguf; /* of the first part, or NULL */
     struct save_times times;
     struct arena arena;
 };
@@ -24,6 +25,11 @@ struct checkpoint {
  * files and tensors count. Do not move the checkpoint, and close it even on failure. */
 bool checkpoint_open(const char *folder, struct checkpoint *checkpoint, struct error *error);
 void checkpoint_close(struct checkpoint *checkpoint);
+
+/* Whether the folder has the single file or an index. */
+bool checkpoint_is_in(const char *folder);
+/* For whoever lists the tensors of another format. */
+void checkpoint_sort(struct checkpoint *checkpoint);
 
 /* NULL if it is absent. */
 const struct stored_tensor *checkpoint_find(const struct checkpoint *checkpoint, const char *name);

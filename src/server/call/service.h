@@ -20,8 +20,9 @@ struct server_options {
     struct schema_options schema_options; /* the defaults of `structured_outputs` */
     /* The folder whose generation_config.json supplies sampling defaults, or NULL for neutral ones. */
     const char *generation_config_folder;
-    const char *chat_template_path; /* or NULL for the model's own template */
-    bool allows_special_tokens;     /* in the text of messages */
+    struct json_t *generation_config; /* instead: what its file would hold */
+    const char *chat_template_path;   /* or NULL for the model's own template */
+    bool allows_special_tokens;       /* in the text of messages */
     int32_t max_connections;
     int32_t client_timeout;   /* in seconds */
     int32_t max_memory_mib;   /* for all requests together */

@@ -142,6 +142,13 @@ static bool check_defaults(const struct field_context *context, struct error *er
     return true;
 }
 
+bool fields_set_defaults(struct field_context *context, json_t *config, struct error *error)
+{
+    context->defaults = json_object();
+    return context->defaults && copy_defaults(config, context->defaults) ? check_defaults(context, error)
+                                                                         : fail_no_memory(error);
+}
+
 bool fields_load_defaults(struct field_context *context, const char *folder, struct error *error)
 {
     json_t *config = json_input_load(folder, "generation_config.json", error);
@@ -149,8 +156,7 @@ bool fields_load_defaults(struct field_context *context, const char *folder, str
         return false;
     if (!config)
         log_warning("the model has no generation_config.json, so the sampling defaults stay neutral");
-    context->defaults = json_object();
-    bool copied = context->defaults && copy_defaults(config, context->defaults);
+    bool ok = fields_set_defaults(context, config, error);
     json_decref(config);
-    return copied ? check_defaults(context, error) : fail_no_memory(error);
+    return ok;
 }

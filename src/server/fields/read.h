@@ -16,3 +16,5 @@ void fields_list_unknown(enum field_scope scope, const json_t *body, struct buff
 
 /* Sets `context->defaults`, which the caller releases, from the folder's generation_config.json. */
 bool fields_load_defaults(struct field_context *context, const char *folder, struct error *error);
+/* The same, from what such a file would hold. */
+bool fields_set_defaults(struct field_context *context, json_t *config, struct error *error);

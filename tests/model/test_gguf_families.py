@@ -1,0 +1,86 @@
+"""Every family through llama.cpp's own converter, and its own quantizer, against transformers."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support import reference
+from support.checkpoints import N_TOKENS, TINY, tiny_checkpoint
+from support.llama_cpp import source_tree
+from support.model_files import ABSENT, copy_of
+from support.server import Server
+from support.tiny_families import FULL, SLIDING
+
+pytestmark = pytest.mark.full
+PROMPT = np.random.default_rng(1).integers(N_TOKENS, size=150).tolist()
+
+# GGUF has no place for some of the tiny models' settings, so these are as in the published models.
+GEMMA3_LAYERS = {"num_hidden_layers": 7, "layer_types": [SLIDING] * 5 + [FULL, SLIDING]}
+AS_PUBLISHED = {
+    "gpt2": {"n_inner": None, "n_ctx": 1024},
+    "granite": {"hidden_size": 96},
+    "granitemoe": {"hidden_size": 48},
+    "gemma2": {"query_pre_attn_scalar": 32},
+    "gemma3_text": {"query_pre_attn_scalar": 48, **GEMMA3_LAYERS},
+    "mixtral": {"sliding_window": None},
+    "qwen3_moe": {"mlp_only_layers": [], "norm_topk_prob": True},
+    "qwen3_next": {"mlp_only_layers": [], "norm_topk_prob": True},
+    "glm4_moe_lite": {"rope_interleave": True, "first_k_dense_replace": 1},
+    "lfm2": {"conv_bias": False},
+    "nemotron_h": {"mamba_num_heads": 8, "hybrid_override_pattern": "ME*E"},
+}
+# The converter goes by the spellings of older versions of transformers.
+OLDER_KEYS = {
+    "granitemoehybrid": {"layer_types": ["mamba", "attention", "mamba"]},
+    "granite 4 without Mamba or experts": {"layer_types": ["attention"] * 3},
+    "nemotron_h without experts": {
+        "num_experts_per_tok": ABSENT,
+        "layers_block_type": ABSENT,
+        "hybrid_override_pattern": "M-*-",
+        "num_hidden_layers": 4,
+    },
+}
+NO_MTP = ("qwen3_5_text", "qwen3_5_moe_text", "qwen3_next")
+DENSE_GRANITE_4 = {"num_local_experts": 0, "num_experts_per_tok": 0, "position_embedding_type": "rope"}
+DENSE_GEMMA_4 = {"enable_moe_block": False, "hidden_size_per_layer_input": 0, "attention_k_eq_v": False}
+
+VARIANTS = {family: (family, {}, []) for family in TINY} | {
+    "llama with biases, fused": ("llama", {"attention_bias": True, "mlp_bias": True}, ["--fuse-qkv"]),
+    "qwen3 in parts": ("qwen3", {}, ["--split-max-tensors", "13"]),
+    "gemma2 of 46 layers": ("gemma2", {"num_hidden_layers": 46, "query_pre_attn_scalar": 18}, []),
+    "gemma4_text dense": ("gemma4_text", DENSE_GEMMA_4 | {"num_kv_shared_layers": 0}, []),
+    "granite 4 without Mamba or experts": ("granitemoehybrid", DENSE_GRANITE_4 | {"layer_types": [FULL] * 3}, []),
+    "nemotron_h without experts": ("nemotron_h", {"hybrid_override_pattern": "M-*-"}, []),
+}
+
+
+def checkpoint_of(variant):
+    family, overrides, _ = VARIANTS[variant]
+    return tiny_checkpoint(family, **AS_PUBLISHED.get(family, {}) | overrides)
+
+
+@pytest.fixture(scope="module")
+def converted(tmp_path_factory):
+    """A folder, with a folder for each variant that holds only its GGUF files."""
+    root, jobs = tmp_path_factory.mktemp("converted"), []
+    for variant, (family, _, flags) in VARIANTS.items():
+        source = copy_of(checkpoint_of(variant), root / "sources" / variant, **OLDER_KEYS.get(variant, {}))
+        (root / variant).mkdir()
+        flags = [*flags, "--no-nextn"] if family in NO_MTP else flags
+        jobs.append([str(source), "--outtype", "f32", "--outfile", str(root / variant / "model.gguf"), *flags])
+    runner = Path(__file__).parents[1] / "support" / "gguf_converter.py"
+    done = subprocess.run([sys.executable, runner, source_tree(), json.dumps(jobs)], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr[-3000:]
+    return root
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_a_converted_family_matches_transformers(converted, variant):
+    with Server(converted / variant, "--dtype", "float32") as server:
+        served = reference.served_scores(server, PROMPT)
+    error = np.abs(served - reference.scores(checkpoint_of(variant), PROMPT)).max()
+    print(f"{variant}: largest error {error:.1e}")
+    assert error < reference.TOLERANCE
