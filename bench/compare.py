@@ -9,6 +9,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import chart
+import llama_cpp
 import peers
 from limits import Machine, Model
 from servers import BUILD, DEFAULT_MODEL, KV_TOKENS, Server, describe_cpus, download, start_tombola
@@ -24,6 +25,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--model", default=DEFAULT_MODEL, help="a hub id")
     parser.add_argument("--peers", nargs="*", choices=peers.PEERS, default=list(peers.PEERS))
     parser.add_argument("--int8", action="store_true", help="compare 8-bit weights, not 16-bit ones")
+    parser.add_argument("--gguf", metavar="TYPE", help="serve one file, such as Q4_K_M, beside llama.cpp alone")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--chart", type=Path, metavar="FILE.svg")
     arguments = parser.parse_args()
@@ -32,12 +34,21 @@ def parse_arguments() -> argparse.Namespace:
     return arguments
 
 
+def gguf_file(arguments: argparse.Namespace, folder: Path) -> Path:
+    return llama_cpp.convert(peers.FOLDER, folder, arguments.model, arguments.gguf)
+
+
 def start_servers(arguments: argparse.Namespace, folder: Path, cleanup: ExitStack) -> list[Server]:
     """Ours comes first. Small models loop, so speculation would win for free: it is off."""
     flags = ["--no-speculation", "--kv-cache-tokens", str(KV_TOKENS)]
+    peers.FOLDER.mkdir(parents=True, exist_ok=True)
+    if arguments.gguf:
+        return [
+            cleanup.enter_context(start_tombola(f"Tombola {arguments.gguf}", gguf_file(arguments, folder), *flags)),
+            cleanup.enter_context(peers.start_llama_cpp(folder, arguments.model, arguments.gguf)),
+        ]
     flags += ["--quantization", "int8"] if arguments.int8 else []
     servers = [cleanup.enter_context(start_tombola("Tombola int8" if arguments.int8 else "Tombola", folder, *flags))]
-    peers.FOLDER.mkdir(parents=True, exist_ok=True)
     for name in arguments.peers:
         start, wide, narrow = peers.PEERS[name]
         for precision in narrow if arguments.int8 else wide:
@@ -86,6 +97,11 @@ def report(servers: list[Server], rates: Rates, machine: Machine, model: Model) 
 
 def report_costs(servers: list[Server], n_rounds: int) -> None:
     """It stops the servers. A first launch may wait for the disk, or for a hypervisor to supply memory."""
+    for label, readings in (
+        ("Memory", [server.at_first_token for server in servers]),
+        ("Peak", [server.peak_while_loading for server in servers]),
+    ):
+        print_row(f"{label} by the first token, MB", *(f"{megabytes:,.0f}" for megabytes in readings), "", "")
     print_row("Memory after the runs, MB", *(f"{server.megabytes():,.0f}" for server in servers), "", "")
     print_row("First launch to first token, s", *(f"{server.seconds_to_first_token:.2f}" for server in servers), "", "")
     for server in servers:
@@ -107,8 +123,11 @@ def main() -> None:
         servers = start_servers(arguments, folder, cleanup)
         readings: list[Machine] = []
         rates = {workload: measure(servers, workload, arguments.rounds, readings) for workload in arguments.workloads}
-        report(servers, rates, Machine.typical(readings), Model(folder))
+        n_bytes = gguf_file(arguments, folder).stat().st_size if arguments.gguf else None
+        report(servers, rates, Machine.typical(readings), Model(folder, n_bytes))
         report_costs(servers, arguments.rounds)
+        if n_bytes:
+            print(f"\nThe file has {n_bytes / 1e6:,.0f} MB.")
     if arguments.chart:
         chart.draw(arguments.chart, f"Tokens a second: {arguments.model.split('/')[-1]}, {describe_cpus()}", rates)
 

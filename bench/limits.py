@@ -28,13 +28,15 @@ class Machine:
 class Model:
     """A model of Llama's shape."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, n_bytes: int | None = None) -> None:
+        """`n_bytes` is the size of its weights, if they are not in 16 bits."""
         config = json.loads((folder / "config.json").read_text())
         width, n_layers, n_heads = config["hidden_size"], config["num_hidden_layers"], config["num_attention_heads"]
         head_size = config.get("head_dim") or width // n_heads
         projections = 2 * (n_heads + config["num_key_value_heads"]) * head_size + 3 * config["intermediate_size"]
         self.layer_weights: int = n_layers * width * projections
         self.head_weights: int = width * config["vocab_size"]
+        self.n_bytes: int = n_bytes or 2 * (self.layer_weights + self.head_weights)
         self.cached_values: int = 2 * n_layers * config["num_key_value_heads"] * head_size  # for each token
         self.flops_a_key: int = 4 * n_layers * n_heads * head_size
 
@@ -57,7 +59,7 @@ class Model:
         return products + self.flops_a_key * sum(position + 1 for position in positions)
 
     def best_rate(self, machine: Machine, bodies: list[Body], counted: str) -> float:
-        """Each step reads the 16-bit weights once."""
-        bytes_read = 2 * (self.layer_weights + self.head_weights) * max(int(body["max_tokens"]) for body in bodies)
+        """Each step reads the weights once."""
+        bytes_read = self.n_bytes * max(int(body["max_tokens"]) for body in bodies)
         seconds = max(bytes_read / machine.bytes_a_second, self.flops(bodies) / machine.flops_a_second)
         return sum(expected_tokens(body, counted) for body in bodies) / seconds

@@ -40,7 +40,7 @@ def program(peers: Path, name: str) -> Path:
 
 def convert(peers: Path, model_folder: Path, model_id: str, precision: str) -> Path:
     """The GGUF file, made on first use. `precision` is one that the converter writes, or any of llama-quantize's."""
-    weights = peers / f"{model_id.replace('/', '--')}-{precision.lower()}.gguf"
+    weights = peers / f"{model_id.replace('/', '--')}-{precision}.gguf"
     draft = weights.with_suffix(".part")
     if weights.exists():
         return weights

@@ -1,4 +1,5 @@
-"""How far 8-bit weights move the next-token distribution, in Tombola and in llama.cpp, each from its own float32.
+"""How far 8-bit weights move the next-token distribution, in Tombola and in llama.cpp, each from its own float32. With
+--gguf, how far both move it with one file, from the 16-bit model run in float32.
 
 Run it with the tests' Python, after scripts/test and scripts/bench have built both programs."""
 
@@ -24,29 +25,51 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("texts", nargs="+", type=Path, help=f"files; the first {WINDOW} tokens of each are used")
     parser.add_argument("--model", default=DEFAULT_MODEL, help="a hub id")
+    parser.add_argument("--gguf", nargs="+", default=[], metavar="TYPE", help="such as Q4_0 or Q4_K_M")
     parser.add_argument("--build", type=Path, default=ROOT / "build-test", help="a build folder with tests enabled")
     return parser.parse_args()
 
 
-def our_commands(build: Path, folder: Path) -> dict[str, Command]:
-    """The reference comes first."""
+def our_program(build: Path) -> Path:
     target = "tests/kernels/forward/write_logits"
     subprocess.run(["ninja", "-C", build, target], check=True, stdout=sys.stderr)
+    return build / target
+
+
+def peer_program() -> Path:
+    libraries, program = llama_cpp.program(PEERS, "llama-quantize").parent, PEERS / "llama_logits"
+    source = llama_cpp.source_tree(PEERS)
+    flags = [f"-I{source}/include", f"-I{source}/ggml/include", f"-L{libraries}", f"-Wl,-rpath,{libraries}", "-lllama"]
+    subprocess.run(["c++", "-w", ROOT / "bench" / "llama_logits.cpp", "-o", program, *flags], check=True)
+    return program
+
+
+def our_commands(build: Path, folder: Path) -> dict[str, Command]:
+    """The reference comes first."""
+    program = our_program(build)
     kinds = [("float32", "none"), ("bfloat16", "none"), ("bfloat16", "int8"), ("float32", "int8")]
-    return {f"--dtype {dtype} --quantization {kind}": [build / target, folder, dtype, kind] for dtype, kind in kinds}
+    return {f"--dtype {dtype} --quantization {kind}": [program, folder, dtype, kind] for dtype, kind in kinds}
 
 
 def peer_commands(folder: Path, model: str) -> dict[str, Command]:
     """The reference comes first."""
-    servers = {kind: llama_cpp.command(PEERS, folder, model, kind) for kind in ("f32", "q8_0")}
-    libraries, program = Path(servers["f32"][0]).parent, PEERS / "llama_logits"
-    source = llama_cpp.source_tree(PEERS)
-    flags = [f"-I{source}/include", f"-I{source}/ggml/include", f"-L{libraries}", f"-Wl,-rpath,{libraries}", "-lllama"]
-    subprocess.run(["c++", "-w", ROOT / "bench" / "llama_logits.cpp", "-o", program, *flags], check=True)
+    program = peer_program()
     return {
-        f"llama.cpp {kind}": [program, command[command.index("-m") + 1], "f32" if kind == "f32" else "f16"]
-        for kind, command in servers.items()
+        f"llama.cpp {kind}": [program, llama_cpp.convert(PEERS, folder, model, kind), cache_type]
+        for kind, cache_type in (("f32", "f32"), ("q8_0", "f16"))
     }
+
+
+def gguf_commands(build: Path, folder: Path, model: str, kinds: list[str]) -> dict[str, Command]:
+    """One reference for both. Our float32 shows what the file itself loses."""
+    ours, theirs = our_program(build), peer_program()
+    commands: dict[str, Command] = {"reference": [ours, folder, "float32", "none"]}
+    for kind in kinds:
+        file = llama_cpp.convert(PEERS, folder, model, kind)
+        commands[f"{kind}, Tombola"] = [ours, file, "bfloat16", "none"]
+        commands[f"{kind}, Tombola --dtype float32"] = [ours, file, "float32", "none"]
+        commands[f"{kind}, llama.cpp"] = [theirs, file, "f16"]
+    return commands
 
 
 def logprobs(command: Command, tokens: list[int]) -> NDArray[np.float64]:
@@ -80,7 +103,10 @@ def main() -> None:
     folder = download(arguments.model)
     tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
     windows = [tokenizer.encode(path.read_text()).ids[:WINDOW] for path in arguments.texts]
-    sides = [our_commands(arguments.build, folder), peer_commands(folder, arguments.model)]
+    if arguments.gguf:
+        sides = [gguf_commands(arguments.build, folder, arguments.model, arguments.gguf)]
+    else:
+        sides = [our_commands(arguments.build, folder), peer_commands(folder, arguments.model)]
     print(f"{sum(map(len, windows))} positions\n")
     print_row("", "Mean KL divergence, nats", "99th percentile", "Same best token")
     print_row(*["---"] * 4)

@@ -57,6 +57,7 @@ class Server:
             raise
         self.seconds_to_first_token = time.perf_counter() - start
         os.killpg(self.process.pid, signal.SIGSTOP)
+        self.at_first_token, self.peak_while_loading = self.megabytes(), self.megabytes("VmHWM")
 
     def seconds_to_relaunch(self) -> float:
         """Of a second copy, which is stopped again."""
@@ -119,13 +120,13 @@ class Server:
             raise RuntimeError(f"{self.name} reported {total} {counted}, not {expected}")
         return expected / seconds
 
-    def megabytes(self) -> float:
+    def megabytes(self, field: str = "VmRSS") -> float:
         """Resident, over all of its processes."""
         kilobytes = 0
         for status in Path("/proc").glob("[0-9]*/status"):
             with suppress(OSError):
                 if os.getpgid(int(status.parent.name)) == self.process.pid:
-                    kilobytes += sum(map(int, re.findall(r"VmRSS:\s*(\d+) kB", status.read_text())))
+                    kilobytes += sum(map(int, re.findall(rf"{field}:\s*(\d+) kB", status.read_text())))
         return kilobytes * 1024 / 1e6
 
 
