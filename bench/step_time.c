@@ -99,7 +99,7 @@ static bool parse_options(int argc, char **argv, struct options *options)
 {
     struct backend_config *config = &options->config;
     int32_t n[7];
-    for (int letter; (letter = getopt(argc, argv, "s:i:t:r:fqc")) != -1;) {
+    for (int letter; (letter = getopt(argc, argv, "s:i:t:r:fqcp")) != -1;) {
         if (letter == 's' && parse_numbers(optarg, ",,,,,,", n))
             options->shape = (struct toy_shape){n[0], n[1], n[2], n[3], n[4], n[5], n[6]};
         else if (letter == 'i')
@@ -108,6 +108,8 @@ static bool parse_options(int argc, char **argv, struct options *options)
             options->timer = CLOCK_THREAD_CPUTIME_ID;
         else if (letter == 'q')
             config->quantization = QUANTIZATION_INT8;
+        else if (letter == 'p')
+            config->keeps_weights_plain = true;
         else if (letter == 'f')
             config->precision = PRECISION_FLOAT32;
         else if ((letter != 't' && letter != 'r') ||
@@ -132,9 +134,9 @@ int main(int argc, char **argv)
     };
     if (!parse_options(argc, argv, &options)) {
         fputs("usage: step_time [-s LAYERS,WIDTH,FFN,HEADS,KV_HEADS,HEAD_SIZE,VOCABULARY] [-i INSTRUCTION_SET]\n"
-              "                 [-t THREADS] [-r ROUNDS] [-f] [-q] [-c] SEQUENCESxTOKENS@DEPTH...\n"
+              "                 [-t THREADS] [-r ROUNDS] [-f] [-q] [-c] [-p] SEQUENCESxTOKENS@DEPTH...\n"
               "The default shape is SmolLM2-135M's, in bfloat16; -f asks for float32, and -q for int8.\n"
-              "-c counts CPU time, which with -t 1 is usable on a busy machine.\n",
+              "-p keeps weights plain. -c counts CPU time, which with -t 1 is usable on a busy machine.\n",
               stderr);
         return 2;
     }

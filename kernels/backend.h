@@ -41,6 +41,7 @@ struct backend_config {
 
     enum quantization quantization;
     struct adapter_limits adapters;
+    bool keeps_weights_plain; /* CPU: bfloat16 is not packed into 12 bits, which changes no result */
 };
 
 /* A view of checkpoint memory, perhaps unaligned, valid only during the call. Element (output o, input i) is number

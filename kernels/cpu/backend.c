@@ -15,6 +15,7 @@ enum { MAX_THREADS = 1024 };
 struct kernels {
     op_fn *run[OP_KIND_COUNT]; /* NULL for an op that this back end lacks */
     pack_fn *pack;
+    unpack_fn *unpack;
     struct dot_kernels bfloat16;
     pool_item_fn *matmul_item, *shrink_item;
     const struct product_kernel *fma, *int8;
@@ -34,7 +35,7 @@ struct kernels {
                 [OP_JOIN] = join_rows,                                                                                 \
                 [OP_CONV] = conv_##vectors,                                                                            \
                 [OP_SCAN] = scan_##vectors},                                                                           \
-        .pack = pack_##vectors, .matmul_item = matmul_item_##vectors,                                                  \
+        .pack = pack_##vectors, .unpack = unpack_##vectors, .matmul_item = matmul_item_##vectors,                      \
         .bfloat16 = {&product_rounded_##vectors, attend_bfloat16_##vectors}, .fma = &product_fma_##vectors,            \
         .int8 = &product_int8_##integers, .shrink_item = shrink_item_##vectors,                                        \
     }
@@ -56,6 +57,7 @@ struct cpu_backend {
     struct backend public;
     enum precision precision;
     enum quantization quantization;
+    bool packs_weights;
     enum instruction_set instruction_set;
     struct kernels kernels;
     const struct product_kernel *product; /* of all but the precise matrices */
@@ -111,9 +113,19 @@ static struct matrix lay_out_matrix(const struct cpu_backend *cpu, const struct 
     return layout;
 }
 
+/* Changes the layout to that of lossless.h, where that may be used. */
+static bool lay_out_packed(const struct cpu_backend *cpu, struct matrix *layout)
+{
+    if (!cpu->packs_weights || layout->format != FORMAT_BFLOAT16 || layout->n_inputs > LOSSLESS_MAX_INPUTS)
+        return false;
+    matrix_arrange_pairs(layout, cpu->striped, PACKED_PAIR_BYTES);
+    return true;
+}
+
 static int64_t bytes_for_matrix(struct backend *backend, const struct matrix_source *source)
 {
     struct matrix layout = lay_out_matrix(cpu_of(backend), source);
+    lay_out_packed(cpu_of(backend), &layout);
     return matrix_bytes(&layout);
 }
 
@@ -148,27 +160,47 @@ static bool pack_widened(struct cpu_backend *cpu, struct matrix_source source, c
 
 static void free_matrix(struct backend *backend, struct matrix *matrix)
 {
-    if (matrix)
-        slab_give_back(&cpu_of(backend)->weights, matrix->slab, matrix->data, matrix_bytes(matrix));
+    if (!matrix)
+        return;
+    for (int32_t i = 0; matrix->notes && i < matrix->n_panels; i++)
+        free(matrix->notes[i]);
+    slab_give_back(&cpu_of(backend)->weights, matrix->slab, matrix->data, matrix_bytes(matrix));
     free(matrix);
 }
 
-static struct matrix *load_matrix(struct backend *backend, const struct matrix_source *source, struct error *error)
+static struct matrix *load_as(struct cpu_backend *cpu, const struct matrix_source *source, struct matrix layout,
+                              bool is_packed, struct error *error)
 {
-    struct cpu_backend *cpu = cpu_of(backend);
-    struct matrix layout = lay_out_matrix(cpu, source);
-    struct matrix *matrix = malloc(sizeof *matrix);
+    struct matrix *matrix = calloc(1, sizeof *matrix + (is_packed ? layout.n_panels * sizeof *layout.notes : 0));
     layout.data = matrix ? slab_take(&cpu->weights, matrix_bytes(&layout), &layout.slab) : NULL;
     if (!layout.data) {
         free(matrix);
         (void)fail_no_memory(error);
         return NULL;
     }
+    layout.notes = is_packed ? (uint32_t **)(matrix + 1) : NULL;
     *matrix = layout;
     if (pack_widened(cpu, *source, matrix, error))
         return matrix;
-    free_matrix(backend, matrix);
+    free_matrix(&cpu->public, matrix);
     return NULL;
+}
+
+/* A matrix stays plain if any of its panels would not pack. */
+static struct matrix *load_matrix(struct backend *backend, const struct matrix_source *source, struct error *error)
+{
+    struct cpu_backend *cpu = cpu_of(backend);
+    struct matrix plain = lay_out_matrix(cpu, source), packed = plain;
+    if (lay_out_packed(cpu, &packed)) {
+        struct matrix *matrix = load_as(cpu, source, packed, true, error);
+        int32_t n_packed = 0;
+        while (matrix && n_packed < matrix->n_panels && matrix->notes[n_packed])
+            n_packed++;
+        if (!matrix || n_packed == matrix->n_panels)
+            return matrix;
+        free_matrix(backend, matrix);
+    }
+    return load_as(cpu, source, plain, false, error);
 }
 
 static struct vector *load_vector(struct backend *backend, const float *values, int32_t count, struct error *error)
@@ -340,6 +372,7 @@ static const struct backend_ops cpu_ops = {
 static void choose_kernels(struct cpu_backend *cpu, const struct dot_kernels *dot)
 {
     cpu->kernels = kernels_for[cpu->instruction_set];
+    cpu->compiled.workspace.unpack = cpu->kernels.unpack;
     cpu->compiled.workspace.matmul_item = cpu->kernels.matmul_item;
     cpu->compiled.workspace.adapting.shrink_item = cpu->kernels.shrink_item;
 #ifdef __x86_64__
@@ -387,6 +420,7 @@ struct backend *cpu_backend_open_with(const struct backend_config *config, const
     cpu->public.ops = &cpu_ops;
     cpu->precision = config->precision;
     cpu->quantization = config->quantization;
+    cpu->packs_weights = !config->keeps_weights_plain;
     cpu->instruction_set = set;
     if (!compiled_open(&cpu->compiled, config->program, config->precision, error) ||
         !(cpu->pool = pool_create(n_threads, error))) {

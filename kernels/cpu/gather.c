@@ -42,26 +42,39 @@ static void add_int8_column(float *row, const struct matrix *matrix, int32_t col
     }
 }
 
-static void add_column(float *row, const struct matrix *matrix, int32_t column)
+/* `unit` is the first of a chunk. */
+static void add_chunk(float *row, const struct matrix *matrix, const char *unit, int32_t column, int32_t count)
 {
-    assert(column >= 0 && column < matrix->n_outputs && !matrix->gated);
-    if (matrix->format == FORMAT_INT8) {
-        add_int8_column(row, matrix, column);
-        return;
-    }
-    int64_t in_panel = column / CHUNK % 2 * unit_bytes(matrix->format) + column % CHUNK * (int64_t)sizeof(uint32_t);
-    for (int32_t input = 0; input < matrix->n_inputs; input += 2) {
-        const char *unit = matrix_unit(matrix, column / PANEL_COLUMNS, input / CHUNK);
-        const uint32_t *word = (const uint32_t *)(unit + input % CHUNK / 2 * matrix->pair_stride + in_panel);
+    unit += column / CHUNK % 2 * unit_bytes(matrix->format) + column % CHUNK * (int64_t)sizeof(uint32_t);
+    for (int32_t input = 0; input < count; input += 2, unit += matrix->notes ? PLAIN_PAIR_BYTES : matrix->pair_stride) {
+        const uint32_t *word = (const uint32_t *)unit;
         bool narrow = matrix->format == FORMAT_BFLOAT16;
         row[input] += float_from_bits(narrow ? word[0] << 16 : word[0]);
         row[input + 1] += float_from_bits(narrow ? word[0] & 0xffff0000 : word[CHUNK]);
     }
 }
 
+static void add_column(const struct workspace *workspace, float *row, const struct matrix *matrix, int32_t column)
+{
+    assert(column >= 0 && column < matrix->n_outputs && !matrix->gated);
+    if (matrix->format == FORMAT_INT8) {
+        add_int8_column(row, matrix, column);
+        return;
+    }
+    int32_t panel = column / PANEL_COLUMNS;
+    struct unpacker unpacker = matrix->notes ? unpacker_at(matrix, panel, 0) : (struct unpacker){0};
+    for (int32_t input = 0; input < matrix->n_inputs; input += CHUNK) {
+        uint32_t plain[PLAIN_CHUNK_BYTES / sizeof(uint32_t)];
+        if (matrix->notes)
+            workspace->unpack(&unpacker, 1, (char *)plain);
+        const char *unit = matrix->notes ? (char *)plain : matrix_unit(matrix, panel, input / CHUNK);
+        add_chunk(row + input, matrix, unit, column, MIN(matrix->n_inputs - input, CHUNK));
+    }
+}
+
 static void add_entry(const struct workspace *workspace, int32_t token, int32_t table, int32_t entry, float *row)
 {
-    add_column(row, matrix_of(workspace, table), entry);
+    add_column(workspace, row, matrix_of(workspace, table), entry);
     if (workspace->step->n_adapters > 0)
         adapt_embedding(workspace, token, table, entry, row);
 }

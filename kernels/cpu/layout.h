@@ -50,6 +50,7 @@ struct matrix {
     enum format format;
     bool gated;
     const struct product_kernel *kernel;
+    uint32_t **notes;  /* [n_panels], only if it is in the packed form of lossless.h */
     struct slab *slab; /* where `data` came from */
 };
 
@@ -59,16 +60,20 @@ static inline int32_t matrix_chunks(const struct matrix *matrix)
     return divide_up(matrix->n_inputs, matrix->format == FORMAT_INT8 ? GROUP : CHUNK);
 }
 
-static inline void matrix_arrange(struct matrix *matrix, bool striped)
+static inline void matrix_arrange_pairs(struct matrix *matrix, bool striped, int64_t both_halves)
 {
     enum { PAGE = 4096 };
-    int64_t both_halves = 2 * unit_bytes(matrix->format);
     /* Stripes start at different places in a page, so that they do not compete for the same cache sets. */
     int64_t stripe = both_halves * matrix->n_panels * matrix_chunks(matrix);
     stripe = striped ? round_up(stripe, PAGE) + PAGE / CHUNK_PAIRS : stripe;
     matrix->pair_stride = striped ? stripe : both_halves;
     matrix->chunk_stride = striped ? both_halves : CHUNK_PAIRS * both_halves;
     matrix->weight_bytes = CHUNK_PAIRS * stripe;
+}
+
+static inline void matrix_arrange(struct matrix *matrix, bool striped)
+{
+    matrix_arrange_pairs(matrix, striped, 2 * unit_bytes(matrix->format));
 }
 
 static inline int64_t matrix_bytes(const struct matrix *matrix)

@@ -18,12 +18,18 @@
 #include "kernels/cpu/tile.h"
 
 enum {
-    CHUNKS_AHEAD = 8, /* to fetch, when each weight is read only once */
-    UNAIDED_ROWS = 4, /* up to which a single run comes faster if the processor is left to fetch it */
+    CHUNKS_AHEAD = 8,     /* to fetch, when each weight is read only once */
+    UNPACKED_CHUNKS = 16, /* at a time, which leaves the first-level cache room for their inputs */
+    UNAIDED_ROWS = 4,     /* up to which a single run comes faster if the processor is left to fetch it */
 };
 
 typedef float tile_sums[2 * TILE_CHUNK];
-static_assert(sizeof(tile_sums[GROUP_PANELS][BLOCK_TILES]) <= SCRATCH_BYTES, "an item's sums fit the scratch");
+
+struct scratch {
+    tile_sums sums[GROUP_PANELS][BLOCK_TILES];
+    char unpacked[UNPACKED_CHUNKS][PLAIN_CHUNK_BYTES];
+};
+static_assert(sizeof(struct scratch) <= SCRATCH_BYTES, "an item fits the scratch");
 
 static vec load_bias(const struct matmul *matmul, int32_t part, int32_t chunk)
 {
@@ -90,6 +96,14 @@ static void finish_chunk(const struct matmul *matmul, const float *sums, int32_t
     }
 }
 
+static void multiply_weights(const struct matrix *matrix, int32_t n_rows, const struct product *product)
+{
+    if (product->unpacker)
+        matrix->kernel->multiply_packed(n_rows, product);
+    else
+        matrix->kernel->multiply(matrix->format, n_rows, product);
+}
+
 /* The last slice of a tile's product, and its epilogue. */
 static void finish_tile(const struct matmul *matmul, const struct product *product, int32_t tile, int32_t n_rows,
                         int32_t panel)
@@ -103,49 +117,87 @@ static void finish_tile(const struct matmul *matmul, const struct product *produ
     const struct adapted_row *adapted = matmul->adapted ? matmul->adapted + tile * TILE_ROWS : NULL;
     if (adapted)
         expand_prefetch(adapted, n_rows, matrix->gated, panel);
-    matrix->kernel->multiply(matrix->format, n_rows, product);
+    multiply_weights(matrix, n_rows, product);
     if (adapted)
         VARIANT(expand)(adapted, n_rows, matrix->gated, panel, product->sums);
     for (int32_t chunk = first; chunk < end; chunk++)
         finish_chunk(matmul, product->sums + (chunk - first) * TILE_CHUNK, tile, n_rows, chunk);
 }
 
-/* One slice of one panel, against every tile of a block. `next` is the weights that follow these. */
-static void multiply_slice(const struct matmul *matmul, int32_t block, int32_t panel, int32_t first_chunk,
-                           const char *next, tile_sums *sums)
+/* Some chunks of one panel, and the tiles of a block that are to meet them. */
+struct slice {
+    int32_t first_tile, n_tiles;
+    int32_t panel, first_chunk, n_chunks;
+    tile_sums *sums; /* [n_tiles] */
+};
+
+/* `product` has the weights. Several tiles each fetch their share of `next`, so that memory is busy all the while. */
+static void multiply_tiles(const struct matmul *matmul, const struct slice *slice, struct product product,
+                           const char *next)
 {
     const struct matrix *matrix = matmul->matrix;
-    int32_t first_tile = matmul->n_tiles * block / matmul->n_blocks;
-    int32_t n_tiles = matmul->n_tiles * (block + 1) / matmul->n_blocks - first_tile;
+    product.n_chunks = slice->n_chunks;
+    product.ahead_pair_stride = matrix->pair_stride;
+    product.resume = slice->first_chunk > 0;
+    bool last = slice->first_chunk + slice->n_chunks == matmul->n_chunks;
+    for (int32_t i = 0; i < slice->n_tiles; i++) {
+        int32_t tile = slice->first_tile + i, n_rows = rows_in_tile(matmul, tile);
+        product.rows = factors_at(matmul, tile, slice->first_chunk);
+        product.sums = slice->sums[last && !product.resume ? 0 : i];
+        if (slice->n_tiles > 1) {
+            product.ahead_chunk_stride = divide_up(matrix->chunk_stride, slice->n_tiles);
+            product.ahead[0] = next + i * product.n_chunks * product.ahead_chunk_stride;
+            product.ahead[1] = product.ahead[0] + MIN(product.ahead_chunk_stride / 2, unit_bytes(matrix->format));
+        }
+        if (last)
+            finish_tile(matmul, &product, tile, n_rows, slice->panel);
+        else
+            multiply_weights(matrix, n_rows, &product);
+    }
+}
+
+/* `next` is the weights that follow these. */
+static void multiply_slice(const struct matmul *matmul, const struct slice *slice, const char *next)
+{
+    const struct matrix *matrix = matmul->matrix;
     int64_t unit = unit_bytes(matrix->format);
-    const char *weights = matrix_unit(matrix, panel, first_chunk);
+    const char *weights = matrix_unit(matrix, slice->panel, slice->first_chunk);
     bool unaided = matrix->pair_stride < matrix->chunk_stride && matmul->n_rows <= UNAIDED_ROWS;
     const char *ahead = weights + (unaided ? 0 : CHUNKS_AHEAD * matrix->chunk_stride);
     struct product product = {
-        .n_chunks = MIN(matmul->slice_chunks, matmul->n_chunks - first_chunk),
         .columns = {weights, weights + unit},
         .pair_stride = matrix->pair_stride,
         .chunk_stride = matrix->chunk_stride,
-        .scales = matrix->format == FORMAT_INT8 ? matrix_scales(matrix, panel, first_chunk) : NULL,
-        .resume = first_chunk > 0,
+        .scales = matrix->format == FORMAT_INT8 ? matrix_scales(matrix, slice->panel, slice->first_chunk) : NULL,
         .ahead = {ahead, ahead + unit},
         .ahead_chunk_stride = matrix->chunk_stride,
     };
-    bool last = first_chunk + product.n_chunks == matmul->n_chunks;
-    for (int32_t i = 0; i < n_tiles; i++) {
-        int32_t tile = first_tile + i, n_rows = rows_in_tile(matmul, tile);
-        product.rows = factors_at(matmul, tile, first_chunk);
-        product.sums = sums[last && !product.resume ? 0 : i];
-        if (n_tiles > 1) {
-            /* Each tile fetches its share of the next weights, so that memory is busy all the while. */
-            product.ahead_chunk_stride = divide_up(matrix->chunk_stride, n_tiles);
-            product.ahead[0] = next + i * product.n_chunks * product.ahead_chunk_stride;
-            product.ahead[1] = product.ahead[0] + MIN(product.ahead_chunk_stride / 2, unit);
-        }
-        if (last)
-            finish_tile(matmul, &product, tile, n_rows, panel);
-        else
-            matrix->kernel->multiply(matrix->format, n_rows, &product);
+    multiply_tiles(matmul, slice, product, next);
+}
+
+/* The same for packed weights, a few chunks at a time. */
+static void multiply_packed_slice(const struct matmul *matmul, struct slice slice, const char *next, char *plain)
+{
+    const struct matrix *matrix = matmul->matrix;
+    struct unpacker unpacker = unpacker_at(matrix, slice.panel, slice.first_chunk);
+    int32_t end = slice.first_chunk + slice.n_chunks;
+    __builtin_prefetch(matrix->notes[MIN(slice.panel + 1, matrix->n_panels - 1)]);
+    if (matmul->n_rows <= matrix->kernel->packed_rows) {
+        multiply_tiles(matmul, &slice, (struct product){.unpacker = &unpacker}, next);
+        return;
+    }
+    for (; slice.first_chunk < end; slice.first_chunk += UNPACKED_CHUNKS) {
+        slice.n_chunks = MIN(UNPACKED_CHUNKS, end - slice.first_chunk);
+        const char *ahead = (const char *)unpacker.packed + UNPACKED_CHUNKS * matrix->chunk_stride;
+        struct product product = {
+            .columns = {plain, plain + CACHE_LINE},
+            .pair_stride = PLAIN_PAIR_BYTES,
+            .chunk_stride = PLAIN_CHUNK_BYTES,
+            .ahead = {ahead, ahead + CACHE_LINE},
+            .ahead_chunk_stride = matrix->chunk_stride,
+        };
+        VARIANT(unpack)(&unpacker, slice.n_chunks, plain);
+        multiply_tiles(matmul, &slice, product, unpacker.chunk < end ? (const char *)unpacker.packed : next);
     }
 }
 
@@ -153,7 +205,10 @@ void VARIANT(matmul_item)(void *context, int32_t item, int32_t thread)
 {
     const struct matmul *matmul = context;
     const struct matrix *matrix = matmul->matrix;
-    tile_sums(*sums)[BLOCK_TILES] = thread_scratch(matmul->workspace, thread);
+    struct scratch *scratch = thread_scratch(matmul->workspace, thread);
+    int32_t block = item / matmul->n_groups;
+    struct slice slice = {.first_tile = matmul->n_tiles * block / matmul->n_blocks};
+    slice.n_tiles = matmul->n_tiles * (block + 1) / matmul->n_blocks - slice.first_tile;
     int32_t first_panel = item % matmul->n_groups * matmul->group_panels;
     int32_t end_panel = MIN(first_panel + matmul->group_panels, matrix->n_panels);
     for (int32_t chunk = 0; chunk < matmul->n_chunks; chunk += matmul->slice_chunks)
@@ -165,6 +220,13 @@ void VARIANT(matmul_item)(void *context, int32_t item, int32_t thread)
                 next_chunk = more ? chunk + matmul->slice_chunks : 0;
             }
             const char *next = matrix_unit(matrix, next_panel, next_chunk);
-            multiply_slice(matmul, item / matmul->n_groups, panel, chunk, next, sums[panel - first_panel]);
+            slice.panel = panel;
+            slice.first_chunk = chunk;
+            slice.n_chunks = MIN(matmul->slice_chunks, matmul->n_chunks - chunk);
+            slice.sums = scratch->sums[panel - first_panel];
+            if (matrix->notes)
+                multiply_packed_slice(matmul, slice, next, scratch->unpacked[0]);
+            else
+                multiply_slice(matmul, &slice, next);
         }
 }

@@ -30,7 +30,7 @@ cpu_dot_sources = files('attend.c', 'product_dot.c')
 cpu_kernels = []
 foreach name, args : cpu_variants
   cpu_kernels += static_library('cpu_' + name,
-    'attend.c', 'conv.c', 'low_rank.c', 'matmul.c', 'norm.c', 'pack.c', 'pointwise.c', 'product_fma.c', 'route.c',
+    'attend.c', 'conv.c', 'lossless_chunks.c', 'low_rank.c', 'matmul.c', 'norm.c', 'pack.c', 'pointwise.c', 'product_fma.c', 'route.c',
     'scan.c', 'store_kv.c',
     c_args: args, dependencies: cpu_runtime)
   cpu_kernels += static_library('cpu_bfloat16_' + name, 'attend.c', 'product_rounded.c',

@@ -1,7 +1,7 @@
 /* The ops of program.h as the CPU runs them: at once, each spread over the pool in one loop. */
 #pragma once
 
-#include "kernels/cpu/layout.h"
+#include "kernels/cpu/lossless.h"
 #include "kernels/cpu/low_rank.h"
 #include "kernels/cpu/runtime/instruction_set.h"
 #include "kernels/cpu/runtime/pool.h"
@@ -39,6 +39,9 @@ struct product_kernel {
     void (*multiply)(enum format format, int32_t n_rows, const struct product *product);
     /* Turns a tile of inputs into what `multiply` reads, or is NULL where that reads them as they are. */
     void (*round_tile)(const float *tile, int32_t n_rows, int32_t n_inputs, void *rounded);
+    /* `multiply` for up to `packed_rows`, which may be 0, straight from packed weights. */
+    void (*multiply_packed)(int32_t n_rows, const struct product *product);
+    int32_t packed_rows;
     int32_t chunk_inputs; /* a group's, where it has groups */
     int64_t chunk_bytes;  /* of a tile, as `multiply` reads it */
 };
@@ -51,13 +54,14 @@ struct workspace {
     struct rotations *rotations;
     struct pool *pool;
     pool_item_fn *matmul_item; /* its context is a `struct matmul` */
-    char *scratch;             /* [n_threads][SCRATCH_BYTES] */
-    char *rounded_input;       /* of the current matmul */
-    struct matmul *stacked;    /* one for each matrix of a stack */
-    const float **gathered;    /* for each row of a stack's tiles: where its inputs start */
-    float **scattered;         /* and its outputs */
-    struct bundle *bundle;     /* [n_bundles] */
-    struct partial *partial;   /* [MAX_PARTIALS]: where threads share one query's keys */
+    unpack_fn *unpack;
+    char *scratch;           /* [n_threads][SCRATCH_BYTES] */
+    char *rounded_input;     /* of the current matmul */
+    struct matmul *stacked;  /* one for each matrix of a stack */
+    const float **gathered;  /* for each row of a stack's tiles: where its inputs start */
+    float **scattered;       /* and its outputs */
+    struct bundle *bundle;   /* [n_bundles] */
+    struct partial *partial; /* [MAX_PARTIALS]: where threads share one query's keys */
     struct adapting adapting;
 
     /* Of the current step. */
@@ -99,7 +103,8 @@ static inline void *thread_scratch(const struct workspace *workspace, int32_t th
 typedef void row_fn(const struct workspace *workspace, const struct op *op, int32_t row);
 void for_each_row(const struct workspace *workspace, const struct op *op, row_fn *run);
 
-/* Fills `matrix->data`, whose shape is already set. */
+/* Fills `matrix->data`, whose shape is already set, and any `notes`. Those of a panel stay NULL if memory runs out, or
+ * if its exceptions would cost more than packing saves. */
 typedef void pack_fn(struct pool *pool, const struct matrix_source *source, const struct matrix *matrix);
 typedef void op_fn(struct workspace *workspace, const struct op *op);
 

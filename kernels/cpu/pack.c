@@ -2,7 +2,10 @@
  *
  * A checkpoint holds each output's inputs side by side, and a panel wants each input's outputs. So the unit of work is
  * a square of 16 outputs and 16 inputs: widened to float32, transposed in registers, and rounded to the matrix's
- * format. Squares that cross the end of a tensor are gathered an element at a time. */
+ * format. Squares that cross the end of a tensor are gathered an element at a time. From bfloat16 to bfloat16 nothing
+ * need be widened, and a square is of pairs. */
+#include <stdlib.h>
+
 #include "kernels/cpu/ops.h"
 #include "kernels/cpu/quantize.h"
 #include "kernels/cpu/tile.h"
@@ -145,34 +148,105 @@ static void quantize_half(const struct matrix *matrix, const struct column colum
     }
 }
 
-static void pack_half(const struct packing *packing, int32_t panel, int half)
+static void widen_half(const struct matrix *matrix, const struct column column[CHUNK], int32_t panel, int half)
 {
-    const struct matrix *matrix = packing->matrix;
-    struct column column[CHUNK];
-    for (int lane = 0; lane < CHUNK; lane++)
-        column[lane] = find_column(packing->source, panel, half, lane);
-
-    enum format format = matrix->format;
-    if (format == FORMAT_INT8) {
-        quantize_half(matrix, column, panel, half);
-        return;
-    }
     for (int32_t input = 0; input < matrix->n_inputs; input += CHUNK) {
         vec square[CHUNK];
         read_square(square, column, input);
-        for (int i = 0; matrix->kernel->round_tile && i < CHUNK; i++)
-            square[i] = vec_flush_tiny(square[i]);
-        char *unit = matrix_unit(matrix, panel, input / CHUNK) + half * unit_bytes(format);
+        char *unit = matrix_unit(matrix, panel, input / CHUNK) + half * unit_bytes(FORMAT_FLOAT32);
         for (int i = 0; i < CHUNK; i += 2, unit += matrix->pair_stride)
-            unit_store(format, unit, square[i], square[i + 1]);
+            unit_store(FORMAT_FLOAT32, unit, square[i], square[i + 1]);
     }
+}
+
+/* vec_flush_tiny of both halves of each word. */
+ALWAYS_INLINE ivec flush_pairs(ivec pairs)
+{
+    uint32_t least = float_to_bits(LEAST_FACTOR) >> 16;
+    ivec stays = ivec_add(ivec_and(pairs, ivec_set(0x7fff7fff)), ivec_set((0x8000 - least) * 0x10001));
+    stays = ivec_and(stays, ivec_set(0x80008000));
+    return ivec_and(pairs, ivec_or(stays, ivec_sub(stays, ivec_shift_right(stays, 15))));
+}
+
+/* The bfloat16 units of two chunks, as bits. Inputs past the matrix's last are 0. */
+static void read_units(vec unit[CHUNK], const struct column column[CHUNK], int32_t first_input, bool flushes)
+{
+    const struct host_tensor *tensor = column[0].tensor;
+    if (tensor && tensor == column[CHUNK - 1].tensor && first_input + 2 * CHUNK <= tensor->n_inputs &&
+        tensor->dtype == DTYPE_BFLOAT16 && tensor->input_stride == 1) {
+        int64_t stride = tensor->output_stride * dtype_bytes(DTYPE_BFLOAT16);
+        const char *from = element_at(column[0], first_input);
+        for (int i = 0; i < CHUNK; i++) {
+            __builtin_prefetch(from + (2 * CHUNK + i) * stride, 0, 2);
+            unit[i] = vec_from_bits(flushes ? flush_pairs(ivec_load(from + i * stride)) : ivec_load(from + i * stride));
+        }
+        vec_transpose(unit);
+        return;
+    }
+    for (int chunk = 0; chunk < 2; chunk++) {
+        vec square[CHUNK];
+        read_square(square, column, first_input + chunk * CHUNK);
+        for (int i = 0; i < CHUNK; i += 2) {
+            ivec pairs = ivec_or(vec_to_bfloat16(square[i]), ivec_shift_left(vec_to_bfloat16(square[i + 1]), 16));
+            unit[chunk * CHUNK_PAIRS + i / 2] = vec_from_bits(flushes ? flush_pairs(pairs) : pairs);
+        }
+    }
+}
+
+/* `notes` is NULL unless the matrix is packed. */
+static void store_chunk(const struct matrix *matrix, int32_t panel, int32_t chunk, vec unit[2][CHUNK],
+                        struct buffer *notes)
+{
+    uint16_t plain[PLAIN_CHUNK_BYTES / 2];
+    char *to = notes ? (char *)plain : matrix_unit(matrix, panel, chunk);
+    for (int pair = 0; pair < CHUNK_PAIRS; pair++, to += notes ? PLAIN_PAIR_BYTES : matrix->pair_stride)
+        for (int half = 0; half < 2; half++)
+            ivec_store(to + half * CACHE_LINE, vec_to_bits(unit[half][chunk % 2 * CHUNK_PAIRS + pair]));
+    if (notes)
+        VARIANT(squeeze)(plain, matrix, panel, chunk, notes);
+}
+
+static void narrow_panel(const struct matrix *matrix, struct column column[2][CHUNK], int32_t panel,
+                         struct buffer *notes)
+{
+    vec unit[2][CHUNK];
+    for (int32_t chunk = 0; chunk < matrix_chunks(matrix); chunk++) {
+        for (int half = 0; chunk % 2 == 0 && half < 2; half++)
+            read_units(unit[half], column[half], chunk * CHUNK, matrix->kernel->round_tile != NULL);
+        store_chunk(matrix, panel, chunk, unit, notes);
+    }
+}
+
+static void squeeze_panel(const struct matrix *matrix, struct column column[2][CHUNK], int32_t panel)
+{
+    struct buffer notes = {0};
+    if (!buffer_reserve(&notes, words_of_bases(matrix) * sizeof(uint32_t)))
+        return;
+    notes.length = words_of_bases(matrix) * sizeof(uint32_t);
+    narrow_panel(matrix, column, panel, &notes);
+    buffer_append(&notes, &(uint32_t){NO_MORE_EXCEPTIONS}, sizeof(uint32_t));
+    if (!notes.failed &&
+        notes.length < (size_t)matrix_chunks(matrix) * CHUNK_PAIRS * (PLAIN_PAIR_BYTES - PACKED_PAIR_BYTES))
+        matrix->notes[panel] = (uint32_t *)notes.data;
+    else
+        buffer_free(&notes);
 }
 
 static void pack_panel(void *context, int32_t panel, int32_t thread)
 {
     (void)thread;
-    pack_half(context, panel, 0);
-    pack_half(context, panel, 1);
+    const struct packing *packing = context;
+    const struct matrix *matrix = packing->matrix;
+    struct column column[2][CHUNK];
+    for (int i = 0; i < PANEL_COLUMNS; i++)
+        column[i / CHUNK][i % CHUNK] = find_column(packing->source, panel, i / CHUNK, i % CHUNK);
+    if (matrix->notes)
+        squeeze_panel(matrix, column, panel);
+    else if (matrix->format == FORMAT_BFLOAT16)
+        narrow_panel(matrix, column, panel, NULL);
+    else
+        for (int half = 0; half < 2; half++)
+            (matrix->format == FORMAT_INT8 ? quantize_half : widen_half)(matrix, column[half], panel, half);
 }
 
 void VARIANT(pack)(struct pool *pool, const struct matrix_source *source, const struct matrix *matrix)

@@ -61,6 +61,7 @@ static inline struct product scores_product(const struct split *split, int32_t b
         .chunk_stride = CHUNK_PAIRS * unit,
         .sums = scores,
         .ahead = {page[2], page[3], page[0] + key_bytes, page[1] + key_bytes},
+        .ahead_pair_stride = unit,
         .ahead_chunk_stride = CHUNK_PAIRS * unit,
     };
 }

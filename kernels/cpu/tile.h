@@ -156,12 +156,13 @@ struct product {
     const char *columns[2];            /* the first unit of each half */
     int64_t pair_stride, chunk_stride; /* bytes to the unit of the next pair in a chunk, and to the next chunk's */
     const char *scales;                /* int8 only: those of the first group */
+    struct unpacker *unpacker;         /* where the weights are packed, in place of the columns; or NULL */
     float *sums;                       /* [2][TILE_ROWS][CHUNK] */
     bool resume;                       /* continue the chains in `sums` rather than start from 0 */
 
     /* Memory that will be wanted soon. Each stream is fetched like a half of the columns, but at its own pace. */
     const char *ahead[MAX_STREAMS];
-    int64_t ahead_chunk_stride;
+    int64_t ahead_pair_stride, ahead_chunk_stride;
 };
 
 /* What the compiler must know of a product. */
@@ -189,7 +190,7 @@ ALWAYS_INLINE void multiply_pair(vec sum[TILE_ROWS][2], struct registers in_use,
         __asm__("" : "+r"(*offset)); /* load the units again: there are no registers to keep them in */
     }
     *offset += product->pair_stride;
-    *ahead += product->pair_stride;
+    *ahead += product->ahead_pair_stride;
 }
 
 ALWAYS_INLINE void multiply_registers(struct registers in_use, int first_row, struct product_form form,

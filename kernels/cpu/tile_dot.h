@@ -71,7 +71,7 @@ ALWAYS_INLINE void dot_rows(int n_rows, int first_row, int n_streams, const stru
             ivec columns[2] = {ivec_load(product->columns[0] + offset), ivec_load(product->columns[1] + offset)};
             dots_add(sum, n_rows, pairs, CHUNK_PAIRS, columns);
             offset += product->pair_stride;
-            ahead += product->pair_stride;
+            ahead += product->ahead_pair_stride;
         }
     }
     sums_store(sum, in_use, product->sums + first_row * CHUNK);

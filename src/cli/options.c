@@ -101,6 +101,8 @@ static const struct flag flags[] = {
     SWITCH("--enable-prefix-caching", FLAG_ON, limits.caches_prefixes,
            "Compute a prefix that prompts share only once. This is the default."),
     SWITCH("--no-enable-prefix-caching", FLAG_OFF, limits.caches_prefixes, "Compute every prompt in full."),
+    SWITCH("--no-weight-packing", FLAG_ON, backend.keeps_weights_plain,
+           "On a CPU, keep bfloat16 weights in 16 bits, not 12. The output is the same."),
     SWITCH("--no-speculation", FLAG_OFF, limits.speculates, "Do not guess tokens ahead. The output is the same."),
     CHOICE("--generation-config", "neutral|model", generation_config,
            "model takes sampling defaults from generation_config.json. Default: neutral."),

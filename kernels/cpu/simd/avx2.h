@@ -242,17 +242,33 @@ ALWAYS_INLINE void ivec_store_halves(void *to, ivec a)
     _mm256_storeu_si256(to, _mm256_permute4x64_epi64(_mm256_packus_epi32(a.low, a.high), 0xd8));
 }
 
-/* Interleaving row i with row i + 8 rotates the bits of (row, lane) by one place, so four rounds swap the two. */
+/* Of four rows, in each half of the registers by itself. */
+ALWAYS_INLINE void transpose_fours(__m256 row[4])
+{
+    __m256 low[] = {_mm256_unpacklo_ps(row[0], row[2]), _mm256_unpacklo_ps(row[1], row[3])};
+    __m256 high[] = {_mm256_unpackhi_ps(row[0], row[2]), _mm256_unpackhi_ps(row[1], row[3])};
+    row[0] = _mm256_unpacklo_ps(low[0], low[1]);
+    row[1] = _mm256_unpackhi_ps(low[0], low[1]);
+    row[2] = _mm256_unpacklo_ps(high[0], high[1]);
+    row[3] = _mm256_unpackhi_ps(high[0], high[1]);
+}
+
+/* Each square of eight is transposed, and changes places with its mirror image. */
 ALWAYS_INLINE void vec_transpose(vec row[LANES])
 {
-    for (int round = 0; round < 4; round++) {
-        vec next[LANES];
-        for (int i = 0; i < LANES; i++) {
-            __m256 a = i % 2 ? row[i / 2].high : row[i / 2].low, b = i % 2 ? row[i / 2 + 8].high : row[i / 2 + 8].low;
-            __m256 even = _mm256_unpacklo_ps(a, b), odd = _mm256_unpackhi_ps(a, b);
-            next[i] = (vec){_mm256_permute2f128_ps(even, odd, 0x20), _mm256_permute2f128_ps(even, odd, 0x31)};
+    vec old[LANES];
+    memcpy(old, row, sizeof old);
+    for (int square = 0; square < 4; square++) {
+        __m256 part[8];
+        for (int i = 0; i < 8; i++)
+            part[i] = square % 2 ? old[square / 2 * 8 + i].high : old[square / 2 * 8 + i].low;
+        transpose_fours(part);
+        transpose_fours(part + 4);
+        for (int i = 0; i < 8; i++) {
+            vec *to = &row[square % 2 * 8 + i];
+            *(square / 2 ? &to->high : &to->low) = i < 4 ? _mm256_permute2f128_ps(part[i], part[i + 4], 0x20)
+                                                         : _mm256_permute2f128_ps(part[i - 4], part[i], 0x31);
         }
-        memcpy(row, next, sizeof next);
     }
 }
 

@@ -14,7 +14,8 @@ foreach name, args : cpu_variants
   endif
 endforeach
 
-foreach name, source : forward_tests + {'layers': files('layers_test.c'), 'adapters': files('adapters_test.c')}
+cpu_only_tests = {'layers': files('layers_test.c'), 'adapters': files('adapters_test.c'), 'lossless': files('lossless_test.c')}
+foreach name, source : forward_tests + cpu_only_tests
   test('cpu_' + name,
     executable('cpu_' + name + '_test', source, 'cpu_targets.c',
       c_args: tuning_args, link_with: dot_twins, dependencies: [forward_support, cpu_backend]),

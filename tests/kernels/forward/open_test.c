@@ -80,7 +80,7 @@ static void a_reserved_cache_fits_the_machine_and_is_not_yet_resident(void **sta
 static void freed_weights_go_back_to_the_system(void **state)
 {
     (void)state;
-    enum { SIDE = 4096, BYTES = SIDE * SIDE * 2 };
+    enum { SIDE = 4096, BYTES = SIDE * SIDE * 3 / 2 };
     static const uint16_t row[SIDE];
     struct matrix_source source = {{{row, DTYPE_BFLOAT16, SIDE, SIDE, 0, 1, NULL}}, .n_parts = 1};
     struct error error;
