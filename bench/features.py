@@ -130,12 +130,14 @@ def latency(bench: Bench) -> None:
     generator = random.Random(1)
     with bench.plain() as server, server.awake(), ThreadPoolExecutor() as clients:
         alone = arrivals(workloads.single(generator)[0])
+        prompt_alone = arrivals(workloads.prefill(generator)[0])[0]
         stream = clients.submit(arrivals, workloads.single(generator)[0])
         time.sleep(alone[len(alone) // 4])
-        first_tokens = [arrivals(workloads.prefill(generator)[0])[0] for _ in range(3)]
+        first_tokens = [arrivals(workloads.prefill(generator)[0])[0] for _ in range(2)]
         times = stream.result()
     gaps = [later - earlier for earlier, later in zip(times, times[1:], strict=False)]
-    print(f"Time to first token: {alone[0]:.3f} s for 16 tokens, {statistics.median(first_tokens):.2f} s for 2,000")
+    print(f"Time to first token: {alone[0]:.3f} s for 16 tokens, {prompt_alone:.2f} s for 2,000")
+    print(f"The same for 2,000 beside a stream: {first_tokens[0]:.2f} s")
     worst = statistics.quantiles(gaps, n=100)[98]
     print(f"A stream's gaps while those arrive: median {statistics.median(gaps):.3f} s, 99th percentile {worst:.2f} s")
 
