@@ -22,9 +22,12 @@ SLOWEST_RELAUNCHED = 60  # seconds
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, epilog="`scripts/bench features` measures Tombola alone.")
     parser.add_argument("workloads", nargs="*", default=list(WORKLOADS), help=f"any of {', '.join(WORKLOADS)}")
-    parser.add_argument("--model", default=DEFAULT_MODEL, help="a hub id")
+    parser.add_argument(
+        "--model", default=DEFAULT_MODEL, help="a hub id, or a shape for random weights, such as Qwen3.5-0.8B"
+    )
     parser.add_argument("--peers", nargs="*", choices=peers.PEERS, default=list(peers.PEERS))
     parser.add_argument("--int8", action="store_true", help="compare 8-bit weights, not 16-bit ones")
+    parser.add_argument("--precision", help="start each peer only in this one of its precisions, such as bf16")
     parser.add_argument("--gguf", metavar="TYPE", help="serve one file, such as Q4_K_M, beside llama.cpp alone")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--chart", type=Path, metavar="FILE.svg")
@@ -52,7 +55,8 @@ def start_servers(arguments: argparse.Namespace, folder: Path, cleanup: ExitStac
     for name in arguments.peers:
         start, wide, narrow = peers.PEERS[name]
         for precision in narrow if arguments.int8 else wide:
-            servers.append(cleanup.enter_context(start(folder, arguments.model, precision)))
+            if arguments.precision in (None, precision):
+                servers.append(cleanup.enter_context(start(folder, arguments.model, precision)))
     return servers
 
 

@@ -1,6 +1,7 @@
 """What Tombola's features cost or save, each beside its plain twin in interleaved rounds."""
 
 import argparse
+import functools
 import http.client
 import json
 import random
@@ -59,6 +60,10 @@ def rate_of(server: Server, workload: Callable[[random.Random], list[Body]], **f
     return lambda generator: server.rate([body | fields for body in workload(generator)], "completion_tokens")
 
 
+def rate_on(server: Server, workload: workloads.Workload, generator: random.Random) -> float:
+    return server.rate(workload.requests(generator), workload.counted)
+
+
 def schema(bench: Bench) -> None:
     with bench.plain() as server:
         constrained = rate_of(server, workloads.batch, structured_outputs={"json": SCHEMA})
@@ -78,6 +83,16 @@ def int8(bench: Bench) -> None:
     with bench.plain() as wide, start_tombola("Tombola int8", bench.folder, *flags) as narrow:
         gain = bench.ratio(rate_of(narrow, workloads.single), rate_of(wide, workloads.single))
     print(f"`single` in int8: {gain:.2f}× the rate")
+
+
+def packing(bench: Bench) -> None:
+    flags = ["--no-speculation", "--no-weight-packing"]
+    with bench.plain() as packed, start_tombola("Tombola unpacked", bench.folder, *flags) as unpacked:
+        print(f"Packed weights: {packed.megabytes():.0f} MB resident at start, against {unpacked.megabytes():.0f}")
+        for name in ("single", "batch", "prefill"):
+            workload = workloads.WORKLOADS[name]
+            trials = [functools.partial(rate_on, server, workload) for server in (packed, unpacked)]
+            print(f"`{name}` with packed weights: {bench.ratio(*trials):.3f}× the rate")
 
 
 def speculation(bench: Bench) -> None:
@@ -224,7 +239,7 @@ def streams(bench: Bench) -> None:
 
 FEATURES = {
     feature.__name__: feature
-    for feature in (schema, guidance, int8, speculation, long_prefill, crowd, streams, latency, fairness)
+    for feature in (schema, guidance, int8, packing, speculation, long_prefill, crowd, streams, latency, fairness)
 }
 
 

@@ -1,6 +1,8 @@
 """What a workload needs of memory and arithmetic, and so the best rate that this machine could give it."""
 
 import json
+import math
+import re
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,20 +27,36 @@ class Machine:
         )
 
 
+def _matrix_sizes(folder: Path) -> dict[str, int]:
+    from safetensors import safe_open
+
+    shapes = {}
+    for path in folder.glob("*.safetensors"):
+        with safe_open(path, "np") as file:
+            shapes |= {name: file.get_slice(name).get_shape() for name in file.keys()}  # noqa: SIM118
+    return {name: math.prod(shape) for name, shape in shapes.items() if len(shape) > 1}
+
+
 class Model:
-    """A model of Llama's shape."""
+    """Its matrices and its attention. The scans of recurrent layers are not counted."""
 
     def __init__(self, folder: Path, n_bytes: int | None = None) -> None:
         """`n_bytes` is the size of its weights, if they are not in 16 bits."""
         config = json.loads((folder / "config.json").read_text())
-        width, n_layers, n_heads = config["hidden_size"], config["num_hidden_layers"], config["num_attention_heads"]
+        width, n_heads = config["hidden_size"], config["num_attention_heads"]
         head_size = config.get("head_dim") or width // n_heads
-        projections = 2 * (n_heads + config["num_key_value_heads"]) * head_size + 3 * config["intermediate_size"]
-        self.layer_weights: int = n_layers * width * projections
+        layers = {name: size for name, size in _matrix_sizes(folder).items() if ".layers." in name}
+        n_attending = sum(name.endswith("k_proj.weight") for name in layers)
+        self.chosen_share: float = config.get("num_experts_per_tok", 1) / config.get("num_local_experts", 1)
+        self.expert_weights: int = sum(
+            size for name, size in layers.items() if re.search(r"\.experts\.|moe\.\w+_linear", name)
+        )
+        self.layer_weights: float = sum(layers.values()) - (1 - self.chosen_share) * self.expert_weights  # for a token
         self.head_weights: int = width * config["vocab_size"]
-        self.n_bytes: int = n_bytes or 2 * (self.layer_weights + self.head_weights)
-        self.cached_values: int = 2 * n_layers * config["num_key_value_heads"] * head_size  # for each token
-        self.flops_a_key: int = 4 * n_layers * n_heads * head_size
+        self.all_weights: int = sum(layers.values()) + self.head_weights
+        self.n_bytes: int = n_bytes or 2 * self.all_weights
+        self.cached_values: int = 2 * n_attending * config["num_key_value_heads"] * head_size  # for each token
+        self.flops_a_key: int = 4 * n_attending * n_heads * head_size
 
     def flops(self, bodies: list[Body]) -> float:
         """A position that several prompts share counts once."""
@@ -59,7 +77,9 @@ class Model:
         return products + self.flops_a_key * sum(position + 1 for position in positions)
 
     def best_rate(self, machine: Machine, bodies: list[Body], counted: str) -> float:
-        """Each step reads the weights once."""
-        bytes_read = self.n_bytes * max(int(body["max_tokens"]) for body in bodies)
+        """Each step reads the weights once, but for the experts that none of its rows is expected to choose."""
+        n_rows = sum(len(prompts_of(body)) * body.get("n", 1) for body in bodies)
+        unread = self.expert_weights * (1 - self.chosen_share) ** n_rows / self.all_weights
+        bytes_read = self.n_bytes * (1 - unread) * max(int(body["max_tokens"]) for body in bodies)
         seconds = max(bytes_read / machine.bytes_a_second, self.flops(bodies) / machine.flops_a_second)
-        return sum(expected_tokens(body, counted) for body in bodies) / seconds
+        return float(sum(expected_tokens(body, counted) for body in bodies) / seconds)

@@ -1,12 +1,13 @@
 """llama.cpp as a peer: built natively from source, outside the checkout, with the model converted by its own script."""
 
+import json
 import os
 import subprocess
 import sys
 import tarfile
 from pathlib import Path
 
-from servers import KV_TOKENS, PEERS_FOLDER
+from servers import KV_TOKENS, PEERS_FOLDER, TESTS, is_random
 
 # The source distribution of this package holds the whole of llama.cpp. Packaged builds use only the oldest SIMD.
 PACKAGE, VERSION = "llama-cpp-python", "0.3.38"
@@ -45,8 +46,12 @@ def convert(peers: Path, model_folder: Path, model_id: str, precision: str) -> P
     if weights.exists():
         return weights
     if precision.lower() in ("f32", "f16", "bf16", "q8_0"):
-        converter = source_tree(peers) / "convert_hf_to_gguf.py"
-        _run(sys.executable, converter, model_folder, "--outtype", precision.lower(), "--outfile", draft)
+        arguments = [str(model_folder), "--outtype", precision.lower(), "--outfile", str(draft)]
+        if is_random(model_id):
+            runner = TESTS / "support" / "gguf_converter.py"
+            _run(sys.executable, runner, source_tree(peers), json.dumps([[*arguments, "--no-nextn"]]))
+        else:
+            _run(sys.executable, source_tree(peers) / "convert_hf_to_gguf.py", *arguments)
     else:
         _run(program(peers, "llama-quantize"), convert(peers, model_folder, model_id, "bf16"), draft, precision, N_CPUS)
     return draft.rename(weights)

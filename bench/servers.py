@@ -1,11 +1,13 @@
 """Starts a server on loopback, and times requests against it."""
 
+import importlib
 import json
 import os
 import re
 import signal
 import socket
 import subprocess
+import sys
 import tempfile
 import time
 import urllib.request
@@ -19,6 +21,7 @@ from workloads import Body, expected_tokens
 
 BUILD = Path(__file__).resolve().parents[1] / "build"
 PEERS_FOLDER = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "tombola" / "peers"
+TESTS = BUILD.parent / "tests"
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 KV_TOKENS = 16384  # that every server's cache holds, so that their memory compares
 TIMEOUT = 900
@@ -130,9 +133,17 @@ class Server:
         return kilobytes * 1024 / 1e6
 
 
+def is_random(model: str) -> bool:
+    """A name of REAL_SHAPES in tests/support/checkpoints.py, and not a hub id."""
+    return "/" not in model
+
+
 def download(model: str) -> Path:
     from huggingface_hub import snapshot_download
 
+    if is_random(model):
+        sys.path.append(str(TESTS))
+        return Path(importlib.import_module("support.checkpoints").real_shape_checkpoint(model))
     return Path(snapshot_download(model, allow_patterns=["*.json", "*.txt", "model*.safetensors"]))
 
 

@@ -68,11 +68,12 @@ static void *write_for_ever(void *unused)
 {
     pthread_setname_np(pthread_self(), "log");
     for (;;) {
-        for (struct str lines = take_lines(); lines.length > 0;) {
-            struct str piece = first_piece(lines);
+        struct str lines = take_lines();
+        for (size_t n_done = 0; n_done < lines.length;) {
+            struct str piece = first_piece((struct str){lines.data + n_done, lines.length - n_done});
             write_lines(piece);
             n_unwritten -= (int64_t)piece.length;
-            lines = (struct str){lines.data + piece.length, lines.length - piece.length};
+            n_done += piece.length;
         }
     }
     return unused;

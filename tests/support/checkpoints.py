@@ -47,6 +47,14 @@ _TIED = {"tie_word_embeddings": True}
 REAL_SHAPES = {
     "Qwen3-0.6B": sizes(28, 1024, 3072, 16, 8, 128, 151936, 40960, model_type="qwen3", **_QWEN, **_TIED),
     "Qwen3-8B": sizes(36, 4096, 12288, 32, 8, 128, 151936, 40960, model_type="qwen3", **_QWEN),
+    "Qwen3.5-0.8B": sizes(24, 1024, 3584, 8, 2, 256, 248320, 262144, model_type="qwen3_5_text", **_QWEN, **_TIED)
+    | {"linear_num_key_heads": 16, "linear_num_value_heads": 16, "architectures": ["Qwen3_5ForCausalLM"]}
+    | {
+        "linear_key_head_dim": 128,
+        "linear_value_head_dim": 128,
+        "linear_conv_kernel_dim": 4,
+        "partial_rotary_factor": 0.25,
+    },
     "Qwen2.5-0.5B": sizes(24, 896, 4864, 14, 2, 64, 151936, 32768, model_type="qwen2", **_QWEN, **_TIED),
     "Llama-3.2-1B": sizes(
         16, 2048, 8192, 32, 8, 64, 128256, 131072, rope_scaling={**_LLAMA3_SCALING, "factor": 32.0}, **_LLAMA3, **_TIED
@@ -199,6 +207,14 @@ def distribution(name, shape, family=""):
 
 
 def _tensor_shapes(config):
+    """Llama's relatives are listed here, so that a machine without transformers can make them."""
+    if config["model_type"] not in DENSE_FAMILIES:
+        import torch
+        import transformers
+
+        with torch.device("meta"):
+            model = transformers.AutoModelForCausalLM.from_config(transformers.AutoConfig.for_model(**config))
+        return {name: tuple(tensor.shape) for name, tensor in model.named_parameters()}
     width, ffn, head_dim = config["hidden_size"], config["intermediate_size"], config["head_dim"]
     queries, keys = config["num_attention_heads"] * head_dim, config["num_key_value_heads"] * head_dim
     qkv = {"self_attn.q_proj": queries, "self_attn.k_proj": keys, "self_attn.v_proj": keys}
