@@ -114,6 +114,9 @@ struct backend_ops {
     /* Once. Allocates all that steps need. */
     bool (*reserve)(struct backend *backend, const struct step_limits *limits, struct pools pools, struct error *error);
 
+    /* May be NULL. After `reserve`: does now what the first steps of this program would otherwise wait for. */
+    bool (*warm_up)(struct backend *backend, const struct bound_program *bound, struct error *error);
+
     /* Runs the program on the step, samples its rows and waits for the results. Failure means that the device is lost:
      * only the free calls and `close` may follow. */
     bool (*run)(struct backend *backend, const struct bound_program *bound, const struct step *step,
@@ -136,7 +139,6 @@ struct backend {
     char description[128]; /* for the log: "CPU (avx512, 2 threads)" */
     char identity[128];    /* for the fingerprint, once `reserve` has run: whatever about the device decides the bits */
     bool is_gpu;
-    int32_t max_context; /* 0, or the narrowest window of a device that cannot slide one */
 };
 
 /* Refuses, by name, an op that the device cannot run. */

@@ -7,9 +7,15 @@
 #define CUDA_MODULE_FILE "tombola-cuda.so"
 #define CUDA_MODULE_SYMBOL "tombola_cuda_module"
 
+struct cuda_log {
+    void (*warning)(const char *format, ...) PRINTF_LIKE(1);
+    void (*error)(const char *format, ...) PRINTF_LIKE(1);
+};
+
 struct cuda_module {
     const char *version; /* the seam is no stable interface, so this must be the program's */
     backend_open_fn *open;
+    struct cuda_log *log; /* for the program to fill, before it opens a back end */
 };
 
 extern const struct cuda_module tombola_cuda_module;

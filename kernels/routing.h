@@ -26,17 +26,25 @@ PORTABLE void routing_rank(const float *merit, int32_t count, int32_t n_best, fl
     }
 }
 
+/* The sum of a group's two best merits. */
+PORTABLE float routing_group_merit(const float *member, int32_t size)
+{
+    float best = -INFINITY, second = -INFINITY;
+    for (int32_t i = 0; i < size; i++) {
+        float lesser = member[i] > best ? best : member[i];
+        best = member[i] > best ? member[i] : best;
+        second = lesser > second ? lesser : second;
+    }
+    return best + second;
+}
+
 /* Gives the experts of all but the best groups a merit that cannot win. `work` has room for two numbers a group. */
 PORTABLE void routing_close_groups(const struct routing *routing, float *merit, float *work)
 {
     int32_t size = routing->n_experts / routing->n_groups;
     float *group_merit = work, *order = work + routing->n_groups;
-    for (int32_t group = 0; group < routing->n_groups; group++) {
-        const float *member = merit + group * size;
-        float two[2] = {0, 0};
-        routing_rank(member, size, 2, two);
-        group_merit[group] = member[(int32_t)two[0]] + member[(int32_t)two[1]];
-    }
+    for (int32_t group = 0; group < routing->n_groups; group++)
+        group_merit[group] = routing_group_merit(merit + group * size, size);
     routing_rank(group_merit, routing->n_groups, routing->n_groups, order);
     for (int32_t place = routing->n_open_groups; place < routing->n_groups; place++)
         for (int32_t i = 0; i < size; i++)
@@ -54,22 +62,24 @@ PORTABLE void routing_sort(float *number, int32_t count)
     }
 }
 
-/* Writes [2 * n_chosen] `routes`, and uses [2 * n_experts] of `work`. The experts' numbers are sound whatever the
- * logits are, and a logit that is not finite makes every weight NaN. */
-PORTABLE void route_row(const struct routing *routing, const float *logits, float *work, float *routes)
+PORTABLE int routing_is_finite(float logit)
+{
+    return logit - logit == 0.0f;
+}
+
+/* What an expert is chosen by. */
+PORTABLE float routing_merit(const struct routing *routing, const float *logits, int32_t expert)
+{
+    float logit = routing_is_finite(logits[expert]) ? logits[expert] : 0.0f;
+    float merit = routing->is_sigmoid ? portable_times_sigmoid(1.0f, logit) : logit;
+    return merit + (routing->correction ? routing->correction[expert] : 0.0f);
+}
+
+/* Completes `routes`, which starts with the chosen experts, best first. */
+PORTABLE void routing_weigh(const struct routing *routing, const float *logits, int are_finite, float *routes)
 {
     int32_t n_experts = routing->n_experts, n_chosen = routing->n_chosen;
-    float *merit = work, *weight = routes + n_chosen, scale = routing->scale;
-    for (int32_t i = 0; i < n_experts; i++) {
-        int is_finite = logits[i] - logits[i] == 0.0f;
-        float logit = is_finite ? logits[i] : 0.0f;
-        scale = is_finite ? scale : NAN;
-        merit[i] = routing->is_sigmoid ? portable_times_sigmoid(1.0f, logit) : logit;
-        merit[i] += routing->correction ? routing->correction[i] : 0.0f;
-    }
-    if (routing->n_groups > routing->n_open_groups)
-        routing_close_groups(routing, merit, work + n_experts);
-    routing_rank(merit, n_experts, n_chosen, routes);
+    float *weight = routes + n_chosen, scale = are_finite ? routing->scale : NAN;
     float largest = logits[(int32_t)routes[0]], total = 0.0f;
     routing_sort(routes, n_chosen);
 
@@ -88,4 +98,20 @@ PORTABLE void route_row(const struct routing *routing, const float *logits, floa
     for (int32_t i = 0; i < n_chosen; i++)
         weight[i] =
             weight[i] / total * scale * (routing->expert_scales ? routing->expert_scales[(int32_t)routes[i]] : 1.0f);
+}
+
+/* Writes [2 * n_chosen] `routes`, and uses [2 * n_experts] of `work`. The experts' numbers are sound whatever the
+ * logits are, and a logit that is not finite makes every weight NaN. */
+PORTABLE void route_row(const struct routing *routing, const float *logits, float *work, float *routes)
+{
+    float *merit = work;
+    int are_finite = 1;
+    for (int32_t i = 0; i < routing->n_experts; i++) {
+        are_finite &= routing_is_finite(logits[i]);
+        merit[i] = routing_merit(routing, logits, i);
+    }
+    if (routing->n_groups > routing->n_open_groups)
+        routing_close_groups(routing, merit, work + routing->n_experts);
+    routing_rank(merit, routing->n_experts, routing->n_chosen, routes);
+    routing_weigh(routing, logits, are_finite, routes);
 }

@@ -36,10 +36,8 @@ ROOMS = {
     "src/weights": "gguf quantized > .",
     "src/model": ". > gguf > families build > spec",
     "kernels/cpu": ". > sampler > runtime simd",
-    "kernels/cuda": ". > sampler",
+    "kernels/cuda": ". > attention layers product sampler > device",
 }
-# Files whose includes still go against the order of rooms, or close a cycle.
-TANGLED = ("kernels/cuda/sampler/", "kernels/cuda/attention")
 LIBRARY_OWNERS = {
     "cuda": "kernels/cuda",
     "cublas": "kernels/cuda",
@@ -143,8 +141,7 @@ def test_every_include_is_a_whole_path(sources):
 
 @pytest.mark.parametrize("check", CHECKS)
 def test_the_sources_pass(sources, check):
-    excused = TANGLED if check in (room_faults, module_cycles) else ()
-    assert [fault for fault in check(sources) if not fault.startswith(excused)] == []
+    assert list(check(sources)) == []
 
 
 @pytest.mark.parametrize(
@@ -153,7 +150,7 @@ def test_the_sources_pass(sources, check):
         (layer_faults, {"src/server/a.c": '"model/model.h"'}),
         (layer_faults, {"src/engine/a.c": '"kernels/cpu/runtime/pool.h"'}),
         (layer_faults, {"src/base/a.c": '"cli/options.h"'}),
-        (layer_faults, {"kernels/cpu/sampler/a.c": '"kernels/cuda/gpu.h"'}),
+        (layer_faults, {"kernels/cpu/sampler/a.c": '"kernels/cuda/device/gpu.h"'}),
         (library_faults, {"src/engine/a.c": "<cuda_runtime_api.h>"}),
         (library_faults, {"src/server/routes/a.c": "<microhttpd.h>"}),
         (undeclared_rooms, {"src/server/attic/a.c": "<stdio.h>"}),

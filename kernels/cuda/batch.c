@@ -1,68 +1,99 @@
-/* The pinned buffer, and its copy on the device, hold in order: an `attention_work` for each size of group, four arrays
- * of the bucket's length, the block table, and the items of the work lists. Only the last two move from step to step,
- * and kernels find the items through offsets in the headers. */
+/* The pinned buffer, and its copy on the device, hold in order: the counts, an `attention_work` for each shape, the
+ * arrays of the bucket's length, the block tables, and the items of the work lists. Only the last two move from step to
+ * step, and kernels find them through offsets in the headers. */
 #include "kernels/cuda/batch.h"
 
 #include <assert.h>
 #include <stdlib.h>
 
 enum {
-    MOST_PARTIALS = 4096,                       /* a million keys being decoded against */
-    NARROW_SPAN_ROWS = 4 * ATTENTION_WARP_ROWS, /* a span with more would fill most of a wide block */
-    N_TOKEN_ARRAYS = 4,
+    MOST_PARTIALS = 16384, /* four million keys being decoded against */
+    LEAST_PARTIALS = 1024,
+    MOST_PARTIAL_BYTES = 256 << 20,
+    NARROW_SPAN_ROWS = 4 * ATTENTION_NARROW_ROWS, /* a span with more is better served by a wide block */
+    LEAST_SPLITS_TO_CUT = 3,
+    N_TOKEN_ARRAYS = 6,
 };
 
-int32_t batch_max_partials(const struct step_limits *limits)
+int32_t batch_max_partials(const struct program *program, const struct step_limits *limits)
 {
-    return (int32_t)MIN(limits->max_tokens * divide_up(limits->max_context, ATTENTION_SPLIT_KEYS), MOST_PARTIALS);
+    int64_t bytes_each = 1;
+    for (const struct op *op = program->op; op < program->op + program->n_ops; op++)
+        if (op->kind == OP_ATTEND)
+            bytes_each = MAX(bytes_each, program->value[op->output].width * (int64_t)sizeof(float));
+    int64_t most = MIN(MAX(MOST_PARTIAL_BYTES / bytes_each, LEAST_PARTIALS), MOST_PARTIALS);
+    return (int32_t)MIN(limits->max_tokens * divide_up(limits->max_context, ATTENTION_SPLIT_KEYS), most);
 }
 
-/* The size of an attend op's groups, if it is the first op to have it; otherwise 0. */
-static int32_t new_group_size(const struct program *program, const struct op *op)
+struct work_shape work_shape_of(const struct gpu *gpu, const struct kv_cache *cache, const struct attend_op *op)
 {
-    int32_t group = op->kind == OP_ATTEND ? program_group_size(program, &op->attend) : 0;
-    for (const struct op *earlier = program->op; group && earlier < op; earlier++)
-        if (earlier->kind == OP_ATTEND && program_group_size(program, &earlier->attend) == group)
-            return 0;
-    return group;
+    return (struct work_shape){
+        .group = op->n_heads / cache->shape.n_kv_heads,
+        .n_kv_heads = cache->shape.n_kv_heads,
+        .window = cache->shape.window,
+        .wide_rows = attention_choose(cache, true, gpu->shared_bytes).n_rows,
+    };
 }
 
-size_t batch_device_bytes(const struct program *program, const struct step_limits *limits)
+/* Or `n_shapes`. */
+static int32_t find_shape(const struct batch *batch, struct work_shape shape)
 {
-    int64_t n_integers = N_TOKEN_ARRAYS * bucket_for(limits->max_tokens).n_rows +
-                         limits->max_spans * divide_up(limits->max_context, KV_BLOCK_TOKENS);
-    size_t bytes = n_integers * sizeof(int32_t);
+    int32_t i = 0;
+    while (i < batch->n_shapes && memcmp(&batch->shape[i], &shape, sizeof shape) != 0)
+        i++;
+    return i;
+}
+
+const struct attention_work *batch_work(const struct batch *batch, struct work_shape shape)
+{
+    return batch->work + find_shape(batch, shape);
+}
+
+bool batch_open(struct batch *batch, const struct gpu *gpu, const struct program *program, const struct kv_cache *cache,
+                struct error *error)
+{
+    *batch = (struct batch){
+        .gpu = gpu,
+        .shape = calloc(1 + program->n_ops, sizeof *batch->shape),
+        .has_states = program->n_states > 0,
+    };
+    if (!batch->shape)
+        return fail_no_memory(error);
+    for (int32_t i = 1; i <= program->n_caches; i++)
+        batch->has_windows |= program->cache[i].window > 0;
     for (const struct op *op = program->op; op < program->op + program->n_ops; op++) {
-        int64_t items_per_token = divide_up(new_group_size(program, op), ATTENTION_WARP_ROWS);
-        int64_t n_items = (limits->max_tokens + (int64_t)batch_max_partials(limits)) * items_per_token;
-        if (n_items > 0)
-            bytes += sizeof(struct attention_work) + n_items * sizeof(struct attention_item) +
-                     limits->max_tokens * sizeof(struct merge_item);
+        if (op->kind != OP_ATTEND)
+            continue;
+        struct work_shape shape = work_shape_of(gpu, &cache[op->attend.cache], &op->attend);
+        if (find_shape(batch, shape) == batch->n_shapes)
+            batch->shape[batch->n_shapes++] = shape;
+    }
+    return true;
+}
+
+size_t batch_device_bytes(const struct batch *batch, const struct program *program, const struct step_limits *limits)
+{
+    int64_t n_table_blocks = limits->max_spans * divide_up(limits->max_context, KV_BLOCK_TOKENS);
+    int64_t n_integers =
+        N_TOKEN_ARRAYS * bucket_for(limits->max_tokens).n_rows + (1 + batch->has_windows) * n_table_blocks;
+    size_t bytes = sizeof(struct step_counts) + n_integers * sizeof(int32_t) + limits->max_spans * sizeof(struct span);
+    for (int32_t i = 0; i < batch->n_shapes; i++) {
+        int64_t items_per_token = divide_up(batch->shape[i].group, ATTENTION_NARROW_ROWS);
+        int64_t n_items = (limits->max_tokens + (int64_t)batch_max_partials(program, limits)) * items_per_token;
+        bytes += sizeof(struct attention_work) + n_items * sizeof(struct attention_item) +
+                 limits->max_tokens * sizeof(struct merge_item);
     }
     return bytes;
 }
 
-bool batch_open(struct batch *batch, const struct gpu *gpu, const struct backend_config *config,
-                const struct step_limits *limits, struct error *error)
+bool batch_allocate(struct batch *batch, const struct program *program, const struct step_limits *limits,
+                    struct error *error)
 {
-    const struct program *program = config->program;
-    bool is_bfloat16 = config->precision == PRECISION_BFLOAT16;
-    *batch = (struct batch){
-        .gpu = gpu,
-        .group = calloc(1 + program->n_ops, sizeof *batch->group),
-        .wide_rows = ATTENTION_WARP_ROWS * (is_bfloat16 ? ATTENTION_WIDE_WARPS_BFLOAT16 : ATTENTION_WIDE_WARPS_FLOAT32),
-        .max_partials = batch_max_partials(limits),
-        .capacity = batch_device_bytes(program, limits),
-    };
-    if (!batch->group)
-        return fail_no_memory(error);
-    for (const struct op *op = program->op; op < program->op + program->n_ops; op++) {
-        int32_t group = new_group_size(program, op);
-        if (group)
-            batch->group[batch->n_groups++] = group;
-    }
+    batch->max_partials = batch_max_partials(program, limits);
+    batch->max_spans = limits->max_spans;
+    batch->capacity = batch_device_bytes(batch, program, limits);
     batch->pinned = gpu_allocate_pinned(batch->capacity, error);
-    batch->device = batch->pinned ? gpu_allocate(gpu, batch->capacity, "a step", error) : NULL;
+    batch->device = batch->pinned ? gpu_allocate(batch->gpu, batch->capacity, "a step", error) : NULL;
     return batch->device != NULL;
 }
 
@@ -70,13 +101,14 @@ void batch_close(struct batch *batch)
 {
     gpu_release_pinned(batch->pinned);
     gpu_release(batch->device);
-    free(batch->group);
+    free(batch->shape);
 }
 
 struct packer {
-    const struct batch *batch;
-    size_t size;   /* so far */
-    int32_t group; /* whose work is being listed */
+    struct batch *batch;
+    const struct step *step;
+    size_t size;             /* so far */
+    struct work_shape shape; /* whose work is being listed */
 };
 
 static void *append(struct packer *packer, size_t bytes)
@@ -86,17 +118,70 @@ static void *append(struct packer *packer, size_t bytes)
     return packer->batch->pinned + packer->size - bytes;
 }
 
-/* Returns where the array will be on the device. */
-static const int32_t *append_padded(struct packer *packer, const int32_t *values, int32_t count, int32_t n_padded,
-                                    int32_t padding)
+static const void *on_device(const struct packer *packer, const void *pinned)
 {
-    const int32_t *on_device = (const int32_t *)(packer->batch->device + packer->size);
+    return packer->batch->device + ((const char *)pinned - packer->batch->pinned);
+}
+
+static int32_t *append_padded(struct packer *packer, const int32_t *values, int32_t count, int32_t n_padded,
+                              int32_t padding)
+{
     int32_t *to = append(packer, n_padded * sizeof *to);
     if (count > 0)
         memcpy(to, values, count * sizeof *to);
     for (int32_t i = count; i < n_padded; i++)
         to[i] = padding;
-    return on_device;
+    return to;
+}
+
+static const int32_t *append_rows(struct packer *packer, const int32_t *values, int32_t count, int32_t padding)
+{
+    return on_device(packer, append_padded(packer, values, count, packer->batch->bucket.n_rows, padding));
+}
+
+static void append_spans(struct packer *packer)
+{
+    struct batch *batch = packer->batch;
+    const struct step *step = packer->step;
+    int32_t *span_of = append_padded(packer, NULL, 0, batch->bucket.n_rows, -1);
+    struct span *span = append(packer, batch->max_spans * sizeof *span);
+    for (int32_t i = 0; i < step->n_spans; i++) {
+        span[i] = step->span[i];
+        for (int32_t token = 0; token < span[i].n_tokens; token++)
+            span_of[span[i].first_token + token] = i;
+    }
+    batch->span_of = on_device(packer, span_of);
+    batch->span = on_device(packer, span);
+}
+
+/* How one span is attended to. */
+struct span_work {
+    struct attention_item whole; /* for all of its rows; `n_splits` is 0 if it is not cut */
+    int32_t first_split;
+    bool is_narrow;
+};
+
+/* A span is cut into its splits if it has few rows, or too few blocks for the chip and a long way for each to go. */
+static struct span_work plan_span(const struct packer *packer, const struct span *span, int32_t n_partials)
+{
+    struct work_shape shape = packer->shape;
+    int32_t position = packer->step->position[span->first_token], n_rows = span->n_tokens * shape.group;
+    int32_t first_split = shape.window ? MAX(position + 1 - shape.window, 0) / ATTENTION_SPLIT_KEYS : 0;
+    int32_t n_splits = (int32_t)divide_up(position + span->n_tokens, ATTENTION_SPLIT_KEYS) - first_split;
+    bool has_room = n_partials + (int64_t)span->n_tokens * n_splits <= packer->batch->max_partials;
+    bool is_narrow = has_room && n_rows <= NARROW_SPAN_ROWS;
+    int64_t n_blocks = divide_up(n_rows, shape.wide_rows) * shape.n_kv_heads;
+    bool is_short_turn = 2 * n_blocks <= packer->batch->gpu->n_multiprocessors && n_splits >= LEAST_SPLITS_TO_CUT;
+    struct attention_item whole = {
+        .first_token = span->first_token,
+        .first_position = position,
+        .first_block = span->first_block,
+        .n_rows = n_rows,
+        .split = ALL_SPLITS,
+        .partial = n_partials,
+        .n_splits = is_narrow || (has_room && (is_short_turn || span->n_tokens == 1)) ? n_splits : 0,
+    };
+    return (struct span_work){whole, first_split, is_narrow};
 }
 
 static void append_item(struct packer *packer, struct work_list *list, const void *item, size_t size)
@@ -105,94 +190,111 @@ static void append_item(struct packer *packer, struct work_list *list, const voi
     list->count++;
 }
 
-/* `whole` is an item for all of a span's rows; its `n_splits` is 0 if the span takes the wide schedule. */
-typedef void list_span_fn(struct packer *packer, struct work_list *list, struct attention_item whole);
-
 /* Last rows first: they see the most keys, and a launch ends soonest if its longest blocks start first. */
-static void list_wide(struct packer *packer, struct work_list *list, struct attention_item whole)
+static void list_items(struct packer *packer, struct work_list *list, struct span_work work, int32_t most_rows)
 {
-    struct attention_item item = whole;
-    for (int32_t end = whole.n_rows; whole.n_splits == 0 && end > 0; end = item.first_row) {
-        item.n_rows = MIN(packer->batch->wide_rows, end);
-        item.first_row = end - item.n_rows;
-        append_item(packer, list, &item, sizeof item);
-    }
-}
-
-static void list_narrow(struct packer *packer, struct work_list *list, struct attention_item whole)
-{
-    struct attention_item item = whole;
-    for (item.split = 0; item.split < whole.n_splits; item.split++)
-        for (item.first_row = 0; item.first_row < whole.n_rows; item.first_row += ATTENTION_WARP_ROWS) {
-            item.n_rows = MIN(ATTENTION_WARP_ROWS, whole.n_rows - item.first_row);
+    struct attention_item item = work.whole;
+    for (int32_t i = 0; i < MAX(work.whole.n_splits, 1); i++, item.partial++) {
+        item.split = work.whole.n_splits ? work.first_split + i : ALL_SPLITS;
+        for (int32_t end = work.whole.n_rows; end > 0; end = item.first_row) {
+            item.n_rows = MIN(most_rows, end);
+            item.first_row = end - item.n_rows;
             append_item(packer, list, &item, sizeof item);
         }
+    }
 }
 
-static void list_merges(struct packer *packer, struct work_list *list, struct attention_item whole)
+typedef void list_span_fn(struct packer *packer, struct work_list *list, struct span_work work);
+
+static void list_wide(struct packer *packer, struct work_list *list, struct span_work work)
 {
-    for (int32_t i = 0; whole.n_splits > 0 && i < whole.n_rows / packer->group; i++) {
-        struct merge_item item = {whole.first_token + i, whole.n_splits, whole.first_partial + i * whole.n_splits};
+    if (!work.is_narrow)
+        list_items(packer, list, work, packer->shape.wide_rows);
+}
+
+static void list_narrow(struct packer *packer, struct work_list *list, struct span_work work)
+{
+    if (work.is_narrow)
+        list_items(packer, list, work, ATTENTION_NARROW_ROWS);
+}
+
+static void list_merges(struct packer *packer, struct work_list *list, struct span_work work)
+{
+    struct attention_item whole = work.whole;
+    for (int32_t i = 0; whole.n_splits > 0 && i < whole.n_rows / packer->shape.group; i++) {
+        struct merge_item item = {whole.first_token + i, whole.n_splits, whole.partial + i * whole.n_splits};
         append_item(packer, list, &item, sizeof item);
     }
 }
 
-static void append_list(struct packer *packer, const struct step *step, struct work_list *list, list_span_fn *list_span)
+static void point_list_at(struct work_list *list, const void *items, int32_t count)
 {
-    const struct batch *batch = packer->batch;
-    *list = (struct work_list){0, (int32_t)(batch->pinned + packer->size - (char *)list)};
+    *list = (struct work_list){count, (int32_t)((const char *)items - (char *)list)};
+}
+
+static void append_list(struct packer *packer, struct work_list *list, list_span_fn *list_span)
+{
+    const struct step *step = packer->step;
+    point_list_at(list, append(packer, 0), 0);
     int32_t n_partials = 0;
-    for (const struct span *span = step->span; span < step->span + step->n_spans; span++) {
-        int32_t position = step->position[span->first_token], n_rows = span->n_tokens * packer->group;
-        int32_t n_splits = (int32_t)divide_up(position + span->n_tokens, ATTENTION_SPLIT_KEYS);
-        if ((span->n_tokens > 1 && n_rows > NARROW_SPAN_ROWS) ||
-            n_partials + span->n_tokens * n_splits > batch->max_partials)
-            n_splits = 0;
-        struct attention_item whole = {
-            .first_token = span->first_token,
-            .first_position = position,
-            .first_block = span->first_block,
-            .n_rows = n_rows,
-            .n_splits = n_splits,
-            .first_partial = n_partials,
-        };
-        list_span(packer, list, whole);
-        n_partials += span->n_tokens * n_splits;
+    for (int32_t i = 0; i < step->n_spans; i++) {
+        struct span_work work = plan_span(packer, &step->span[i], n_partials);
+        list_span(packer, list, work);
+        n_partials += step->span[i].n_tokens * work.whole.n_splits;
     }
+}
+
+static void append_work(struct packer *packer, struct attention_work *work)
+{
+    struct batch *batch = packer->batch;
+    const struct step *step = packer->step;
+    int32_t n_blocks = step->n_table_blocks;
+    const int32_t *blocks = append_padded(packer, step->block_table, n_blocks, n_blocks, 0);
+    const int32_t *window_blocks =
+        batch->has_windows ? append_padded(packer, step->window_table, n_blocks, n_blocks, 0) : blocks;
+    batch->has_wide = false;
+    for (int32_t i = 0; i < batch->n_shapes; i++, work++) {
+        packer->shape = batch->shape[i];
+        point_list_at(&work->blocks, packer->shape.window ? window_blocks : blocks, n_blocks);
+        append_list(packer, &work->wide, list_wide);
+        append_list(packer, &work->narrow, list_narrow);
+        append_list(packer, &work->merges, list_merges);
+        batch->has_wide |= work->wide.count > 0;
+    }
+}
+
+/* Returns the bytes. Padding is token 0 at position 0, writes no KV and is in no span. Its results go unread. */
+static size_t lay_out(struct batch *batch, const struct step *step, struct bucket bucket)
+{
+    struct packer packer = {.batch = batch, .step = step};
+    struct step_counts *counts = append(&packer, sizeof *counts);
+    struct attention_work *work = append(&packer, batch->n_shapes * sizeof *work);
+    *counts = (struct step_counts){step->n_tokens, step->n_logits, step->n_spans};
+    batch->counts = on_device(&packer, counts);
+    batch->work = on_device(&packer, work);
+    batch->bucket = bucket;
+    batch->n_logits = step->n_logits;
+    batch->token = append_rows(&packer, step->token, step->n_tokens, 0);
+    batch->position = append_rows(&packer, step->position, step->n_tokens, 0);
+    batch->kv_slot = append_rows(&packer, step->kv_slot, step->n_tokens, -1);
+    batch->logit_token = append_rows(&packer, step->logit_token, MIN(step->n_logits, step->n_tokens), 0);
+    if (batch->has_windows)
+        batch->window_slot = append_rows(&packer, step->window_slot, step->n_tokens, -1);
+    if (batch->has_states)
+        append_spans(&packer);
+    append_work(&packer, work);
+    return packer.size;
+}
+
+void batch_pretend(struct batch *batch, struct bucket bucket, bool has_wide)
+{
+    lay_out(batch, &(struct step){0}, bucket);
+    batch->has_wide = has_wide;
 }
 
 bool batch_send(struct batch *batch, const struct step *step, struct error *error)
 {
-    struct packer packer = {.batch = batch};
-    struct attention_work *work = append(&packer, batch->n_groups * sizeof *work);
-    batch->bucket = bucket_for(step->n_tokens);
-    batch->n_logits = step->n_logits;
-
-    /* Padding is token 0 at position 0, writes no KV and is in no span. Its results go unread. */
-    int32_t n_rows = batch->bucket.n_rows;
-    batch->token = append_padded(&packer, step->token, step->n_tokens, n_rows, 0);
-    batch->position = append_padded(&packer, step->position, step->n_tokens, n_rows, 0);
-    batch->kv_slot = append_padded(&packer, step->kv_slot, step->n_tokens, n_rows, -1);
-    batch->logit_token = append_padded(&packer, step->logit_token, MIN(step->n_logits, step->n_tokens), n_rows, 0);
-    batch->block_table = append_padded(&packer, step->block_table, step->n_table_blocks, step->n_table_blocks, 0);
-    batch->has_wide = batch->has_narrow = false;
-    for (int32_t i = 0; i < batch->n_groups; i++, work++) {
-        packer.group = batch->group[i];
-        append_list(&packer, step, &work->wide, list_wide);
-        append_list(&packer, step, &work->narrow, list_narrow);
-        append_list(&packer, step, &work->merges, list_merges);
-        batch->has_wide |= work->wide.count > 0;
-        batch->has_narrow |= work->narrow.count > 0;
-    }
-    return cuda_ok(
-        cudaMemcpyAsync(batch->device, batch->pinned, packer.size, cudaMemcpyHostToDevice, batch->gpu->stream),
-        "sending a step", error);
-}
-
-const struct attention_work *batch_work(const struct batch *batch, int32_t group)
-{
-    int32_t i = 0;
-    while (batch->group[i] != group)
-        i++;
-    return (const struct attention_work *)batch->device + i;
+    size_t bytes = lay_out(batch, step, bucket_for(step->n_tokens));
+    return cuda_ok(cudaMemcpyAsync(batch->device, batch->pinned, bytes, cudaMemcpyHostToDevice, batch->gpu->stream),
+                   "sending a step", error);
 }

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "kernels/cuda/batch.h"
-#include "kernels/cuda/matmul.h"
+#include "kernels/cuda/product/matmul.h"
 #include "kernels/portable_math.h"
 
 enum { ROW_ALIGNMENT = 256 };
@@ -13,6 +13,22 @@ static struct rows aligned_rows(int32_t width, bool is_bfloat16)
     struct rows rows = {NULL, 0, is_bfloat16};
     rows.stride = (int32_t)round_up(width, ROW_ALIGNMENT / (int64_t)rows_element_size(rows));
     return rows;
+}
+
+/* Sets `is_bfloat16` in the values that products read and nothing else does. */
+static void mark_products_inputs(const struct program *program, struct rows *value)
+{
+    for (int32_t i = 1; i <= program->n_values; i++)
+        value[i].is_bfloat16 = program->value[i].is_multiplied;
+    for (const struct op *op = program->op; op < program->op + program->n_ops; op++)
+        value[op->input].is_bfloat16 |= op->kind == OP_LINEAR;
+    for (const struct op *op = program->op; op < program->op + program->n_ops; op++) {
+        bool adds =
+            op->kind == OP_LINEAR ? op->linear.epilogue == EPILOGUE_ADD : op->kind == OP_COMBINE && op->combine.adds;
+        value[op->input].is_bfloat16 &= op->kind == OP_LINEAR;
+        value[op->other].is_bfloat16 = false;
+        value[op->output].is_bfloat16 &= !adds && op->kind != OP_ROUTE && op->output != program->logits;
+    }
 }
 
 bool buffers_open(struct buffers *buffers, const struct backend_config *config, struct error *error)
@@ -26,10 +42,10 @@ bool buffers_open(struct buffers *buffers, const struct backend_config *config, 
     };
     if (!buffers->value || !buffers->placement || !buffers->rotations)
         return fail_no_memory(error);
-    for (int32_t i = 1; i <= program->n_values; i++) {
-        struct value value = program->value[i];
-        buffers->value[i] = aligned_rows(value.width, value.is_multiplied && config->precision == PRECISION_BFLOAT16);
-    }
+    if (config->precision == PRECISION_BFLOAT16)
+        mark_products_inputs(program, buffers->value);
+    for (int32_t i = 1; i <= program->n_values; i++)
+        buffers->value[i] = aligned_rows(program->value[i].width, buffers->value[i].is_bfloat16);
     return true;
 }
 
@@ -43,6 +59,9 @@ void buffers_close(struct buffers *buffers)
     gpu_release(buffers->product);
     gpu_release(buffers->partial_values);
     gpu_release(buffers->partial_stats);
+    gpu_release(buffers->grouping.n_runs);
+    gpu_release(buffers->grouping.run);
+    gpu_release(buffers->grouping.pair);
     free(buffers->value);
     free(buffers->placement);
     free(buffers->rotations);
@@ -103,19 +122,28 @@ static void lay_out_scratch(struct buffers *buffers, const struct step_limits *l
 {
     const struct program *program = buffers->config->program;
     size_t product_bytes = 0, attended_width = 0, n_heads = 0;
+    int64_t n_pairs = 0, n_runs = 0;
     for (const struct op *op = program->op; op < program->op + program->n_ops; op++) {
         struct value output = program->value[op->output];
-        if (op->kind == OP_LINEAR && needs_scratch(buffers, op)) {
+        if (may_use_cublas(buffers, op) && needs_scratch(buffers, op)) {
             int32_t n_rows = matmul_padded_rows(most_rows(limits, output.rows));
             product_bytes = MAX(product_bytes, rows_bytes(product_rows(buffers, op), n_rows));
+        } else if (op->kind == OP_LINEAR && op->other) {
+            int64_t count = (int64_t)most_rows(limits, output.rows) * program_segments(program, op);
+            n_pairs = MAX(n_pairs, count);
+            n_runs = MAX(n_runs, most_pair_runs(count, op->linear.n_stacked, PRODUCT_LEAST_HEIGHT));
         } else if (op->kind == OP_ATTEND) {
             attended_width = MAX(attended_width, (size_t)output.width);
             n_heads = MAX(n_heads, (size_t)op->attend.n_heads);
         }
     }
     buffers->product = take(allocator, product_bytes);
-    buffers->partial_values = take(allocator, batch_max_partials(limits) * attended_width * sizeof(float));
-    buffers->partial_stats = take(allocator, batch_max_partials(limits) * n_heads * 2 * sizeof(float));
+    size_t n_partials = batch_max_partials(program, limits);
+    buffers->partial_values = take(allocator, n_partials * attended_width * sizeof(float));
+    buffers->partial_stats = take(allocator, n_partials * n_heads * 2 * sizeof(float));
+    buffers->grouping.n_runs = take(allocator, n_runs ? sizeof(int32_t) : 0);
+    buffers->grouping.run = take(allocator, n_runs * sizeof(struct pair_run));
+    buffers->grouping.pair = take(allocator, n_pairs * sizeof(int32_t));
     size_t n_rows = bucket_for(limits->max_tokens).n_rows;
     for (int32_t i = 1; i <= program->n_ropes; i++)
         buffers->rotations[i] = take(allocator, n_rows * program->rope[i].width * sizeof(float));

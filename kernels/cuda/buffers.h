@@ -2,8 +2,7 @@
  * matmuls' type. */
 #pragma once
 
-#include "kernels/cuda/gpu.h"
-#include "kernels/cuda/kernels.h"
+#include "kernels/cuda/product/product.h"
 
 /* The three arrays are numbered as in the program. */
 struct buffers {
@@ -14,6 +13,7 @@ struct buffers {
     void *product;         /* see `product_rows` */
     float *partial_values; /* these two as in attention_args */
     float *partial_stats;
+    struct grouping grouping;
 };
 
 /* Takes no device memory yet. */
@@ -26,13 +26,19 @@ size_t buffers_device_bytes(struct buffers *buffers, const struct step_limits *l
 bool buffers_allocate(struct buffers *buffers, const struct gpu *gpu, const struct step_limits *limits,
                       struct error *error);
 
+/* `op` may be of any kind. */
+static inline bool may_use_cublas(const struct buffers *buffers, const struct op *op)
+{
+    return op->kind == OP_LINEAR && !op->linear.n_stacked && buffers->value[op->input].is_bfloat16;
+}
+
 /* Whether cuBLAS itself adds a linear op's product to its output. */
 static inline bool is_accumulated(const struct linear_op *op)
 {
     return op->epilogue == EPILOGUE_ADD && op->scale == 1;
 }
 
-/* Where a linear op's matmul writes: the op's output, or scratch rows from which an epilogue then makes it. */
+/* Where cuBLAS writes a linear op's product: the op's output, or scratch rows from which an epilogue then makes it. */
 struct rows product_rows(const struct buffers *buffers, const struct op *op);
 
 /* The first rows, as [n_rows][width] floats. */

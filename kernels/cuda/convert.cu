@@ -1,5 +1,6 @@
 /* Brings checkpoint elements into the back end's type and order. The bus, not this, limits loading. */
-#include "kernels/cuda/rows.cuh"
+#include "kernels/cuda/convert.h"
+#include "kernels/cuda/device/rows.cuh"
 
 static __device__ float float16_to_float(uint32_t half)
 {

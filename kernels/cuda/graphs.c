@@ -35,7 +35,7 @@ static bool capture_body(struct cuda_backend *cuda, cudaGraphExec_t *body, struc
     const char *action = "capturing a graph";
     if (!cuda_ok(cudaStreamBeginCapture(cuda->gpu.stream, cudaStreamCaptureModeThreadLocal), action, error))
         return false;
-    bool ok = ops_launch(cuda, cuda->graphs.bound, 0, cuda->graphs.n_body_ops, error);
+    bool ok = ops_launch(cuda, 0, cuda->graphs.n_body_ops, error);
     /* A capture that went wrong must be ended too, or the stream stays unusable. */
     cudaGraph_t graph = NULL;
     cudaGraphExec_t instance = NULL;
@@ -47,17 +47,28 @@ static bool capture_body(struct cuda_backend *cuda, cudaGraphExec_t *body, struc
     return ok;
 }
 
-bool graphs_launch(struct cuda_backend *cuda, const struct bound_program *bound, struct error *error)
+/* For the batch as it is laid out. NULL on failure. */
+static cudaGraphExec_t find_body(struct cuda_backend *cuda, struct error *error)
 {
-    struct graphs *graphs = &cuda->graphs;
-    const struct batch *batch = &cuda->batch;
-    if (graphs->bound != bound) {
-        graphs_drop(graphs);
-        graphs->bound = bound;
-    }
-    cudaGraphExec_t *body =
-        &graphs->body[batch->bucket.index * GRAPHS_PER_BUCKET + 2 * batch->has_wide + batch->has_narrow];
-    return (*body || capture_body(cuda, body, error)) &&
-           cuda_ok(cudaGraphLaunch(*body, cuda->gpu.stream), "launching a graph", error) &&
-           (batch->n_logits == 0 || ops_launch(cuda, bound, graphs->n_body_ops, bound->program->n_ops, error));
+    cudaGraphExec_t *body = &cuda->graphs.body[cuda->batch.bucket.index * GRAPHS_PER_BUCKET + cuda->batch.has_wide];
+    return *body || capture_body(cuda, body, error) ? *body : NULL;
+}
+
+bool graphs_capture_all(struct cuda_backend *cuda, struct error *error)
+{
+    for (struct bucket bucket = bucket_for(1); bucket.index * GRAPHS_PER_BUCKET < cuda->graphs.count;
+         bucket = bucket_for(bucket.n_rows + 1))
+        for (int has_wide = 0; has_wide < GRAPHS_PER_BUCKET; has_wide++) {
+            batch_pretend(&cuda->batch, bucket, has_wide);
+            if (!find_body(cuda, error))
+                return false;
+        }
+    return true;
+}
+
+bool graphs_launch(struct cuda_backend *cuda, struct error *error)
+{
+    cudaGraphExec_t body = find_body(cuda, error);
+    return body && cuda_ok(cudaGraphLaunch(body, cuda->gpu.stream), "launching a graph", error) &&
+           ops_launch(cuda, cuda->graphs.n_body_ops, cuda->config.program->n_ops, error);
 }

@@ -1,8 +1,8 @@
 #include "kernels/cuda/self_check.h"
 
 #include "base/arena.h"
-#include "kernels/cuda/attention.h"
-#include "kernels/cuda/probe.h"
+#include "kernels/cuda/attention/attention.h"
+#include "kernels/cuda/product/probe.h"
 
 enum {
     N_ROWS = 3,
@@ -100,8 +100,8 @@ static void check_open(struct check *check, const struct backend_config *model, 
     };
     for (int32_t i = 0; i < N_BLOCKS; i++)
         check->block_table[i] = N_BLOCKS - 1 - i;
-    check->ok =
-        program_check(program, check->error) && (check->backend = open(&config, &limits, N_BLOCKS, check->error));
+    check->ok = program_check(program, check->error) &&
+                (check->backend = open(&config, &limits, (struct pools){.n_blocks = N_BLOCKS}, check->error));
     for (int32_t i = 1; check->ok && i <= program->n_weights; i++)
         load_weight(check, i);
 }
@@ -238,6 +238,27 @@ static void check_linear(struct check *check, const struct op *op)
         }
 }
 
+/* Our own product, in tiles of each height. The stack has one matrix. */
+static void check_stack(struct check *check, const struct op *op)
+{
+    static const int32_t heights[] = {N_ROWS, MAX_ROWS / 2, MAX_ROWS};
+    int32_t n_inputs = width_of(check, op->input);
+    const float *input = random_values(check, MAX_ROWS * n_inputs, 1), *lower = NULL;
+    for (size_t i = 0; input && i < COUNT_OF(heights); i++) {
+        write_rows(check, op->input, input, heights[i]);
+        add_span(check, 0, heights[i]);
+        const float *actual = run(check, op);
+        for (int32_t j = 0, last = heights[i] - 1; actual && j < N_OUTPUTS; j++)
+            expect(check, "a product", actual[last * N_OUTPUTS + j],
+                   dot(input + last * n_inputs, check->host[op->linear.matrix] + j * n_inputs, n_inputs));
+        if (check->ok && lower && actual &&
+            memcmp((const void *)lower, (const void *)actual, sizeof(float[N_OUTPUTS]) * heights[i - 1]) != 0)
+            check->ok = fail_as(check->error, ERROR_SYSTEM,
+                                "the GPU failed its self-check: a product gave other bits in a larger batch");
+        lower = actual;
+    }
+}
+
 static int32_t add_rows(struct program *program, int32_t width)
 {
     return program_add_value(program, (struct value){.width = width, .is_given = true});
@@ -248,7 +269,7 @@ static int32_t add_weight(struct program *program, int32_t n_outputs, int32_t n_
     return program_add_weight(program, (struct weight_shape){n_outputs, n_inputs});
 }
 
-/* An embedding, both norms and every epilogue, at one width. */
+/* An embedding, both norms, the commonest epilogues and a stack, at one width. */
 static void write_row_ops(struct program *program, int32_t width)
 {
     int32_t residual = add_rows(program, width), normed = add_rows(program, width);
@@ -268,6 +289,8 @@ static void write_row_ops(struct program *program, int32_t width)
         linear.scale = epilogue <= EPILOGUE_ADD ? multiplier : 1;
         program_add_op(program, (struct op){OP_LINEAR, normed, add_rows(program, N_OUTPUTS), .linear = linear});
     }
+    struct linear_op stack = {.matrix = add_weight(program, N_OUTPUTS, width), .scale = 1, .n_stacked = 1};
+    program_add_op(program, (struct op){OP_LINEAR, normed, add_rows(program, N_OUTPUTS), .linear = stack});
 }
 
 static bool check_rows(const struct backend_config *model, scratch_open_fn *open, int32_t width, struct error *error)
@@ -276,7 +299,10 @@ static bool check_rows(const struct backend_config *model, scratch_open_fn *open
     write_row_ops(&check.program, width);
     check_open(&check, model, open);
     for (const struct op *op = check.program.op; check.ok && op < check.program.op + check.program.n_ops; op++)
-        (op->kind == OP_EMBED ? check_embedding : op->kind == OP_NORM ? check_norm : check_linear)(&check, op);
+        (op->kind == OP_EMBED   ? check_embedding
+         : op->kind == OP_NORM  ? check_norm
+         : op->linear.n_stacked ? check_stack
+                                : check_linear)(&check, op);
     return check_close(&check);
 }
 

@@ -1,4 +1,4 @@
-/* The back end's state, which its life cycle (backend.c), its ops (ops.c) and its steps (graphs.c) share.
+/* The back end's state, which its life cycle (backend.c), its ops (ops.c, linear.c) and its steps (graphs.c) share.
  *
  * A program's ops on the rows of tokens are its body, which a graph holds. The rest are its head, and are launched one
  * by one while the body runs: so graphs need not multiply by the logits' buckets. */
@@ -6,17 +6,17 @@
 
 #include "kernels/cuda/batch.h"
 #include "kernels/cuda/buffers.h"
-#include "kernels/cuda/matmul.h"
+#include "kernels/cuda/pools.h"
+#include "kernels/cuda/product/matmul.h"
 #include "kernels/cuda/weights.h"
 
-/* A step has wide attention, narrow attention or both, and its graph launches only those. */
-enum { GRAPHS_PER_BUCKET = 4 };
+/* A step that only decodes has a graph without wide attention. */
+enum { GRAPHS_PER_BUCKET = 2 };
 
 struct graphs {
-    cudaGraphExec_t *body; /* [count], NULL until a step needs it */
+    cudaGraphExec_t *body; /* [count], each NULL until it is captured */
     int32_t count;
     int32_t n_body_ops;
-    const struct bound_program *bound; /* what they were captured from */
 };
 
 struct cuda_backend {
@@ -24,18 +24,19 @@ struct cuda_backend {
     struct backend_config config;
     struct gpu gpu;
     struct uploader uploader;
-    struct matmul_library library;
+    struct matmul_library library; /* only in bfloat16 */
     struct buffers buffers;
+    struct device_pools pools;
+    struct batch batch;
 
     /* From `reserve` on. */
     struct step_limits limits;
-    struct batch batch;
-    struct matmul_plan *plan; /* [n_plans]: one for each shape that linear ops have */
+    struct matmul_plan *plan; /* [n_plans]: one for each shape that cuBLAS may multiply */
     int32_t n_plans;
-    struct rows *cache; /* numbered as in the program; all lie in `cache_memory` */
-    void *cache_memory;
-    struct graphs graphs;
     struct cuda_sampler *sampler;
+    const struct bound_program *bound; /* that the next two are for; NULL once any weight has come or gone */
+    struct weight_table weights;
+    struct graphs graphs;
 };
 
 static inline struct cuda_backend *cuda_backend_of(struct backend *backend)
@@ -43,18 +44,58 @@ static inline struct cuda_backend *cuda_backend_of(struct backend *backend)
     return (struct cuda_backend *)backend;
 }
 
+/* The launches of a range of ops. One of the body may be captured in a graph, so nothing in its launch may depend on
+ * the step but through its bucket and whether it has wide attention. */
+struct pass {
+    const struct cuda_backend *cuda;
+    const struct program *program; /* the bound one */
+    const struct batch *batch;
+    const struct rows *value;
+    cudaStream_t stream;
+    struct error *error;
+
+    /* What the buffers' grouping holds, so that an expert's second product need not sort again. */
+    struct grouped {
+        int32_t routes, n_matrices, height;
+    } grouped;
+};
+
+/* Its data is NULL for no weight. */
+static inline struct rows weight_of(const struct pass *pass, int32_t weight)
+{
+    return pass->cuda->weights.host[weight];
+}
+
+static inline const float *vector_of(const struct pass *pass, int32_t weight)
+{
+    return weight_of(pass, weight).data;
+}
+
+static inline int32_t width_of(const struct pass *pass, int32_t value)
+{
+    return pass->program->value[value].width;
+}
+
+static inline int32_t rows_in(const struct pass *pass, int32_t value)
+{
+    return pass->program->value[value].rows == ROWS_OF_LOGITS ? pass->batch->n_logits : pass->batch->bucket.n_rows;
+}
+
+/* linear.c */
+bool linear_plan_matmuls(struct cuda_backend *cuda, struct error *error);
+bool linear_launch(struct pass *pass, const struct op *op);
+
 /* ops.c */
 /* Refuses, by name, an op that the kernels cannot run. It needs no device. */
 bool ops_check(const struct program *program, struct error *error);
-bool ops_plan_matmuls(struct cuda_backend *cuda, struct error *error);
-/* Launches the ops from `first` to before `end` on the batch that was sent. */
-bool ops_launch(const struct cuda_backend *cuda, const struct bound_program *bound, int32_t first, int32_t end,
-                struct error *error);
+/* Launches the bound program's ops from `first` to before `end` on the batch that was laid out. */
+bool ops_launch(const struct cuda_backend *cuda, int32_t first, int32_t end, struct error *error);
 
 /* graphs.c */
 bool graphs_open(struct graphs *graphs, const struct program *program, const struct step_limits *limits,
                  struct error *error);
 void graphs_drop(struct graphs *graphs); /* between steps */
 void graphs_close(struct graphs *graphs);
-/* Enqueues the whole program on the batch that was sent. */
-bool graphs_launch(struct cuda_backend *cuda, const struct bound_program *bound, struct error *error);
+bool graphs_capture_all(struct cuda_backend *cuda, struct error *error);
+/* Enqueues the whole bound program on the batch that was sent. */
+bool graphs_launch(struct cuda_backend *cuda, struct error *error);

@@ -1,5 +1,7 @@
 #include "kernels/cuda/upload.h"
 
+#include "kernels/cuda/convert.h"
+
 enum { SMALLEST_PIECE = 64 << 10, LARGEST_PIECE = 8 << 20 };
 
 static const char action[] = "copying to the GPU";

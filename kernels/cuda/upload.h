@@ -1,8 +1,8 @@
 /* Host tensors to the device, through two pinned buffers: the host fills one while the other crosses the bus. */
 #pragma once
 
-#include "kernels/cuda/gpu.h"
-#include "kernels/cuda/kernels.h"
+#include "kernels/cuda/device/gpu.h"
+#include "kernels/cuda/device/rows.h"
 
 struct uploader {
     const struct gpu *gpu;

@@ -16,13 +16,33 @@ static void *allocate_padded(const struct gpu *gpu, size_t bytes, size_t used_by
     return memory;
 }
 
-static bool fill_matrix(struct uploader *uploader, const struct matrix_source *source, enum precision precision,
-                        struct matrix *matrix, struct error *error)
+static int32_t count_outputs(const struct matrix_source *source)
 {
     int32_t n_outputs = 0;
     for (int32_t i = 0; i < source->n_parts; i++)
         n_outputs += source->part[i].n_outputs;
-    struct rows rows = {NULL, source->part[0].n_inputs, precision == PRECISION_BFLOAT16};
+    return n_outputs;
+}
+
+/* Widening bfloat16 is exact, so such weights stay in 16 bits under float32 too. */
+static struct rows layout_of(const struct matrix_source *source, enum precision precision)
+{
+    struct rows rows = {.stride = source->part[0].n_inputs, .is_bfloat16 = true};
+    for (int32_t i = 0; precision == PRECISION_FLOAT32 && i < source->n_parts; i++)
+        rows.is_bfloat16 &= source->part[i].dtype == DTYPE_BFLOAT16;
+    return rows;
+}
+
+int64_t matrix_device_bytes(const struct matrix_source *source, enum precision precision)
+{
+    return (int64_t)rows_bytes(layout_of(source, precision), padded_outputs(count_outputs(source)));
+}
+
+static bool fill_matrix(struct uploader *uploader, const struct matrix_source *source, enum precision precision,
+                        struct matrix *matrix, struct error *error)
+{
+    int32_t n_outputs = count_outputs(source);
+    struct rows rows = layout_of(source, precision);
     rows.data =
         allocate_padded(uploader->gpu, rows_bytes(rows, padded_outputs(n_outputs)), rows_bytes(rows, n_outputs), error);
     *matrix = (struct matrix){rows, padded_outputs(n_outputs)};
@@ -86,4 +106,39 @@ void vector_release(const struct gpu *gpu, struct vector *vector)
     if (vector)
         release_when_idle(gpu, vector->values);
     free(vector);
+}
+
+bool weight_table_open(struct weight_table *table, const struct gpu *gpu, const struct program *program,
+                       struct error *error)
+{
+    size_t count = 1 + program->n_weights;
+    table->host = calloc(count, sizeof *table->host);
+    if (!table->host)
+        return fail_no_memory(error);
+    table->device = gpu_allocate(gpu, count * sizeof *table->device, "the weights", error);
+    return table->device != NULL;
+}
+
+void weight_table_close(struct weight_table *table)
+{
+    gpu_release(table->device);
+    free(table->host);
+}
+
+bool weight_table_fill(struct weight_table *table, const struct gpu *gpu, const struct bound_program *bound,
+                       struct error *error)
+{
+    const struct program *program = bound->program;
+    for (int32_t i = 1; i <= program->n_weights; i++) {
+        union weight weight = bound->weight[i];
+        if (!weight.matrix)
+            table->host[i] = (struct rows){0};
+        else if (program->weight[i].n_inputs > 0)
+            table->host[i] = weight.matrix->rows;
+        else
+            table->host[i] = (struct rows){.data = weight.vector->values};
+    }
+    size_t bytes = (1 + program->n_weights) * sizeof *table->host;
+    return cuda_ok(cudaMemcpyAsync(table->device, table->host, bytes, cudaMemcpyHostToDevice, gpu->stream),
+                   "listing the weights", error);
 }

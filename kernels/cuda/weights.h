@@ -21,6 +21,19 @@ struct matrix *matrix_upload(struct uploader *uploader, const struct matrix_sour
                              struct error *error);
 struct vector *vector_upload(struct uploader *uploader, const float *values, int32_t count, struct error *error);
 
+int64_t matrix_device_bytes(const struct matrix_source *source, enum precision precision);
+
+/* Where a bound program's weights are, so that a kernel can pick an expert's. A vector is one row. */
+struct weight_table {
+    struct rows *host, *device; /* [1 + n_weights] each */
+};
+
+bool weight_table_open(struct weight_table *table, const struct gpu *gpu, const struct program *program,
+                       struct error *error);
+void weight_table_close(struct weight_table *table); /* also when zeroed, or after a failure */
+bool weight_table_fill(struct weight_table *table, const struct gpu *gpu, const struct bound_program *bound,
+                       struct error *error);
+
 /* These accept NULL, and wait for the stream, which may still be filling the weight. */
 void matrix_release(const struct gpu *gpu, struct matrix *matrix);
 void vector_release(const struct gpu *gpu, struct vector *vector);

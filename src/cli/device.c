@@ -55,6 +55,13 @@ static bool suits_cuda(const struct backend_config *config, struct error *error)
            fail_as(error, ERROR_INVALID, "the CUDA back end does not support --quantization int8");
 }
 
+static struct backend *open_module(const struct cuda_module *module, const struct backend_config *config,
+                                   struct error *error)
+{
+    *module->log = (struct cuda_log){.warning = log_warning, .error = log_error};
+    return module->open(config, error);
+}
+
 /* The module stays loaded: CUDA has handlers to run at exit. */
 static struct backend *open_cuda(const struct backend_config *config, struct error *error)
 {
@@ -68,7 +75,7 @@ static struct backend *open_cuda(const struct backend_config *config, struct err
     else if (strcmp(module->version, TOMBOLA_VERSION) != 0)
         fail_as(error, ERROR_SYSTEM, "%s is of version %s, and the program of " TOMBOLA_VERSION, path, module->version);
     else
-        return module->open(config, error);
+        return open_module(module, config, error);
     return NULL;
 }
 

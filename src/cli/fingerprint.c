@@ -103,8 +103,7 @@ static const struct factor {
      "Every weight, and each setting in config.json that shapes the logits; not paths or sharding"},
     {COVERED, "release", describe_release, "", "The sources that Tombola was built from"},
     {COVERED, "arithmetic", describe_arithmetic, "--device --dtype --quantization --instruction-set",
-     "The back end and the precision. The GPU's architecture and its libraries count. A CPU's instruction set does "
-     "not"},
+     "The precision. In bfloat16 also the back end, and a GPU's architecture and libraries. Never an instruction set"},
     {COVERED, "tokenizer", describe_tokenizer, "--tokenizer",
      "The vocabulary, each stage, the special tokens and the model's own "
      "chat templates; not how their files are formatted"},

@@ -355,7 +355,8 @@ static bool prepare(struct engine *engine, struct error *error)
                          config->n_end_tokens, error) ||
         !(engine->weights.model = model_load(setup->folder, config, backend, error)) ||
         !sizing_choose(&setup->limits, config, backend, &limits, &step_limits, error) ||
-        !backend->ops->reserve(backend, &step_limits, limits.pools, error))
+        !backend->ops->reserve(backend, &step_limits, limits.pools, error) ||
+        (backend->ops->warm_up && !backend->ops->warm_up(backend, model_program(engine->weights.model), error)))
         return false;
     if (!batch_init(&engine->batch, &limits, &step_limits))
         return fail_no_memory(error);

@@ -53,14 +53,9 @@ bool sizing_choose(const struct engine_limits *asked, const struct model_config 
                    struct scheduler_limits *scheduler, struct step_limits *step, struct error *error)
 {
     const struct device_defaults *defaults = backend->is_gpu ? &gpu_defaults : &cpu_defaults;
-    int32_t longest = MIN(config->max_context, or_default(backend->max_context, INT32_MAX));
-    if (asked->max_model_len > longest)
-        return fail_as(
-            error, ERROR_INVALID, "--max-model-len %d is more than this model's %s of %d tokens", asked->max_model_len,
-            longest < config->max_context ? "sliding window, which the device cannot pass," : "context", longest);
-    if (!asked->max_model_len && longest < config->usual_context)
-        log_info("the context is limited to the model's sliding window: %d tokens, not %d", longest,
-                 config->usual_context);
+    if (asked->max_model_len > config->max_context)
+        return fail_as(error, ERROR_INVALID, "--max-model-len %d is more than this model's context of %d tokens",
+                       asked->max_model_len, config->max_context);
     int32_t max_seqs = or_default(asked->max_num_seqs, defaults->max_num_seqs);
     int32_t max_tokens = or_default(asked->max_num_batched_tokens, MAX(defaults->max_num_batched_tokens, max_seqs));
     *step = (struct step_limits){
@@ -68,7 +63,7 @@ bool sizing_choose(const struct engine_limits *asked, const struct model_config 
         .max_spans = MIN(MAX(max_seqs, JOB_MAX_TRACKS), max_tokens),
         .max_logits = MIN(max_seqs + defaults->scoring_logits, max_tokens),
         .max_top = MIN(asked->max_logprobs, config->spec.n_vocab),
-        .max_context = or_default(asked->max_model_len, MIN(config->usual_context, longest)),
+        .max_context = or_default(asked->max_model_len, MIN(config->usual_context, config->max_context)),
     };
 
     struct cache_room room = backend->ops->cache_room(backend, step);

@@ -12,7 +12,7 @@
 #include "cuda/doubles/launch.h"
 #include "cuda/intrinsics.h"
 #include "cuda/ptx.h"
-#include "kernels/cuda/launch.cuh"
+#include "kernels/cuda/device/launch.cuh"
 
 using emulator::blockDim;
 using emulator::blockIdx;

@@ -1,4 +1,5 @@
-/* Twins of kernels/cuda/ptx.cuh. Each lane touches memory here, in the kernel's own code, where sanitizers see it. */
+/* Twins of kernels/cuda/device/ptx.cuh. Each lane touches memory here, in the kernel's own code, where sanitizers see
+ * it. */
 #pragma once
 
 #include "cuda/emulator/emulator.h"
@@ -8,6 +9,21 @@
 inline uint32_t pack_bf16x2(float low, float high)
 {
     return (uint32_t)bfloat16_from_float(high) << 16 | bfloat16_from_float(low);
+}
+
+inline float flushed(float x)
+{
+    return fabsf(x) < 0x1p-126f ? copysignf(0.0f, x) : x;
+}
+
+inline float approximate_exp2(float x)
+{
+    return flushed(exp2f(x));
+}
+
+inline float approximate_inverse(float x)
+{
+    return flushed(1.0f / flushed(x));
 }
 
 inline void mma_m16n8k16_bf16(float (&c)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1)

@@ -89,22 +89,36 @@ def test_the_cache_follows_the_share_of_memory(emulated):
     assert (cache_tokens(1) - cache_tokens(0.75)) * token_bytes == 16 << 20
 
 
-@pytest.mark.parametrize(("behaviour", "warning"), [(0, None), (1, "run in slabs"), (2, "plain kernel")])
-def test_a_matmul_fallback_is_logged(emulated, behaviour, warning):
-    with Server(tiny_checkpoint("llama"), env=gpu(matmul=behaviour)) as server:
-        assert set(re.findall("run in slabs|plain kernel", server.log)) == {warning} - {None}
+@pytest.mark.parametrize("behaviour", [0, 1])
+def test_a_matmul_fallback_is_logged_in_the_format_of_the_program(emulated, behaviour):
+    flags = ["--dtype", "bfloat16", "--log-format", "json"]
+    with Server(tiny_checkpoint("llama"), *flags, env=gpu(matmul=behaviour)) as server:
+        pass
+    lines = [json.loads(line) for line in server.log.splitlines()]
+    assert {line["level"] for line in lines if "own kernel" in line["message"]} == ({"warning"} if behaviour else set())
+
+
+def test_float32_has_the_fingerprint_and_the_reply_of_the_cpu(emulated):
+    def reply(dtype, device):
+        with Server(tiny_checkpoint("qwen3_5_moe_text"), "--dtype", dtype, "--device", device) as server:
+            whole = server.complete(prompt=[3, 1, 4], max_tokens=4, ignore_eos=True, seed=1, logprobs=2)
+        return whole["system_fingerprint"], whole["choices"]
+
+    assert reply("float32", "cuda") == reply("float32", "cpu")
+    assert reply("bfloat16", "cuda")[0] != reply("bfloat16", "cpu")[0]
 
 
 @pytest.mark.sanitize
-def test_steps_replay_graphs(emulated):
+def test_steps_replay_graphs_that_were_captured_at_the_start(emulated):
     def counts(max_tokens):
-        with Server(tiny_checkpoint("qwen3"), "--dtype", "bfloat16", env=gpu(report=1)) as server:
-            server.complete(prompt=[1], max_tokens=max_tokens, ignore_eos=True, seed=1)
+        with Server(tiny_checkpoint("qwen3_moe"), "--dtype", "bfloat16", env=gpu(report=1)) as server:
+            if max_tokens:
+                server.complete(prompt=[1] * 40, max_tokens=max_tokens, ignore_eos=True, seed=1)
         return {name: int(count) for name, count in re.findall(r"(\w+)=(\d+)", server.log)}
 
-    few, many = counts(1), counts(9)
+    none, few, many = counts(0), counts(1), counts(9)
     assert many["graph_launches"] - few["graph_launches"] == many["syncs"] - few["syncs"] > 0
-    assert many["captures"] == few["captures"]
+    assert many["captures"] == none["captures"]
     assert many["complaints"] == many["live_objects"] == 0
 
 

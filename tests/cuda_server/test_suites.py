@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 import pytest
-from support.checkpoints import DENSE_FAMILIES, TINY
+from support.family_cases import SAMPLE
 from support.server import ROOT
 
 REPRODUCIBLE = "tests/api/test_reproducible.py"
@@ -13,8 +13,7 @@ PARITY = "tests/model/test_tiny_parity.py"
 # The emulated card is too slow and too small for real models and vocabularies. The rest do not concern it.
 NOT_FOR_CUDA = (
     "not (real_model or test_chat_templates or plain_c or int8) "
-    "and not (test_memory or test_limits or test_access or test_tls) "
-    f"and not (window or {' or '.join(family for family in TINY if family not in DENSE_FAMILIES)})"
+    "and not (test_memory or test_limits or test_access or test_tls)"
 )
 
 
@@ -26,17 +25,16 @@ def run_suite(build, *selection):
     assert run.returncode == 0, run.stdout + run.stderr
 
 
-def test_a_selection_on_every_family(emulated):
+def test_a_selection(emulated):
+    """test_stored_bits.py has every family's float32 logits."""
     run_suite(
         emulated,
         "--full",  # or a case that is named here might be skipped
-        *(f"{PARITY}::test_float32_scores_match[{family}]" for family in DENSE_FAMILIES),
-        *(f"{PARITY}::test_bfloat16_is_no_worse_than_in_transformers[{family}]" for family in DENSE_FAMILIES),
+        *(f"{PARITY}::test_bfloat16_is_no_worse_than_in_transformers[{family}]" for family in SAMPLE),
         f"{PARITY}::test_greedy_tokens_match_with_and_without_guidance[qwen3]",
         *(
-            f"{REPRODUCIBLE}::test_scoring_a_reply_gives_the_logprobs_that_drew_it[{family}-{dtype}]"
-            for family in DENSE_FAMILIES
-            for dtype in ("float32", "bfloat16")
+            f"{REPRODUCIBLE}::test_scoring_a_reply_gives_the_logprobs_that_drew_it[{family}-bfloat16]"
+            for family in SAMPLE
         ),
         f"{REPRODUCIBLE}::test_nothing_else_changes_a_bit[llama-bfloat16]",
         "tests/model/test_families.py::test_a_reload_may_change_settings_that_no_back_end_compiles",
@@ -47,4 +45,4 @@ def test_a_selection_on_every_family(emulated):
 @pytest.mark.full
 @pytest.mark.parametrize("suite", ["tests/api", PARITY])
 def test_a_whole_suite(emulated, suite):
-    run_suite(emulated, suite, "-k", NOT_FOR_CUDA)
+    run_suite(emulated, suite, "--full", "-k", NOT_FOR_CUDA)

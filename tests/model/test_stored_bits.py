@@ -12,7 +12,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support.checkpoints import DENSE_FAMILIES, N_TOKENS, TINY, cached_folder, distribution, tiny_checkpoint
+from support.checkpoints import N_TOKENS, TINY, cached_folder, distribution, tiny_checkpoint
+from support.family_cases import SAMPLE
 from support.server import BUILD
 
 STORED = json.loads(Path(__file__).with_name("stored_bits.json").read_text())
@@ -34,6 +35,8 @@ MODES = {
     "emulated CUDA, float32": (EMULATOR, "float32", "none"),
     "emulated CUDA, bfloat16": (EMULATOR, "bfloat16", "none"),
 }
+# CUDA has no hashes of its own where it promises the bits of the CPU.
+SHARED = {"emulated CUDA, float32": "float32"}
 
 
 @functools.cache
@@ -63,12 +66,11 @@ def skip_unless_it_runs_here(program):
         pytest.skip("the CUDA back end's bits are NOT tested: this build has no emulator")
 
 
-
 CASES = [
     (model, mode)
     for model, (family, _) in MODELS.items()
     for mode in MODES
-    if family in DENSE_FAMILIES or "CUDA" not in mode
+    if family in SAMPLE or mode != "emulated CUDA, bfloat16"
 ]
 
 
@@ -80,4 +82,4 @@ def test_the_logits_have_their_stored_bits(model, mode):
     logits = subprocess.run(command, input=TOKENS.tobytes(), stdout=subprocess.PIPE, check=True).stdout
     assert 1 < np.frombuffer(logits, np.float32).std() < 10
     digest = hashlib.sha256(logits).hexdigest()[:16]
-    assert digest == STORED.get(model, {}).get(mode), f"{model} | {mode} | {digest}"
+    assert digest == STORED.get(model, {}).get(SHARED.get(mode, mode)), f"{model} | {mode} | {digest}"

@@ -5,7 +5,7 @@
  * tiles that the summaries leave in question. */
 #pragma once
 
-#include "kernels/cuda/status.h"
+#include "kernels/cuda/device/status.h"
 
 #ifdef __cplusplus
 extern "C" {

@@ -1,6 +1,6 @@
 /* Each row's status and token. Every filter keeps a prefix of the ranking, so together they come to one cut. The draw
  * then walks the tiles' kept masses, and the tokens of one tile. */
-#include "kernels/cuda/launch.cuh"
+#include "kernels/cuda/device/launch.cuh"
 #include "kernels/cuda/sampler/select.cuh"
 #include "kernels/cuda/sampler/tally.cuh"
 

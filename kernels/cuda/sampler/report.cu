@@ -1,5 +1,5 @@
 /* The chosen token's logprob and rank, and the best alternatives, for the rows that ask. */
-#include "kernels/cuda/launch.cuh"
+#include "kernels/cuda/device/launch.cuh"
 #include "kernels/cuda/sampler/select.cuh"
 
 namespace

@@ -5,30 +5,11 @@
  * model, so their latency is hidden, and their shapes are free to change from step to step. */
 #pragma once
 
-#include "kernels/cuda/status.h"
+#include "kernels/cuda/sampler/workspace.h"
 
 #ifdef __cplusplus
 extern "C" {
 #endif
-
-struct cuda_sampler;
-
-struct cuda_sampler_config {
-    int32_t n_vocab;
-    struct step_limits limits;
-    /* [max_logits][stride] on the device, borrowed. Rows are 256-byte aligned; values past n_vocab are unspecified. */
-    float *logits;
-    int64_t stride;
-    cudaStream_t stream; /* borrowed; never being captured during these calls */
-    int32_t n_multiprocessors;
-};
-
-/* The most device memory that `create` takes, so that the KV cache can have the rest. */
-size_t cuda_sampler_device_bytes(int32_t n_vocab, const struct step_limits *limits);
-
-/* Allocates all that steps need, on the current device. */
-struct cuda_sampler *cuda_sampler_create(const struct cuda_sampler_config *config, struct error *error);
-void cuda_sampler_free(struct cuda_sampler *sampler); /* accepts NULL; the stream is idle or the device lost */
 
 /* Enqueues everything up to the writing of the results to pinned memory, for a step with at least one row. Leaves the
  * logits as they are. It waits for the stream only if a row has a hook, which runs on this thread, or if the rows'

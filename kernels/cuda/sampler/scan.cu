@@ -2,7 +2,7 @@
  * Several blocks share a row, and each warp holds one tile in registers while the next one loads. A tile is written
  * to the row's copy only if it has changed. Warps meet only in an integer atomicMax, so the grid cannot change a
  * bit. */
-#include "kernels/cuda/launch.cuh"
+#include "kernels/cuda/device/launch.cuh"
 #include "kernels/cuda/sampler/tiles.cuh"
 
 namespace

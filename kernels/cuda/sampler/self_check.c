@@ -3,7 +3,7 @@
 
 #include "base/arena.h"
 #include "base/util.h"
-#include "kernels/cuda/sampler/workspace.h"
+#include "kernels/cuda/sampler/sampler.h"
 #include "kernels/sample_math.h"
 
 enum { CHECK_TOP = 5, EDIT_STRIDE = 97, HOOK_STRIDE = 5 };

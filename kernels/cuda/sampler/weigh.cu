@@ -1,7 +1,7 @@
 /* The second pass, for the views whose total weight is needed, since weights are relative to the largest logit that
  * the scan found. It leaves out the tiles that weigh nothing. Weights and the tally are integers, so they can be
  * added by atomics in any order. */
-#include "kernels/cuda/launch.cuh"
+#include "kernels/cuda/device/launch.cuh"
 #include "kernels/cuda/sampler/tally.cuh"
 #include "kernels/cuda/sampler/tiles.cuh"
 

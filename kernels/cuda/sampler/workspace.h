@@ -2,7 +2,16 @@
 #pragma once
 
 #include "kernels/cuda/sampler/batch.h"
-#include "kernels/cuda/sampler/sampler.h"
+
+struct cuda_sampler_config {
+    int32_t n_vocab;
+    struct step_limits limits;
+    /* [max_logits][stride] on the device, borrowed. Rows are 256-byte aligned; values past n_vocab are unspecified. */
+    float *logits;
+    int64_t stride;
+    cudaStream_t stream; /* borrowed; never being captured during these calls */
+    int32_t n_multiprocessors;
+};
 
 enum {
     MOST_CACHED_BIASES = 48,
@@ -48,6 +57,13 @@ struct cuda_sampler {
     uint64_t n_waves;
     struct cached_bias cached_bias[MOST_CACHED_BIASES];
 };
+
+/* The most device memory that `create` takes, so that the KV cache can have the rest. */
+size_t cuda_sampler_device_bytes(int32_t n_vocab, const struct step_limits *limits);
+
+/* Allocates all that steps need, on the current device. */
+struct cuda_sampler *cuda_sampler_create(const struct cuda_sampler_config *config, struct error *error);
+void cuda_sampler_free(struct cuda_sampler *sampler); /* accepts NULL; the stream is idle or the device lost */
 
 /* What parts of a row, and a wave's rows and tasks, take in staging. */
 size_t staged_bytes(size_t count, size_t size);

@@ -1,7 +1,7 @@
 /* The host side of the back end, on a device that misbehaves on demand. The argument "matmuls" runs the test of
  * their fallbacks instead of the rest. */
 #include "cuda/doubles.h"
-#include "kernels/cuda/buckets.h"
+#include "kernels/cuda/device/buckets.h"
 #include "kernels/cuda_module.h"
 #include "tests/kernels/forward/rig.h"
 
@@ -77,6 +77,24 @@ static void a_step_is_one_replayed_graph_and_one_wait(void **state)
 
     compute(&sequence, 15, 9);
     assert_int_equal(doubles_count().captures, before.captures + 1);
+    rig_close(&sequence.rig);
+}
+
+static void a_warm_back_end_captures_nothing(void **state)
+{
+    (void)state;
+    struct sequence sequence;
+    struct error error;
+    sequence_open(&sequence, cuda_backend_open);
+    assert_true(sequence.rig.backend->ops->warm_up(sequence.rig.backend, &sequence.rig.bound, &error));
+    int64_t captures = doubles_count().captures;
+    compute(&sequence, 0, LENGTH);
+    float *whole = rig_logits(&sequence.rig, LENGTH);
+    for (int32_t count = 1; count < LENGTH; count += 11) {
+        compute(&sequence, 0, count);
+        assert_memory_equal(rig_logits(&sequence.rig, count), whole, count * shape.n_vocab * sizeof *whole);
+    }
+    assert_int_equal(doubles_count().captures, captures);
     rig_close(&sequence.rig);
 }
 
@@ -163,31 +181,62 @@ static void assert_refused(const struct backend_config *asked, struct doubles_se
 static void the_self_check_notices_each_broken_kernel(void **state)
 {
     (void)state;
-    static const char *const kernels[] = {"convert_kernel",  "embed_kernel",     "norm_kernel",
-                                          "epilogue_kernel", "rope_kernel",      "store_kv_kernel",
-                                          "merge_kernel",    "attention_kernel", "fill_kernel"};
+    static const char *const kernels[] = {
+        "convert_kernel",
+        "embed_kernel",
+        "norm_kernel",
+        "epilogue_kernel",
+        "rope_kernel",
+        "store_kv_kernel",
+        "merge_kernel",
+        "tensor_attention_kernel",
+        "exact_attention_kernel",
+        "mma_product_kernel",
+        "fma_product_kernel",
+        "grouping_kernel",
+        "pointwise_kernel",
+        "route_kernel",
+        "combine_kernel",
+        "join_kernel",
+        "conv_kernel",
+        "save_conv_kernel",
+        "recurrent_scan_kernel",
+    };
     for (size_t i = 0; i < COUNT_OF(kernels); i++)
         assert_refused(&config, (struct doubles_setup){.skipped_kernel = kernels[i]}, "self-check");
-    assert_refused(&config, (struct doubles_setup){.wrong_mma = 1}, "self-check: attention");
-    assert_refused(&config, (struct doubles_setup){.matmul = MATMUL_WRONG, .skipped_kernel = "plain_matmul"},
-                   "matmul is wrong");
+    assert_refused(&config, (struct doubles_setup){.wrong_mma = 1}, "self-check: a product");
 }
 
 static void an_op_that_cannot_run_is_refused_by_name(void **state)
 {
     (void)state;
-    struct program wide = toy_program(TOY_LLAMA, (struct toy_shape){1, 16392, 24, 2, 1, 16, 20}, LENGTH);
-    struct backend_config asked = {.program = &wide};
-    assert_refused(&asked, (struct doubles_setup){0}, "op 1 (norm): a hidden size of 16392");
-    wide.op[0].kind = OP_KIND_COUNT;
-    assert_refused(&asked, (struct doubles_setup){0}, "op 0 (unknown): the CUDA back end has no such op");
-    program_free(&wide);
+    struct program odd = toy_program(TOY_LLAMA, shape, LENGTH);
+    odd.op[0].kind = OP_KIND_COUNT;
+    assert_refused(&(struct backend_config){.program = &odd}, (struct doubles_setup){0},
+                   "op 0 (unknown): the CUDA back end has no such op");
+    program_free(&odd);
+}
+
+/* Its dense matrices alone would fit. */
+static void a_model_too_large_is_refused_with_both_figures(void **state)
+{
+    (void)state;
+    struct program large = {0};
+    struct op op = {OP_LINEAR, add_given(&large, (struct value){.width = 1024}),
+                    .linear = {1, .scale = 1, .n_stacked = 40}};
+    op.output = add_given(&large, (struct value){.width = 40 * 1024});
+    for (int i = 0; i < op.linear.n_stacked; i++)
+        add_weight(&large, 1024, 1024);
+    program_add_op(&large, op);
+    assert_refused(&(struct backend_config){.program = &large}, (struct doubles_setup){.memory_mib = 64},
+                   "the weights take 80 MiB or more, and 64 are free");
+    program_free(&large);
 }
 
 static void the_capacity_fills_the_share_and_no_more(void **state)
 {
     (void)state;
-    enum { MEMORY_MIB = 64, BLOCK_BYTES = 2 * KV_BLOCK_TOKENS * 16 * 2 };
+    enum { MEMORY_MIB = 256, BLOCK_BYTES = 2 * KV_BLOCK_TOKENS * 16 * 2 };
     struct error error;
     int64_t n_blocks[2];
     for (int i = 0; i < 2; i++) {
@@ -240,9 +289,11 @@ int main(int argc, char **argv)
     const struct CMUnitTest tests[] = {
         TEST(buckets_waste_little),
         TEST(a_step_is_one_replayed_graph_and_one_wait),
+        TEST(a_warm_back_end_captures_nothing),
         TEST(freeing_a_weight_drops_the_graphs),
         TEST(the_self_check_notices_each_broken_kernel),
         TEST(an_op_that_cannot_run_is_refused_by_name),
+        TEST(a_model_too_large_is_refused_with_both_figures),
         TEST(the_capacity_fills_the_share_and_no_more),
         TEST(a_fault_fails_the_step),
         TEST(a_failed_allocation_is_an_error_and_no_leak),

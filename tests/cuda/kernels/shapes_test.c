@@ -2,7 +2,7 @@
  * argument "quick" leaves out the slow cases. */
 #include <math.h>
 
-#include "kernels/cuda/attention.h"
+#include "kernels/cuda/attention/attention.h"
 #include "tests/kernels/forward/rig.h"
 
 static void open_rig(struct rig *rig, void **state, struct program program, struct step_limits limits)
@@ -119,15 +119,16 @@ static void check_head_size(void **state, int32_t head_dim)
     check_both_schedules(&sequence, 47);
 }
 
-static void heads_that_fill_a_kernel_or_leave_a_slice_part_full(void **state)
+static void heads_that_fill_a_kernel_or_leave_a_part_half_empty(void **state)
 {
     check_head_size(state, 128);
     check_head_size(state, 144);
+    check_head_size(state, 272);
 }
 
 static void every_head_size(void **state)
 {
-    for (int32_t head_dim = 16; head_dim <= 256; head_dim += 16)
+    for (int32_t head_dim = 16; head_dim <= MAX_HEAD_DIM; head_dim += 16)
         check_head_size(state, head_dim);
 }
 
@@ -159,12 +160,12 @@ static void a_value_that_is_not_finite_reaches_only_later_positions(void **state
     rig_close(&sequence.rig);
 }
 
-/* 64 tokens with 65 splits each are more than a step keeps partial results for, so the span turns wide. */
+/* 128 tokens with 129 splits each are more than a step keeps partial results for, so the span turns wide. */
 static void a_span_without_room_for_partials_keeps_its_bits(void **state)
 {
     struct sequence sequence;
-    sequence_open(&sequence, state, 1, 1, 16, 64 * ATTENTION_SPLIT_KEYS + 20, 64);
-    check_both_schedules(&sequence, 64);
+    sequence_open(&sequence, state, 1, 1, 16, 128 * ATTENTION_SPLIT_KEYS + 20, 128);
+    check_both_schedules(&sequence, 128);
 }
 
 int main(int argc, char **argv)
@@ -173,7 +174,7 @@ int main(int argc, char **argv)
     for (enum precision precision = PRECISION_FLOAT32; precision <= PRECISION_BFLOAT16; precision++) {
         const struct CMUnitTest quick[] = {
             cmocka_unit_test_prestate(a_wide_model_is_embedded_and_normed, &precision),
-            cmocka_unit_test_prestate(heads_that_fill_a_kernel_or_leave_a_slice_part_full, &precision),
+            cmocka_unit_test_prestate(heads_that_fill_a_kernel_or_leave_a_part_half_empty, &precision),
             cmocka_unit_test_prestate(more_splits_than_a_merge_loads_at_once, &precision),
             cmocka_unit_test_prestate(a_group_larger_than_a_warp_takes, &precision),
             cmocka_unit_test_prestate(a_value_that_is_not_finite_reaches_only_later_positions, &precision),

@@ -13,6 +13,6 @@ static struct backend *open_shuffled(const struct backend_config *config, struct
 int list_targets(struct target targets[MAX_TARGETS])
 {
     /* In bfloat16, what only matmuls read is stored rounded, by up to 2^-8 of its size. */
-    targets[0] = (struct target){"CUDA", open_shuffled, NULL, {2e-6, 1e-2}, .is_dense_only = true};
+    targets[0] = (struct target){"CUDA", open_shuffled, .tolerance = {2e-6, 1e-2}};
     return 1;
 }

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "cuda/doubles.h"
-#include "kernels/cuda/launch.cuh"
+#include "kernels/cuda/device/launch.cuh"
 
 extern "C" {
 #include "support/unit.h"

@@ -7,7 +7,7 @@
 #include <set>
 
 #include "cuda/self/device_array.h"
-#include "kernels/cuda/ptx.cuh"
+#include "kernels/cuda/device/ptx.cuh"
 
 #if defined(__SANITIZE_THREAD__)
 #define IF_TSAN(yes, no) yes

@@ -1,6 +1,6 @@
 /* The intrinsics and PTX wrappers do what NVIDIA describes. On a GPU, the same tests hold the twins to the hardware. */
 #include "cuda/self/device_array.h"
-#include "kernels/cuda/ptx.cuh"
+#include "kernels/cuda/device/ptx.cuh"
 #include "kernels/portable_math.h"
 
 constexpr unsigned FULL = 0xffffffff;

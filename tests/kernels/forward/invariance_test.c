@@ -183,18 +183,12 @@ static int check_trial(const struct trial *trial, enum precision precision, cons
     return n_references;
 }
 
-/* Whether the back end has the ops for it. */
-static bool can_run(const struct target *target, const struct trial *trial)
-{
-    return !target->is_dense_only || trial->style <= TOY_MIXED;
-}
-
 static void float32_has_one_set_of_bits(void **state)
 {
     (void)state;
     struct target targets[MAX_TARGETS];
     int n_targets = list_targets(targets);
-    for (size_t i = 0; i < COUNT_OF(trials) && can_run(targets, &trials[i]); i++)
+    for (size_t i = 0; i < COUNT_OF(trials); i++)
         assert_int_equal(check_trial(&trials[i], PRECISION_FLOAT32, targets, n_targets), 1);
 }
 
@@ -203,7 +197,7 @@ static void bfloat16_has_one_set_of_bits(void **state)
     (void)state;
     struct target targets[MAX_TARGETS];
     int n_targets = list_targets(targets);
-    for (size_t i = 0; i < COUNT_OF(trials) && can_run(targets, &trials[i]); i++)
+    for (size_t i = 0; i < COUNT_OF(trials); i++)
         assert_int_equal(check_trial(&trials[i], PRECISION_BFLOAT16, targets, n_targets), 1);
 }
 
@@ -219,7 +213,7 @@ static void neighbours_adapters_change_no_bit(void **state)
     };
     struct target targets[MAX_TARGETS];
     int n_targets = list_targets(targets);
-    if (targets->is_dense_only) {
+    if (!targets->instruction_set) {
         print_message("SKIPPED: this back end has no adapters\n");
         skip();
     }

@@ -4,7 +4,8 @@ forward_support = declare_dependency(
     dependencies: [test_support, model]),
   dependencies: [test_support, model],
 )
-forward_tests = {'ops': files('ops_test.c'), 'invariance': files('invariance_test.c')}
+forward_tests = {'ops': files('ops_test.c'), 'invariance': files('invariance_test.c'),
+  'layers': files('layers_test.c')}
 
 dot_twins = []
 foreach name, args : cpu_variants
@@ -14,7 +15,7 @@ foreach name, args : cpu_variants
   endif
 endforeach
 
-cpu_only_tests = {'layers': files('layers_test.c'), 'adapters': files('adapters_test.c'), 'lossless': files('lossless_test.c')}
+cpu_only_tests = {'adapters': files('adapters_test.c'), 'lossless': files('lossless_test.c')}
 foreach name, source : forward_tests + cpu_only_tests
   test('cpu_' + name,
     executable('cpu_' + name + '_test', source, 'cpu_targets.c',

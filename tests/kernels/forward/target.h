@@ -13,7 +13,6 @@ struct target {
     double tolerance[2]; /* for each precision: the error allowed in an op's result, as a share of its terms' size */
     bool slow;           /* give it less to do */
     bool rounds_weights; /* attention's, in bfloat16, which `tolerance` does not allow for */
-    bool is_dense_only;  /* it refuses windows, experts, states and the like */
 };
 
 /* Those that this machine can run. It says which it leaves out. */

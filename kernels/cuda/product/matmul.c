@@ -1,8 +1,8 @@
 /* Every call into cuBLASLt. */
-#include "kernels/cuda/matmul.h"
+#include "kernels/cuda/product/matmul.h"
 
-/* Split-K is what needs much workspace; the larger size is NVIDIA's advice for Hopper. */
-enum { PINNED_WORKSPACE = 4 << 20, UNPINNED_WORKSPACE = 32 << 20 };
+/* NVIDIA's advice: for Hopper and later, and for the rest. */
+enum { LARGE_WORKSPACE = 32 << 20, SMALL_WORKSPACE = 4 << 20, HOPPER = 90 };
 
 static bool cublas_ok(cublasStatus_t status, const char *action, struct error *error)
 {
@@ -16,7 +16,10 @@ static bool cublas_ok(cublasStatus_t status, const char *action, struct error *e
 bool matmul_library_open(struct matmul_library *library, const struct gpu *gpu, bool unpinned, struct error *error)
 {
     *library = (struct matmul_library){
-        .gpu = gpu, .workspace_bytes = unpinned ? UNPINNED_WORKSPACE : PINNED_WORKSPACE, .unpinned = unpinned};
+        .gpu = gpu,
+        .workspace_bytes = gpu->architecture >= HOPPER ? LARGE_WORKSPACE : SMALL_WORKSPACE,
+        .unpinned = unpinned,
+    };
     library->workspace = gpu_allocate(gpu, library->workspace_bytes, "cuBLAS", error);
     return library->workspace && cublas_ok(cublasLtCreate(&library->handle), "starting", error);
 }
@@ -38,11 +41,9 @@ struct problem {
 static bool describe(struct problem *problem, const struct matmul_shape *shape, int32_t n_rows, struct error *error)
 {
     const char *action = "describing a matmul";
-    cudaDataType type = shape->input.is_bfloat16 ? CUDA_R_16BF : CUDA_R_32F;
-    /* Pedantic keeps TF32 and emulated float32 out, whatever the environment asks for. */
-    cublasComputeType_t compute = shape->input.is_bfloat16 ? CUBLAS_COMPUTE_32F : CUBLAS_COMPUTE_32F_PEDANTIC;
+    cudaDataType type = CUDA_R_16BF;
     int32_t transposed = CUBLAS_OP_T, n_inputs = shape->n_inputs, n_outputs = shape->n_outputs;
-    return cublas_ok(cublasLtMatmulDescInit(&problem->operation, compute, CUDA_R_32F), action, error) &&
+    return cublas_ok(cublasLtMatmulDescInit(&problem->operation, CUBLAS_COMPUTE_32F, CUDA_R_32F), action, error) &&
            cublas_ok(cublasLtMatmulDescSetAttribute(&problem->operation, CUBLASLT_MATMUL_DESC_TRANSA, &transposed,
                                                     sizeof transposed),
                      action, error) &&
@@ -103,30 +104,15 @@ bool matmul_accepts(const struct matmul_library *library, const struct matmul_sh
 }
 
 bool matmul_enqueue(const struct matmul_library *library, const struct matmul_shape *shape,
-                    const struct matmul_route *route, const void *weights, int32_t n_rows, struct error *error)
+                    const cublasLtMatmulAlgo_t *algorithm, const void *weights, int32_t n_rows, struct error *error)
 {
-    cudaStream_t stream = library->gpu->stream;
-    if (route->method == MATMUL_PLAIN) {
-        struct plain_matmul_args args = {{(void *)weights, shape->n_inputs, shape->input.is_bfloat16},
-                                         shape->input,
-                                         shape->output,
-                                         n_rows,
-                                         shape->n_outputs,
-                                         shape->n_inputs,
-                                         shape->accumulates};
-        return cuda_ok(launch_plain_matmul(&args, stream), "multiplying", error);
-    }
-    int32_t height = route->method == MATMUL_IN_SLABS ? MATMUL_SLAB_ROWS : n_rows;
     float alpha = 1.0f, beta = shape->accumulates ? 1.0f : 0.0f; /* read during the call, also in a capture */
+    void *output = shape->output.data;
     struct problem problem;
-    bool ok = describe(&problem, shape, height, error);
-    for (int32_t first = 0; ok && first < n_rows; first += height) {
-        void *output = rows_from(shape->output, first).data;
-        ok = cublas_ok(cublasLtMatmul(library->handle, &problem.operation, &alpha, weights, &problem.weights,
-                                      rows_from(shape->input, first).data, &problem.input, &beta, output,
-                                      &problem.output, output, &problem.output, &route->algorithm, library->workspace,
-                                      library->workspace_bytes, stream),
-                       "multiplying", error);
-    }
-    return ok;
+    return describe(&problem, shape, n_rows, error) &&
+           cublas_ok(cublasLtMatmul(library->handle, &problem.operation, &alpha, weights, &problem.weights,
+                                    shape->input.data, &problem.input, &beta, output, &problem.output, output,
+                                    &problem.output, algorithm, library->workspace, library->workspace_bytes,
+                                    library->gpu->stream),
+                     "multiplying", error);
 }

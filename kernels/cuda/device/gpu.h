@@ -1,13 +1,14 @@
 /* One device, the one stream that everything runs on, and its memory. */
 #pragma once
 
-#include "kernels/cuda/status.h"
+#include "kernels/cuda/device/status.h"
 
 struct gpu {
     int32_t index;
     char name[64];
     int32_t architecture; /* 90 for sm_90 */
     int32_t n_multiprocessors;
+    int32_t shared_bytes; /* the most that a block may ask for */
     int32_t runtime_version;
     size_t total_bytes, free_bytes_at_open;
     cudaStream_t stream;

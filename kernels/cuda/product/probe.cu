@@ -1,6 +1,6 @@
-#include "kernels/cuda/probe.h"
+#include "kernels/cuda/product/probe.h"
 
-#include "kernels/cuda/rows.cuh"
+#include "kernels/cuda/device/rows.cuh"
 
 constexpr int THREADS = 128;
 

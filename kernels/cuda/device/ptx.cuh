@@ -22,6 +22,21 @@ __device__ __forceinline__ uint32_t pack_bf16x2(float low, float high)
     return packed;
 }
 
+/* These two are within 2 ulp, exact at powers of two, and give 0 for what would be subnormal. */
+__device__ __forceinline__ float approximate_exp2(float x)
+{
+    float power;
+    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(x));
+    return power;
+}
+
+__device__ __forceinline__ float approximate_inverse(float x)
+{
+    float inverse;
+    asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(inverse) : "f"(x));
+    return inverse;
+}
+
 /* The whole warp computes C[16][8] += A[16][16] × B[16][8].
  *   a[0] = A[group][pair, +1]       a[1] = A[group + 8][pair, +1]
  *   a[2] = A[group][pair + 8, +9]   a[3] = A[group + 8][pair + 8, +9]

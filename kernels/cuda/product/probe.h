@@ -1,7 +1,7 @@
 /* Test data for the start-up checks, which the host and the device can each make without a copy. */
 #pragma once
 
-#include "kernels/cuda/kernels.h"
+#include "kernels/cuda/device/rows.h"
 
 #include "kernels/portable_math.h"
 

@@ -1,19 +1,18 @@
-/* Matmuls whose bits do not depend on the batch.
+/* bfloat16 matmuls through cuBLAS, whose bits do not depend on the batch.
  *
  * cuBLAS promises equal bits from run to run, but not across row counts. So for each shape, one algorithm at one
- * height, the slab, is pinned: the first that cuBLAS ranks without split-K, and that gives a row the same bits anywhere
- * in the slab. That defines the result. A bucket then takes the best-ranked algorithm that is seen to give those very
- * bits at its own height, and failing that, runs as slabs. Nothing is ever timed. Where no algorithm can be pinned, our
- * plain kernel does the work. */
+ * height is pinned: the first that cuBLAS ranks without split-K, and that gives a row the same bits anywhere in the
+ * batch. That defines the result. A bucket then takes the best-ranked algorithm that is seen to give those very bits at
+ * its own height. Nothing is ever timed. If any bucket has none, the shape is left to our own product. */
 #pragma once
 
 #include <cublasLt.h>
 
-#include "kernels/cuda/buckets.h"
-#include "kernels/cuda/gpu.h"
-#include "kernels/cuda/kernels.h"
+#include "kernels/cuda/device/buckets.h"
+#include "kernels/cuda/device/gpu.h"
+#include "kernels/cuda/device/rows.h"
 
-enum { MATMUL_SLAB_ROWS = 256, MATMUL_MAX_CANDIDATES = 8 };
+enum { MATMUL_PINNED_ROWS = 256, MATMUL_MAX_CANDIDATES = 8 };
 
 struct matmul_library {
     const struct gpu *gpu;
@@ -31,21 +30,16 @@ struct matmul_shape {
     bool accumulates;
 };
 
-struct matmul_route {
-    enum { MATMUL_AT_ONCE, MATMUL_IN_SLABS, MATMUL_PLAIN } method;
-    cublasLtMatmulAlgo_t algorithm;
-};
-
 struct matmul_plan {
     struct matmul_shape shape;
-    struct matmul_route *route; /* [n_buckets] */
-    int32_t n_buckets;
-    uint64_t digest; /* of the bits that it gives on test data */
+    bool is_safe;                    /* the rest counts only then */
+    cublasLtMatmulAlgo_t *algorithm; /* for each bucket */
+    uint64_t digest;                 /* of the bits that it gives on test data */
 };
 
 static inline int32_t matmul_padded_rows(int32_t max_rows)
 {
-    return (int32_t)round_up(bucket_for(max_rows).n_rows, MATMUL_SLAB_ROWS);
+    return MAX(bucket_for(max_rows).n_rows, MATMUL_PINNED_ROWS);
 }
 
 bool matmul_library_open(struct matmul_library *library, const struct gpu *gpu, bool unpinned, struct error *error);
@@ -61,7 +55,7 @@ bool matmul_accepts(const struct matmul_library *library, const struct matmul_sh
 
 /* Fails with ERROR_INVALID if cuBLAS declines the algorithm, which leaves the device as it was. */
 bool matmul_enqueue(const struct matmul_library *library, const struct matmul_shape *shape,
-                    const struct matmul_route *route, const void *weights, int32_t n_rows, struct error *error);
+                    const cublasLtMatmulAlgo_t *algorithm, const void *weights, int32_t n_rows, struct error *error);
 
 /* Tries algorithms on test data, which overwrites the shape's input and output and for a while takes the memory of one
  * more matrix. */

@@ -1,4 +1,4 @@
-#include "kernels/cuda/gpu.h"
+#include "kernels/cuda/device/gpu.h"
 
 #include <stdio.h>
 
@@ -38,6 +38,7 @@ bool gpu_open(struct gpu *gpu, int32_t index, struct error *error)
     snprintf(gpu->name, sizeof gpu->name, "%.63s", properties.name);
     gpu->architecture = 10 * properties.major + properties.minor;
     gpu->n_multiprocessors = properties.multiProcessorCount;
+    gpu->shared_bytes = (int32_t)properties.sharedMemPerBlockOptin;
     if (gpu->architecture < OLDEST_ARCHITECTURE)
         return fail_as(error, ERROR_SYSTEM, "%s is too old: it has compute capability %d.%d, and %d.0 is needed",
                        gpu->name, properties.major, properties.minor, OLDEST_ARCHITECTURE / 10);
