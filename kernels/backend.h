@@ -25,7 +25,7 @@ enum precision {
 
 enum quantization {
     QUANTIZATION_NONE,
-    QUANTIZATION_INT8, /* matrices and matmul inputs in 8 bits, whatever the precision; CPU only */
+    QUANTIZATION_INT8, /* matrices and matmul inputs in 8 bits, whatever the precision */
     QUANTIZATION_INT4, /* the same, with matrices in 4 bits. Neither touches a matrix that is stored quantized */
 };
 
@@ -42,6 +42,7 @@ struct backend_config {
     enum quantization quantization;
     struct adapter_limits adapters;
     bool keeps_weights_plain; /* CPU: bfloat16 is not packed into 12 bits, which changes no result */
+    bool is_stored_quantized; /* CUDA: so the matrices may be far smaller than the program suggests */
 };
 
 /* A view of checkpoint memory, perhaps unaligned, valid only during the call. Element (output o, input i) is number

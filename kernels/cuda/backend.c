@@ -37,7 +37,7 @@ static bool bind(struct cuda_backend *cuda, const struct bound_program *bound, s
 static struct matrix *load_matrix(struct backend *backend, const struct matrix_source *source, struct error *error)
 {
     struct cuda_backend *cuda = unbind(backend);
-    return gpu_enter(&cuda->gpu, error) ? matrix_upload(&cuda->uploader, source, cuda->config.precision, error) : NULL;
+    return gpu_enter(&cuda->gpu, error) ? matrix_upload(&cuda->uploader, &cuda->config, source, error) : NULL;
 }
 
 static struct vector *load_vector(struct backend *backend, const float *values, int32_t count, struct error *error)
@@ -60,7 +60,23 @@ static void free_vector(struct backend *backend, struct vector *vector)
 
 static int64_t matrix_bytes(struct backend *backend, const struct matrix_source *source)
 {
-    return matrix_device_bytes(source, cuda_backend_of(backend)->config.precision);
+    return matrix_device_bytes(&cuda_backend_of(backend)->config, source);
+}
+
+static int64_t adapter_bytes(struct backend *backend, const struct adapter_source *source)
+{
+    return adapter_device_bytes(&cuda_backend_of(backend)->config, source);
+}
+
+static struct adapter_weights *load_adapter(struct backend *backend, const struct adapter_source *source,
+                                            struct error *error)
+{
+    return adapter_upload(&cuda_backend_of(backend)->adapters, source, error);
+}
+
+static void free_adapter(struct backend *backend, struct adapter_weights *adapter)
+{
+    adapter_release(&cuda_backend_of(backend)->adapters, adapter);
 }
 
 static int64_t free_device_bytes(struct backend *backend)
@@ -151,16 +167,19 @@ static struct backend *open_scratch(const struct backend_config *config, const s
 /* In float32 the bits are the CPU's, and so is the name. */
 static void name_arithmetic(struct cuda_backend *cuda)
 {
+    static const char *const roundings[] = {
+        [QUANTIZATION_NONE] = "", [QUANTIZATION_INT8] = " int8", [QUANTIZATION_INT4] = " int4"};
+    const char *rounding = roundings[cuda->config.quantization];
     char *identity = cuda->base.identity;
     if (cuda->config.precision == PRECISION_FLOAT32) {
-        snprintf(identity, sizeof cuda->base.identity, "cpu float32");
+        snprintf(identity, sizeof cuda->base.identity, "cpu float32%s", rounding);
         return;
     }
     uint64_t digest = 0;
     for (int32_t i = 0; i < cuda->n_plans; i++)
         digest = XXH3_64bits_withSeed(&cuda->plan[i].digest, sizeof digest, digest);
-    snprintf(identity, sizeof cuda->base.identity, "cuda %d sm_%d cublas %zu matmul %016" PRIx64 "%s",
-             cuda->gpu.runtime_version, cuda->gpu.architecture, cublasLtGetVersion(), digest,
+    snprintf(identity, sizeof cuda->base.identity, "cuda %d sm_%d cublas %zu matmul %016" PRIx64 "%s%s",
+             cuda->gpu.runtime_version, cuda->gpu.architecture, cublasLtGetVersion(), digest, rounding,
              cuda->library.unpinned ? " unpinned" : "");
 }
 
@@ -248,6 +267,9 @@ static const struct backend_ops cuda_ops = {
     .load_vector = load_vector,
     .free_matrix = free_matrix,
     .free_vector = free_vector,
+    .adapter_bytes = adapter_bytes,
+    .load_adapter = load_adapter,
+    .free_adapter = free_adapter,
     .cache_room = cache_room,
     .reserve = reserve,
     .warm_up = warm_up,
@@ -260,14 +282,16 @@ static const struct backend_ops cuda_ops = {
 
 /* Refuses here what is sure to fail later, while --device auto can still take the CPU. An embedding may be the head's
  * matrix, so it does not count. The loader knows the exact figure, and checks again. */
-static bool can_hold(const struct gpu *gpu, const struct program *program, struct error *error)
+static bool can_hold(const struct gpu *gpu, const struct backend_config *config, struct error *error)
 {
-    size_t least_bytes = 0;
+    const struct program *program = config->program;
+    size_t least_bytes = 0,
+           least_bits = config->is_stored_quantized || config->quantization != QUANTIZATION_NONE ? 4 : 16;
     for (const struct op *op = program->op; op < program->op + program->n_ops; op++) {
         if (op->kind != OP_LINEAR)
             continue;
         struct weight_shape matrix = program->weight[op->linear.matrix];
-        least_bytes += (size_t)MAX(op->linear.n_stacked, 1) * matrix.n_outputs * matrix.n_inputs * sizeof(uint16_t);
+        least_bytes += (size_t)MAX(op->linear.n_stacked, 1) * matrix.n_outputs * matrix.n_inputs * least_bits / 8;
     }
     return least_bytes <= gpu->free_bytes_at_open ||
            fail_as(error, ERROR_SYSTEM,
@@ -296,13 +320,14 @@ static struct backend *open_backend(const struct backend_config *config, bool un
     }
     cuda->base = (struct backend){.ops = &cuda_ops, .is_gpu = true};
     cuda->config = *config;
+    cuda->adapters = (struct adapter_loader){&cuda->gpu, &cuda->config, PTHREAD_MUTEX_INITIALIZER};
     const struct program *program = config->program;
     struct gpu *gpu = &cuda->gpu;
-    if (!ops_check(program, error) || !gpu_open(gpu, config->device_index, error) || !can_hold(gpu, program, error) ||
+    if (!ops_check(program, error) || !gpu_open(gpu, config->device_index, error) || !can_hold(gpu, config, error) ||
         !device_pools_open(&cuda->pools, config, error) || !prepare_kernels(cuda, error) ||
         !buffers_open(&cuda->buffers, &cuda->config, error) ||
-        !batch_open(&cuda->batch, gpu, program, cuda->pools.cache, error) ||
-        !weight_table_open(&cuda->weights, gpu, program, error) ||
+        !batch_open(&cuda->batch, gpu, config, cuda->pools.cache, error) ||
+        !weight_table_reserve(&cuda->weights, gpu, program, error) ||
         !uploader_open(&cuda->uploader, gpu, program, error) ||
         (config->precision == PRECISION_BFLOAT16 && !matmul_library_open(&cuda->library, gpu, unpinned, error))) {
         close_backend(&cuda->base);

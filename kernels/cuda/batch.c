@@ -1,6 +1,6 @@
-/* The pinned buffer, and its copy on the device, hold in order: the counts, an `attention_work` for each shape, the
- * arrays of the bucket's length, the block tables, and the items of the work lists. Only the last two move from step to
- * step, and kernels find them through offsets in the headers. */
+/* The pinned buffer, and its copy on the device, hold in order: the adapters, the counts, an `attention_work` for each
+ * shape, the arrays of the bucket's length, the block tables, and the items of the work lists. Only the last two move
+ * from step to step, and kernels find them through offsets in the headers. */
 #include "kernels/cuda/batch.h"
 
 #include <assert.h>
@@ -12,7 +12,7 @@ enum {
     MOST_PARTIAL_BYTES = 256 << 20,
     NARROW_SPAN_ROWS = 4 * ATTENTION_NARROW_ROWS, /* a span with more is better served by a wide block */
     LEAST_SPLITS_TO_CUT = 3,
-    N_TOKEN_ARRAYS = 6,
+    N_TOKEN_ARRAYS = 7,
 };
 
 int32_t batch_max_partials(const struct program *program, const struct step_limits *limits)
@@ -49,10 +49,12 @@ const struct attention_work *batch_work(const struct batch *batch, struct work_s
     return batch->work + find_shape(batch, shape);
 }
 
-bool batch_open(struct batch *batch, const struct gpu *gpu, const struct program *program, const struct kv_cache *cache,
-                struct error *error)
+bool batch_open(struct batch *batch, const struct gpu *gpu, const struct backend_config *config,
+                const struct kv_cache *cache, struct error *error)
 {
+    const struct program *program = config->program;
     *batch = (struct batch){
+        .max_adapters = config->adapters.max_in_step,
         .gpu = gpu,
         .shape = calloc(1 + program->n_ops, sizeof *batch->shape),
         .has_states = program->n_states > 0,
@@ -76,7 +78,8 @@ size_t batch_device_bytes(const struct batch *batch, const struct program *progr
     int64_t n_table_blocks = limits->max_spans * divide_up(limits->max_context, KV_BLOCK_TOKENS);
     int64_t n_integers =
         N_TOKEN_ARRAYS * bucket_for(limits->max_tokens).n_rows + (1 + batch->has_windows) * n_table_blocks;
-    size_t bytes = sizeof(struct step_counts) + n_integers * sizeof(int32_t) + limits->max_spans * sizeof(struct span);
+    size_t bytes = sizeof(struct step_counts) + n_integers * sizeof(int32_t) + limits->max_spans * sizeof(struct span) +
+                   (1 + batch->max_adapters) * sizeof(device_adapter);
     for (int32_t i = 0; i < batch->n_shapes; i++) {
         int64_t items_per_token = divide_up(batch->shape[i].group, ATTENTION_NARROW_ROWS);
         int64_t n_items = (limits->max_tokens + (int64_t)batch_max_partials(program, limits)) * items_per_token;
@@ -152,6 +155,16 @@ static void append_spans(struct packer *packer)
     }
     batch->span_of = on_device(packer, span_of);
     batch->span = on_device(packer, span);
+}
+
+static void append_adapters_of_tokens(struct packer *packer)
+{
+    const struct step *step = packer->step;
+    int32_t *adapter_of = append_padded(packer, NULL, 0, packer->batch->bucket.n_rows, 0);
+    for (int32_t i = 0; i < step->n_spans; i++)
+        for (int32_t token = 0; token < step->span[i].n_tokens; token++)
+            adapter_of[step->span[i].first_token + token] = step->span[i].adapter;
+    packer->batch->adapter_of = on_device(packer, adapter_of);
 }
 
 /* How one span is attended to. */
@@ -252,14 +265,13 @@ static void append_work(struct packer *packer, struct attention_work *work)
     const int32_t *blocks = append_padded(packer, step->block_table, n_blocks, n_blocks, 0);
     const int32_t *window_blocks =
         batch->has_windows ? append_padded(packer, step->window_table, n_blocks, n_blocks, 0) : blocks;
-    batch->has_wide = false;
     for (int32_t i = 0; i < batch->n_shapes; i++, work++) {
         packer->shape = batch->shape[i];
         point_list_at(&work->blocks, packer->shape.window ? window_blocks : blocks, n_blocks);
         append_list(packer, &work->wide, list_wide);
         append_list(packer, &work->narrow, list_narrow);
         append_list(packer, &work->merges, list_merges);
-        batch->has_wide |= work->wide.count > 0;
+        batch->kind |= work->wide.count > 0 ? STEP_HAS_WIDE_ATTENTION : 0;
     }
 }
 
@@ -267,6 +279,12 @@ static void append_work(struct packer *packer, struct attention_work *work)
 static size_t lay_out(struct batch *batch, const struct step *step, struct bucket bucket)
 {
     struct packer packer = {.batch = batch, .step = step};
+    assert(step->n_adapters <= batch->max_adapters);
+    device_adapter *adapter = append(&packer, (1 + batch->max_adapters) * sizeof *adapter);
+    for (int32_t i = 1; i <= step->n_adapters; i++)
+        adapter[i] = (device_adapter)step->adapter[i];
+    batch->adapter = on_device(&packer, adapter);
+    batch->kind = step->n_adapters > 0 ? STEP_HAS_ADAPTERS : 0;
     struct step_counts *counts = append(&packer, sizeof *counts);
     struct attention_work *work = append(&packer, batch->n_shapes * sizeof *work);
     *counts = (struct step_counts){step->n_tokens, step->n_logits, step->n_spans};
@@ -282,14 +300,16 @@ static size_t lay_out(struct batch *batch, const struct step *step, struct bucke
         batch->window_slot = append_rows(&packer, step->window_slot, step->n_tokens, -1);
     if (batch->has_states)
         append_spans(&packer);
+    if (batch->max_adapters > 0)
+        append_adapters_of_tokens(&packer);
     append_work(&packer, work);
     return packer.size;
 }
 
-void batch_pretend(struct batch *batch, struct bucket bucket, bool has_wide)
+void batch_pretend(struct batch *batch, struct bucket bucket, int32_t kind)
 {
     lay_out(batch, &(struct step){0}, bucket);
-    batch->has_wide = has_wide;
+    batch->kind = kind;
 }
 
 bool batch_send(struct batch *batch, const struct step *step, struct error *error)

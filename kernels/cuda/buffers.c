@@ -62,6 +62,7 @@ void buffers_close(struct buffers *buffers)
     gpu_release(buffers->grouping.n_runs);
     gpu_release(buffers->grouping.run);
     gpu_release(buffers->grouping.pair);
+    gpu_release(buffers->hidden);
     free(buffers->value);
     free(buffers->placement);
     free(buffers->rotations);
@@ -149,11 +150,23 @@ static void lay_out_scratch(struct buffers *buffers, const struct step_limits *l
         buffers->rotations[i] = take(allocator, n_rows * program->rope[i].width * sizeof(float));
 }
 
+static void lay_out_hidden(struct buffers *buffers, const struct step_limits *limits, struct allocator *allocator)
+{
+    const struct program *program = buffers->config->program;
+    size_t n_segments = 1, n_rows = bucket_for(MAX(limits->max_tokens, limits->max_logits)).n_rows;
+    for (const struct op *op = program->op; op < program->op + program->n_ops; op++)
+        if (op->kind == OP_LINEAR)
+            n_segments = MAX(n_segments, (size_t)program_segments(program, op));
+    buffers->hidden =
+        take(allocator, n_rows * n_segments * hidden_stride_for(buffers->config->adapters) * sizeof(float));
+}
+
 size_t buffers_device_bytes(struct buffers *buffers, const struct step_limits *limits)
 {
     struct allocator adder = {0};
     lay_out_values(buffers, limits, &adder);
     lay_out_scratch(buffers, limits, &adder);
+    lay_out_hidden(buffers, limits, &adder);
     return adder.total;
 }
 
@@ -163,6 +176,7 @@ bool buffers_allocate(struct buffers *buffers, const struct gpu *gpu, const stru
     struct allocator allocator = {.gpu = gpu, .ok = true, .error = error};
     lay_out_values(buffers, limits, &allocator);
     lay_out_scratch(buffers, limits, &allocator);
+    lay_out_hidden(buffers, limits, &allocator);
     return allocator.ok;
 }
 

@@ -14,6 +14,7 @@ struct buffers {
     float *partial_values; /* these two as in attention_args */
     float *partial_stats;
     struct grouping grouping;
+    float *hidden; /* as in `adapting` */
 };
 
 /* Takes no device memory yet. */

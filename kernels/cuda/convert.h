@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/cuda/device/rows.h"
+#include "kernels/cuda/device/coded.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -15,6 +15,13 @@ struct convert_args {
     int32_t n_blocks;
 };
 cudaError_t launch_convert(const struct convert_args *args, cudaStream_t stream);
+
+/* Fills a part that is to hold integers of 4 or 8 bits, with a bfloat16 scale for each ROUNDED_GROUP. */
+struct rounding_args {
+    struct rows floats; /* without padding */
+    struct coded_part part;
+};
+cudaError_t launch_rounding(const struct rounding_args *args, cudaStream_t stream);
 
 #ifdef __cplusplus
 }

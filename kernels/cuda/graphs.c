@@ -9,7 +9,7 @@ bool graphs_open(struct graphs *graphs, const struct program *program, const str
     while (graphs->n_body_ops < program->n_ops &&
            program->value[program->op[graphs->n_body_ops].output].rows == ROWS_OF_TOKENS)
         graphs->n_body_ops++;
-    int32_t count = (bucket_for(limits->max_tokens).index + 1) * GRAPHS_PER_BUCKET;
+    int32_t count = (bucket_for(limits->max_tokens).index + 1) * STEP_KIND_COUNT;
     graphs->body = calloc(count, sizeof *graphs->body);
     graphs->count = graphs->body ? count : 0;
     return graphs->body || fail_no_memory(error);
@@ -50,16 +50,22 @@ static bool capture_body(struct cuda_backend *cuda, cudaGraphExec_t *body, struc
 /* For the batch as it is laid out. NULL on failure. */
 static cudaGraphExec_t find_body(struct cuda_backend *cuda, struct error *error)
 {
-    cudaGraphExec_t *body = &cuda->graphs.body[cuda->batch.bucket.index * GRAPHS_PER_BUCKET + cuda->batch.has_wide];
-    return *body || capture_body(cuda, body, error) ? *body : NULL;
+    cudaGraphExec_t *body = &cuda->graphs.body[cuda->batch.bucket.index * STEP_KIND_COUNT + cuda->batch.kind];
+    if (*body)
+        return *body;
+    pthread_mutex_lock(&cuda->adapters.capture_lock);
+    bool ok = capture_body(cuda, body, error);
+    pthread_mutex_unlock(&cuda->adapters.capture_lock);
+    return ok ? *body : NULL;
 }
 
 bool graphs_capture_all(struct cuda_backend *cuda, struct error *error)
 {
-    for (struct bucket bucket = bucket_for(1); bucket.index * GRAPHS_PER_BUCKET < cuda->graphs.count;
+    int32_t n_kinds = cuda->batch.max_adapters > 0 ? STEP_KIND_COUNT : STEP_HAS_ADAPTERS;
+    for (struct bucket bucket = bucket_for(1); bucket.index * STEP_KIND_COUNT < cuda->graphs.count;
          bucket = bucket_for(bucket.n_rows + 1))
-        for (int has_wide = 0; has_wide < GRAPHS_PER_BUCKET; has_wide++) {
-            batch_pretend(&cuda->batch, bucket, has_wide);
+        for (int32_t kind = 0; kind < n_kinds; kind++) {
+            batch_pretend(&cuda->batch, bucket, kind);
             if (!find_body(cuda, error))
                 return false;
         }

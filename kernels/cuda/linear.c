@@ -49,13 +49,14 @@ static bool launch_cublas(const struct pass *pass, const struct op *op, const st
 {
     struct bucket bucket = bucket_for(rows_in(pass, op->output));
     if (!matmul_enqueue(&pass->cuda->library, shape, &plan->algorithm[bucket.index],
-                        weight_of(pass, op->linear.matrix).data, bucket.n_rows, pass->error))
+                        weight_of(pass, op->linear.matrix).rows.data, bucket.n_rows, pass->error))
         return false;
 
     struct epilogue_args args = {
         .product = shape->output,
         .output = pass->value[op->output],
         .bias = vector_of(pass, op->linear.bias),
+        .adapting = adapting_of(pass, op),
         .op = op->linear,
         .is_gated = epilogue_is_gated(op->linear.epilogue),
         .n_rows = bucket.n_rows,
@@ -63,7 +64,7 @@ static bool launch_cublas(const struct pass *pass, const struct op *op, const st
     };
     if (shape->accumulates)
         args.op.epilogue = EPILOGUE_STORE;
-    if (args.product.data == args.output.data && !args.bias && args.op.scale == 1)
+    if (args.product.data == args.output.data && !args.bias && args.op.scale == 1 && !args.adapting.adapter)
         return true;
     return cuda_ok(launch_epilogue(&args, pass->stream), "launching an epilogue", pass->error);
 }
@@ -71,7 +72,7 @@ static bool launch_cublas(const struct pass *pass, const struct op *op, const st
 static struct product_args product_args_of(const struct pass *pass, const struct op *op)
 {
     const struct linear_op *linear = &op->linear;
-    const struct rows *table = pass->cuda->weights.device;
+    const struct device_weight *table = pass->cuda->weights.device;
     const struct step_counts *counts = pass->batch->counts;
     int32_t n_segments = linear->n_stacked ? program_segments(pass->program, op) : 1;
     int32_t n_inputs = pass->program->weight[linear->matrix].n_inputs;
@@ -83,6 +84,7 @@ static struct product_args product_args_of(const struct pass *pass, const struct
         .n_used_rows = pass->program->value[op->output].rows == ROWS_OF_LOGITS ? &counts->n_logits : &counts->n_tokens,
         .routes = pass->value[op->other],
         .grouping = pass->cuda->buffers.grouping,
+        .adapting = adapting_of(pass, op),
         .op = *linear,
         .is_gated = epilogue_is_gated(linear->epilogue),
         .n_rows = rows_in(pass, op->output),
@@ -94,11 +96,20 @@ static struct product_args product_args_of(const struct pass *pass, const struct
     };
 }
 
-static bool launch_own_product(struct pass *pass, const struct op *op)
+static bool has_coded_matrix(const struct pass *pass, const struct linear_op *op)
 {
-    struct product_args args = product_args_of(pass, op);
+    for (int32_t i = 0; i < MAX(op->n_stacked, 1); i++)
+        if (weight_of(pass, op->matrix + i).coded)
+            return true;
+    return false;
+}
+
+static bool launch_own_product(struct pass *pass, const struct op *op, struct product_args args)
+{
+    const struct product_kernel *on_tensor_cores =
+        has_coded_matrix(pass, &op->linear) ? decoding_mma_products : mma_products;
     const struct product_kernel *kernel =
-        product_choose(args.input.is_bfloat16 ? mma_products : fma_products, &args, &pass->cuda->gpu);
+        product_choose(args.input.is_bfloat16 ? on_tensor_cores : fma_products, &args, &pass->cuda->gpu);
     struct grouped wanted = {.routes = op->other, .n_matrices = args.n_matrices, .height = kernel->height};
     if (op->other && memcmp(&pass->grouped, &wanted, sizeof wanted) != 0) {
         pass->grouped = wanted;
@@ -112,9 +123,12 @@ bool linear_launch(struct pass *pass, const struct op *op)
 {
     const struct cuda_backend *cuda = pass->cuda;
     const struct op *compiled = &cuda->config.program->op[op - pass->program->op];
-    if (!may_use_cublas(&cuda->buffers, compiled))
-        return launch_own_product(pass, op);
+    struct product_args args = product_args_of(pass, op);
+    if (args.adapting.adapter && !cuda_ok(launch_shrinking(&args, pass->stream), "applying adapters", pass->error))
+        return false;
+    if (!may_use_cublas(&cuda->buffers, compiled) || has_coded_matrix(pass, &op->linear))
+        return launch_own_product(pass, op, args);
     struct matmul_shape shape = matmul_shape_of(cuda, compiled);
     const struct matmul_plan *plan = find_plan(cuda, &shape);
-    return plan && plan->is_safe ? launch_cublas(pass, op, &shape, plan) : launch_own_product(pass, op);
+    return plan->is_safe ? launch_cublas(pass, op, &shape, plan) : launch_own_product(pass, op, args);
 }

@@ -53,10 +53,10 @@ if have_cuda
   subdir('sampler')
   cuda_headers = declare_dependency(include_directories: include_directories(cuda_header_dir, is_system: true),
     compile_args: cublas_flags)
-  cuda_host = cuda_sampler_host + files('backend.c', 'batch.c', 'buffers.c', 'graphs.c', 'known_answer.c', 'linear.c',
-    'ops.c', 'pools.c', 'self_check.c', 'upload.c', 'weights.c', 'device/gpu.c', 'device/log.c',
-    'product/matmul.c', 'product/matmul_plan.c')
-  cuda_kernels = cuda_sampler_kernels + files('convert.cu', 'attention/exact.cu', 'attention/merge.cu',
+  cuda_host = cuda_sampler_host + files('adapters.c', 'backend.c', 'batch.c', 'buffers.c', 'coding.c', 'graphs.c',
+    'known_answer.c', 'linear.c', 'ops.c', 'pools.c', 'self_check.c', 'upload.c', 'weights.c', 'device/gpu.c',
+    'device/log.c', 'product/matmul.c', 'product/matmul_plan.c')
+  cuda_kernels = cuda_sampler_kernels + files('convert.cu', 'rounding.cu', 'attention/exact.cu', 'attention/merge.cu',
     'attention/store_kv.cu', 'attention/tensor.cu', 'layers/norm.cu', 'layers/pointwise.cu', 'layers/recurrent.cu',
     'layers/route.cu', 'product/fma.cu', 'product/launch.cu', 'product/mma.cu', 'product/probe.cu')
 endif

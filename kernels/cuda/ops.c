@@ -25,6 +25,9 @@ static bool launch_embed_op(struct pass *pass, const struct op *op)
     struct embed_args args = {
         .tokens = weight_of(pass, op->embed.tokens),
         .positions = weight_of(pass, op->embed.positions),
+        .adapting = adapting_of(pass, op),
+        .tokens_weight = op->embed.tokens,
+        .positions_weight = op->embed.positions,
         .output = pass->value[op->output],
         .token = pass->batch->token,
         .position = pass->batch->position,
@@ -39,7 +42,7 @@ static bool launch_embed_op(struct pass *pass, const struct op *op)
 static bool launch_select_op(struct pass *pass, const struct op *op)
 {
     struct embed_args args = {
-        .tokens = pass->value[op->input],
+        .tokens.rows = pass->value[op->input],
         .output = pass->value[op->output],
         .token = pass->batch->logit_token,
         .n_rows = rows_in(pass, op->output),
@@ -141,7 +144,7 @@ static bool launch_attend_op(struct pass *pass, const struct op *op)
     int32_t n_splits = (int32_t)MIN(divide_up(cuda->limits.max_context, ATTENTION_SPLIT_KEYS), USUAL_SPLITS);
     int32_t n_narrow =
         MIN(n_rows * n_splits * shape.n_kv_heads, NARROW_BLOCKS_PER_MULTIPROCESSOR * gpu->n_multiprocessors);
-    return (!pass->batch->has_wide ||
+    return (!(pass->batch->kind & STEP_HAS_WIDE_ATTENTION) ||
             launched(pass, launch_attention(&args, true, gpu->shared_bytes, n_wide, pass->stream))) &&
            launched(pass, launch_attention(&args, false, gpu->shared_bytes, n_narrow, pass->stream)) &&
            launched(pass, launch_attention_merge(&args, MIN(n_rows, MOST_MERGE_BLOCKS), pass->stream));

@@ -87,6 +87,7 @@ static void check_open(struct check *check, const struct backend_config *model, 
     program->logits = program_add_value(program, (struct value){N_VOCAB, ROWS_OF_LOGITS, .is_given = true});
     struct backend_config config = *model;
     config.program = program;
+    config.quantization = QUANTIZATION_NONE;
     struct step_limits limits = {
         .max_tokens = MAX_ROWS, .max_spans = N_DECODED, .max_logits = N_ROWS, .max_context = LENGTH};
     check->is_bfloat16 = model->precision == PRECISION_BFLOAT16;

@@ -4,14 +4,12 @@
  * by one while the body runs: so graphs need not multiply by the logits' buckets. */
 #pragma once
 
+#include "kernels/cuda/adapters.h"
 #include "kernels/cuda/batch.h"
 #include "kernels/cuda/buffers.h"
 #include "kernels/cuda/pools.h"
 #include "kernels/cuda/product/matmul.h"
 #include "kernels/cuda/weights.h"
-
-/* A step that only decodes has a graph without wide attention. */
-enum { GRAPHS_PER_BUCKET = 2 };
 
 struct graphs {
     cudaGraphExec_t *body; /* [count], each NULL until it is captured */
@@ -24,6 +22,7 @@ struct cuda_backend {
     struct backend_config config;
     struct gpu gpu;
     struct uploader uploader;
+    struct adapter_loader adapters;
     struct matmul_library library; /* only in bfloat16 */
     struct buffers buffers;
     struct device_pools pools;
@@ -45,7 +44,7 @@ static inline struct cuda_backend *cuda_backend_of(struct backend *backend)
 }
 
 /* The launches of a range of ops. One of the body may be captured in a graph, so nothing in its launch may depend on
- * the step but through its bucket and whether it has wide attention. */
+ * the step but through its bucket and its kind. */
 struct pass {
     const struct cuda_backend *cuda;
     const struct program *program; /* the bound one */
@@ -60,15 +59,15 @@ struct pass {
     } grouped;
 };
 
-/* Its data is NULL for no weight. */
-static inline struct rows weight_of(const struct pass *pass, int32_t weight)
+/* Zeros for no weight. */
+static inline struct device_weight weight_of(const struct pass *pass, int32_t weight)
 {
     return pass->cuda->weights.host[weight];
 }
 
 static inline const float *vector_of(const struct pass *pass, int32_t weight)
 {
-    return weight_of(pass, weight).data;
+    return weight_of(pass, weight).rows.data;
 }
 
 static inline int32_t width_of(const struct pass *pass, int32_t value)
@@ -79,6 +78,20 @@ static inline int32_t width_of(const struct pass *pass, int32_t value)
 static inline int32_t rows_in(const struct pass *pass, int32_t value)
 {
     return pass->program->value[value].rows == ROWS_OF_LOGITS ? pass->batch->n_logits : pass->batch->bucket.n_rows;
+}
+
+/* `op` is a linear op or an embedding. */
+static inline struct adapting adapting_of(const struct pass *pass, const struct op *op)
+{
+    const struct batch *batch = pass->batch;
+    return (struct adapting){
+        .adapter = batch->kind & STEP_HAS_ADAPTERS ? batch->adapter : NULL,
+        .adapter_of = batch->adapter_of,
+        .token_of = pass->program->value[op->output].rows == ROWS_OF_LOGITS ? batch->logit_token : NULL,
+        .hidden = pass->cuda->buffers.hidden,
+        .hidden_stride = hidden_stride_for(pass->cuda->config.adapters),
+        .weight = op->kind == OP_LINEAR ? op->linear.matrix : 0,
+    };
 }
 
 /* linear.c */

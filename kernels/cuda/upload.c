@@ -87,3 +87,13 @@ bool upload_floats(struct uploader *uploader, const float *values, int32_t n_row
     return upload_tensor(uploader, &(struct host_tensor){values, DTYPE_FLOAT32, n_rows, width, width, 1, NULL}, to,
                          error);
 }
+
+bool upload_bytes(struct uploader *uploader, const void *bytes, size_t count, void *to, struct error *error)
+{
+    for (size_t done = 0; done < count; done += uploader->piece_bytes) {
+        size_t size = MIN(count - done, uploader->piece_bytes);
+        if (!send_lines(uploader, (const char *)bytes + done, 1, size, size, (char *)to + done, error))
+            return false;
+    }
+    return true;
+}

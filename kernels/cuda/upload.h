@@ -21,3 +21,4 @@ void uploader_close(struct uploader *uploader); /* also when zeroed, or after a 
 bool upload_tensor(struct uploader *uploader, const struct host_tensor *tensor, struct rows to, struct error *error);
 bool upload_floats(struct uploader *uploader, const float *values, int32_t n_rows, int32_t width, struct rows to,
                    struct error *error);
+bool upload_bytes(struct uploader *uploader, const void *bytes, size_t count, void *to, struct error *error);

@@ -2,8 +2,6 @@
 
 #include <stdlib.h>
 
-#include "kernels/quantized.h"
-
 /* Zeroes what follows the first `used_bytes`. */
 static void *allocate_padded(const struct gpu *gpu, size_t bytes, size_t used_bytes, struct error *error)
 {
@@ -29,41 +27,54 @@ static struct rows layout_of(const struct matrix_source *source, enum precision 
 {
     struct rows rows = {.stride = source->part[0].n_inputs, .is_bfloat16 = true};
     for (int32_t i = 0; precision == PRECISION_FLOAT32 && i < source->n_parts; i++)
-        rows.is_bfloat16 &= source->part[i].dtype == DTYPE_BFLOAT16;
+        rows.is_bfloat16 &= source->part[i].dtype == DTYPE_BFLOAT16 && !source->part[i].quantized;
     return rows;
 }
 
-int64_t matrix_device_bytes(const struct matrix_source *source, enum precision precision)
+int64_t matrix_device_bytes(const struct backend_config *config, const struct matrix_source *source)
 {
-    return (int64_t)rows_bytes(layout_of(source, precision), padded_outputs(count_outputs(source)));
+    size_t bytes = coded_bytes(config, source);
+    return (int64_t)(bytes ? bytes
+                           : rows_bytes(layout_of(source, config->precision), padded_outputs(count_outputs(source))));
 }
 
-static bool fill_matrix(struct uploader *uploader, const struct matrix_source *source, enum precision precision,
-                        struct matrix *matrix, struct error *error)
+/* A quantized part of a matrix that cannot be coded is widened. */
+static bool upload_part(struct uploader *uploader, const struct host_tensor *part, struct rows to, struct error *error)
 {
-    int32_t n_outputs = count_outputs(source);
-    struct rows rows = layout_of(source, precision);
-    rows.data =
-        allocate_padded(uploader->gpu, rows_bytes(rows, padded_outputs(n_outputs)), rows_bytes(rows, n_outputs), error);
-    *matrix = (struct matrix){rows, padded_outputs(n_outputs)};
-
-    bool ok = rows.data != NULL;
-    for (int32_t i = 0, first = 0; ok && i < source->n_parts; first += source->part[i++].n_outputs)
-        ok = upload_tensor(uploader, &source->part[i], rows_from(rows, first), error);
+    if (!part->quantized)
+        return upload_tensor(uploader, part, to, error);
+    float *values = malloc((size_t)part->n_outputs * part->n_inputs * sizeof *values);
+    bool ok = (values || fail_no_memory(error)) && quantized_widen(part, values, error) &&
+              upload_floats(uploader, values, part->n_outputs, part->n_inputs, to, error);
+    free(values);
     return ok;
 }
 
-struct matrix *matrix_upload(struct uploader *uploader, const struct matrix_source *source, enum precision precision,
-                             struct error *error)
+static bool fill_matrix(struct uploader *uploader, const struct backend_config *config,
+                        const struct matrix_source *source, struct matrix *matrix, struct error *error)
 {
-    for (int32_t i = 0; i < source->n_parts; i++)
-        if (source->part[i].quantized) {
-            fail_as(error, ERROR_INVALID, "the CUDA back end cannot multiply %s weights: use --device cpu",
-                    source->part[i].quantized->type_name);
-            return NULL;
-        }
+    struct coded_matrix *coded;
+    bool ok = coded_upload(uploader, config, source, &coded, error);
+    *matrix = (struct matrix){.weight.coded = coded};
+    if (!ok || coded)
+        return ok;
+
+    int32_t n_outputs = count_outputs(source);
+    struct rows rows = layout_of(source, config->precision);
+    rows.data =
+        allocate_padded(uploader->gpu, rows_bytes(rows, padded_outputs(n_outputs)), rows_bytes(rows, n_outputs), error);
+    matrix->weight.rows = rows;
+    ok = rows.data != NULL;
+    for (int32_t i = 0, first = 0; ok && i < source->n_parts; first += source->part[i++].n_outputs)
+        ok = upload_part(uploader, &source->part[i], rows_from(rows, first), error);
+    return ok;
+}
+
+struct matrix *matrix_upload(struct uploader *uploader, const struct backend_config *config,
+                             const struct matrix_source *source, struct error *error)
+{
     struct matrix *matrix = malloc(sizeof *matrix);
-    if (matrix ? fill_matrix(uploader, source, precision, matrix, error) : fail_no_memory(error))
+    if (matrix ? fill_matrix(uploader, config, source, matrix, error) : fail_no_memory(error))
         return matrix;
     matrix_release(uploader->gpu, matrix);
     return NULL;
@@ -97,7 +108,7 @@ static void release_when_idle(const struct gpu *gpu, void *memory)
 void matrix_release(const struct gpu *gpu, struct matrix *matrix)
 {
     if (matrix)
-        release_when_idle(gpu, matrix->rows.data);
+        release_when_idle(gpu, matrix->weight.coded ? (void *)matrix->weight.coded : matrix->weight.rows.data);
     free(matrix);
 }
 
@@ -108,14 +119,18 @@ void vector_release(const struct gpu *gpu, struct vector *vector)
     free(vector);
 }
 
-bool weight_table_open(struct weight_table *table, const struct gpu *gpu, const struct program *program,
-                       struct error *error)
+bool weight_table_reserve(struct weight_table *table, const struct gpu *gpu, const struct program *program,
+                          struct error *error)
 {
-    size_t count = 1 + program->n_weights;
-    table->host = calloc(count, sizeof *table->host);
+    int32_t count = 1 + program->n_weights;
+    if (count <= table->capacity)
+        return true;
+    weight_table_close(table);
+    *table = (struct weight_table){.host = calloc(count, sizeof *table->host)};
     if (!table->host)
         return fail_no_memory(error);
     table->device = gpu_allocate(gpu, count * sizeof *table->device, "the weights", error);
+    table->capacity = table->device ? count : 0;
     return table->device != NULL;
 }
 
@@ -129,14 +144,16 @@ bool weight_table_fill(struct weight_table *table, const struct gpu *gpu, const 
                        struct error *error)
 {
     const struct program *program = bound->program;
+    if (!weight_table_reserve(table, gpu, program, error))
+        return false;
     for (int32_t i = 1; i <= program->n_weights; i++) {
         union weight weight = bound->weight[i];
         if (!weight.matrix)
-            table->host[i] = (struct rows){0};
+            table->host[i] = (struct device_weight){0};
         else if (program->weight[i].n_inputs > 0)
-            table->host[i] = weight.matrix->rows;
+            table->host[i] = weight.matrix->weight;
         else
-            table->host[i] = (struct rows){.data = weight.vector->values};
+            table->host[i] = (struct device_weight){.rows.data = weight.vector->values};
     }
     size_t bytes = (1 + program->n_weights) * sizeof *table->host;
     return cuda_ok(cudaMemcpyAsync(table->device, table->host, bytes, cudaMemcpyHostToDevice, gpu->stream),

@@ -47,14 +47,6 @@ static bool find_module(char path[PATH_MAX], struct error *error)
                    CUDA_MODULE_FILE, TOMBOLA_MODULE_DIR);
 }
 
-static bool suits_cuda(const struct backend_config *config, struct error *error)
-{
-    if (config->adapters.max_in_step > 0)
-        return fail_as(error, ERROR_INVALID, "the CUDA back end does not support LoRA adapters");
-    return config->quantization == QUANTIZATION_NONE ||
-           fail_as(error, ERROR_INVALID, "the CUDA back end does not support --quantization int8");
-}
-
 static struct backend *open_module(const struct cuda_module *module, const struct backend_config *config,
                                    struct error *error)
 {
@@ -66,7 +58,7 @@ static struct backend *open_module(const struct cuda_module *module, const struc
 static struct backend *open_cuda(const struct backend_config *config, struct error *error)
 {
     char path[PATH_MAX];
-    if (!suits_cuda(config, error) || !find_module(path, error))
+    if (!find_module(path, error))
         return NULL;
     void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
     const struct cuda_module *module = library ? dlsym(library, CUDA_MODULE_SYMBOL) : NULL;
@@ -90,7 +82,7 @@ struct backend *device_open(const char *device, const struct backend_config *con
         return backend;
     }
     struct error reason;
-    struct backend *backend = suits_cuda(config, &reason) && find_driver(&reason) ? open_cuda(config, &reason) : NULL;
+    struct backend *backend = find_driver(&reason) ? open_cuda(config, &reason) : NULL;
     if (backend) {
         log_info("using CUDA: %s is usable", backend->description);
         return backend;

@@ -106,10 +106,8 @@ static bool serve_config(struct options *options, const struct model_config *con
         options->tokenizer ? tokenizer_load_for(folder, options->tokenizer, error) : tokenizer_load(folder, error);
     if (!tokenizer)
         return false;
-    bool needs_cpu = config->is_quantized && strcmp(options->device, "auto") == 0;
-    if (needs_cpu)
-        log_info("using the CPU: the CUDA back end does not take quantized weights");
-    struct backend *backend = device_open(needs_cpu ? "cpu" : options->device, &options->backend, error);
+    options->backend.is_stored_quantized = config->is_quantized;
+    struct backend *backend = device_open(options->device, &options->backend, error);
     bool served = false;
     if (backend) {
         log_info("loading %s in %s (--dtype %s) on %s", options->model,

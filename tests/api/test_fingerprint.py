@@ -184,7 +184,7 @@ def test_the_release_is_a_hash_of_the_sources_wherever_they_lie(plain, tmp_path)
     assert "release" in plain[1] and digests[0].encode() in PROGRAM.read_bytes(), (
         "the program is older than its sources"
     )
-    for name in "src/sampling/row.c", "kernels/sample_math.h", "kernels/cuda/norm.cu", "meson.build":
+    for name in "src/sampling/row.c", "kernels/sample_math.h", "kernels/cuda/layers/norm.cu", "meson.build":
         (copy / name).write_text((copy / name).read_text() + "\n")
         digests.append(digest())
     assert len(set(digests)) == len(digests)

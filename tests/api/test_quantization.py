@@ -1,7 +1,6 @@
 """What a user sees of --quantization int8. test_reproducible.py holds it to its bits."""
 
 import numpy as np
-from support.checkpoints import tiny_checkpoint
 from support.server import Server, refusal
 
 TEXT = "The river rose through the night, and by morning the lower fields were under water. Nobody was hurt."
@@ -18,13 +17,6 @@ def test_int8_is_close_to_float32_and_says_that_it_differs():
         logprobs.append(np.array(reply["choices"][0]["logprobs"]["token_logprobs"][1:]))
     assert len(fingerprints) == 2
     assert 0 < np.abs(logprobs[0] - logprobs[1]).mean() < 0.15
-
-
-def test_cuda_refuses_int8_by_name_and_auto_takes_the_cpu():
-    model, reason = tiny_checkpoint("llama"), "the CUDA back end does not support --quantization int8"
-    assert reason in refusal(model, "--device", "cuda", "--quantization", "int8")
-    with Server(model, "--device", "auto", "--quantization", "int8") as server:
-        assert f"using the CPU: {reason}" in server.log
 
 
 def test_other_methods_are_refused():

@@ -7,6 +7,8 @@
 
 #include <type_traits>
 
+#include "cuda/emulator/emulator.h"
+
 template <typename To, typename From> inline To same_bits(From value)
 {
     static_assert(sizeof(To) == sizeof(From));
@@ -87,6 +89,7 @@ inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selector)
 #define DEFINE_ATOMIC(name, result)                                                                                    \
     template <typename T> inline T name(T *address, if_integer<T> value)                                               \
     {                                                                                                                  \
+        emulator::note_atomic(address, sizeof(T));                                                                     \
         T old = __atomic_load_n(address, __ATOMIC_RELAXED);                                                            \
         __atomic_store_n(address, (T)(result), __ATOMIC_RELAXED);                                                      \
         return old;                                                                                                    \
@@ -104,6 +107,7 @@ DEFINE_ATOMIC(atomicInc, old >= value ? 0 : old + 1)
 
 template <typename T> inline T atomicCAS(T *address, if_integer<T> expected, if_integer<T> value)
 {
+    emulator::note_atomic(address, sizeof(T));
     __atomic_compare_exchange_n(address, &expected, value, false, __ATOMIC_RELAXED, __ATOMIC_RELAXED);
     return expected;
 }

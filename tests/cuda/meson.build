@@ -22,9 +22,15 @@ foreach sanitizer : ['address', 'thread']
     harness_flags += '-DWITH_@0@_SANITIZER'.format(sanitizer.to_upper())
   endif
 endforeach
+# emulator/races.cpp sees each access before ThreadSanitizer does.
+race_hooks = []
+foreach ending : get_option('b_sanitize').contains('thread') ? ['1', '2', '4', '8', '16', '_range'] : []
+  race_hooks += '-Wl,--wrap=__tsan_read@0@,--wrap=__tsan_write@0@'.format(ending)
+endforeach
 cuda_doubles = declare_dependency(
+  link_args: race_hooks,
   link_with: static_library('cuda_doubles',
-    'emulator/fiber.cpp', 'emulator/scheduler.cpp', 'emulator/shared.cpp', 'emulator/warp.cpp',
+    'emulator/fiber.cpp', 'emulator/races.cpp', 'emulator/scheduler.cpp', 'emulator/shared.cpp', 'emulator/warp.cpp',
     'doubles/cublaslt.cpp', 'doubles/device.cpp', 'doubles/launch.cpp', 'doubles/matmul.cpp', 'doubles/memory.cpp',
     'doubles/streams.cpp',
     cpp_args: cpp_flags + harness_flags, override_options: cpp_options, include_directories: test_includes,

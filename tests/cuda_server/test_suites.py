@@ -12,7 +12,7 @@ REPRODUCIBLE = "tests/api/test_reproducible.py"
 PARITY = "tests/model/test_tiny_parity.py"
 # The emulated card is too slow and too small for real models and vocabularies. The rest do not concern it.
 NOT_FOR_CUDA = (
-    "not (real_model or test_chat_templates or plain_c or int8) "
+    "not (real_model or test_chat_templates or plain_c or int8_cache) "
     "and not (test_memory or test_limits or test_access or test_tls)"
 )
 
@@ -39,10 +39,11 @@ def test_a_selection(emulated):
         f"{REPRODUCIBLE}::test_nothing_else_changes_a_bit[llama-bfloat16]",
         "tests/model/test_families.py::test_a_reload_may_change_settings_that_no_back_end_compiles",
         "tests/api/test_fields.py",
+        "tests/model/test_quantized_formats.py::test_the_experts_of_gpt_oss_in_mxfp4",
     )
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("suite", ["tests/api", PARITY])
+@pytest.mark.parametrize("suite", ["tests/api", PARITY, "tests/model/test_quantized_formats.py"])
 def test_a_whole_suite(emulated, suite):
     run_suite(emulated, suite, "--full", "-k", NOT_FOR_CUDA)

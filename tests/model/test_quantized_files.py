@@ -165,11 +165,6 @@ def test_quantization_leaves_stored_codes_alone():
     assert reply_of(folder)[1:] == reply_of(folder, "--quantization", "int8")[1:]
 
 
-def test_the_device_auto_is_the_cpu():
-    with Server(stored("awq"), "--device", "auto") as server:
-        assert "using the CPU: the CUDA back end does not take quantized weights" in server.log
-
-
 def test_reloads_serve_as_if_started_with_and_each_tensor_is_in_the_fingerprint(tmp_path):
     folders = [stored("gptq"), stored("nvfp4"), stored("fp8"), source()]
     folders += [edited("gptq", tmp_path / end, {UP + end: lambda old: old.roll(1)}) for end in ("qweight", "qzeros")]

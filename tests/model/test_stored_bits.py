@@ -33,10 +33,11 @@ MODES = {
     "int8, float32 cache": (CPU, "float32", "int8"),
     "int8, bfloat16 cache": (CPU, "bfloat16", "int8"),
     "emulated CUDA, float32": (EMULATOR, "float32", "none"),
+    "emulated CUDA, int8, float32 cache": (EMULATOR, "float32", "int8"),
     "emulated CUDA, bfloat16": (EMULATOR, "bfloat16", "none"),
 }
 # CUDA has no hashes of its own where it promises the bits of the CPU.
-SHARED = {"emulated CUDA, float32": "float32"}
+SHARED = {"emulated CUDA, float32": "float32", "emulated CUDA, int8, float32 cache": "int8, float32 cache"}
 
 
 @functools.cache
@@ -70,7 +71,7 @@ CASES = [
     (model, mode)
     for model, (family, _) in MODELS.items()
     for mode in MODES
-    if family in SAMPLE or mode != "emulated CUDA, bfloat16"
+    if family in SAMPLE or "CUDA" not in mode or mode == "emulated CUDA, float32"
 ]
 
 

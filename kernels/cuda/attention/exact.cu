@@ -139,7 +139,7 @@ static __device__ __forceinline__ void attend_unit(const unit &work)
 }
 
 /* After a unit's last barrier each thread reads only sums that it will itself clear, so the next needs no other. */
-static __global__ void __launch_bounds__(THREADS) exact_attention_kernel(attention_args args, bool is_wide)
+static __global__ void __launch_bounds__(THREADS, 1) exact_attention_kernel(attention_args args, bool is_wide)
 {
     const work_list &list = is_wide ? args.work->wide : args.work->narrow;
 #pragma unroll 1

@@ -30,6 +30,18 @@ __device__ __forceinline__ float4 load4(const rows &from, int64_t row, int colum
     return load4_at(from, row * from.stride + column);
 }
 
+__device__ __forceinline__ float load1_at(const rows &from, int64_t at)
+{
+    return from.is_bfloat16 ? bfloat16_to_float(static_cast<const uint16_t *>(from.data)[at])
+                            : static_cast<const float *>(from.data)[at];
+}
+
+__device__ __forceinline__ float4 gather4(const rows &from, int64_t start, const int32_t *column)
+{
+    return make_float4(load1_at(from, start + column[0]), load1_at(from, start + column[1]),
+                       load1_at(from, start + column[2]), load1_at(from, start + column[3]));
+}
+
 __device__ __forceinline__ void store4(const rows &to, int64_t row, int column, float4 values)
 {
     int64_t at = row * to.stride + column;

@@ -1,7 +1,8 @@
 /* The kernels of every op but products and attention. In float32 each gives the bits of its twin in kernels/cpu. */
 #pragma once
 
-#include "kernels/cuda/device/rows.h"
+#include "kernels/cuda/device/coded.h"
+#include "kernels/cuda/device/low_rank.h"
 #include "kernels/routing.h"
 
 #ifdef __cplusplus
@@ -9,7 +10,9 @@ extern "C" {
 #endif
 
 struct embed_args {
-    struct rows tokens, positions; /* the second's data may be NULL */
+    struct device_weight tokens, positions;
+    struct adapting adapting;
+    int32_t tokens_weight, positions_weight; /* their numbers; the second is 0 if there is no such table */
     struct rows output;
     const int32_t *token, *position; /* [n_rows] */
     int32_t n_rows, width;

@@ -1,5 +1,6 @@
 /* The ops in which no element of a row waits for another. A thread takes four. */
-#include "kernels/cuda/device/rows.cuh"
+#include "kernels/cuda/device/coded.cuh"
+#include "kernels/cuda/device/low_rank.cuh"
 #include "kernels/cuda/layers/layers.h"
 
 static __global__ void embed_kernel(embed_args args)
@@ -7,9 +8,15 @@ static __global__ void embed_kernel(embed_args args)
     int row = blockIdx.x, column = 4 * thread_in_row();
     if (column >= args.width)
         return;
-    float4 sum = map4([=](float x) { return x * args.scale; }, load4(args.tokens, args.token[row], column));
-    if (args.positions.data)
-        sum = add4(sum, load4(args.positions, args.position[row], column));
+    const int token = args.token[row];
+    float4 sum = load4(args.tokens, token, column);
+    sum = add_table_terms(terms_of(args.adapting, row, args.tokens_weight), token, column, sum);
+    sum = map4([&](float x) { return x * args.scale; }, sum);
+    if (args.positions_weight) {
+        const int position = args.position[row];
+        sum = add4(sum, load4(args.positions, position, column));
+        sum = add_table_terms(terms_of(args.adapting, row, args.positions_weight), position, column, sum);
+    }
     store4(args.output, row, column, sum);
 }
 

@@ -1,4 +1,5 @@
-/* All around the products' own kernels: choosing and launching one, sorting routed pairs, and cuBLAS's epilogue. */
+/* All around the products' own kernels: choosing and launching one, sorting routed pairs, the first half
+ * of adapters' terms, and cuBLAS's epilogue. */
 #include <initializer_list>
 
 #include "kernels/cuda/product/tile.cuh"
@@ -6,7 +7,7 @@
 cudaError_t product_prepare(void)
 {
     cudaError_t status = cudaSuccess;
-    for (const product_kernel *kernel : {fma_products, mma_products})
+    for (const product_kernel *kernel : {fma_products, mma_products, decoding_mma_products})
         for (; status == cudaSuccess && kernel->function; kernel++)
             status = allow_dynamic_shared(kernel->function, kernel->shared_bytes);
     return status;
@@ -40,6 +41,15 @@ cudaError_t launch_product(const product_kernel *kernel, const product_args *arg
     return launch(kernel->function, grid, dim3(kernel->n_threads), kernel->shared_bytes, stream, *args);
 }
 
+/* The self-check must survive routes that hold anything. */
+static __device__ int matrix_of(const product_args &args, int pair)
+{
+    if (!args.routes.data)
+        return pair % args.n_segments;
+    float number = float_row(args.routes, pair / args.n_segments)[pair % args.n_segments];
+    return number >= 0 && number < (float)args.n_matrices ? (int)number : 0;
+}
+
 constexpr int MAX_GROUPING_THREADS = 1024;
 
 /* A counting sort, by one block. The order of a matrix's pairs is left to chance, as it changes no bit. */
@@ -47,15 +57,11 @@ static __global__ void __launch_bounds__(MAX_GROUPING_THREADS) grouping_kernel(p
 {
     int *count = dynamic_shared<int>(), *next = count + args.n_matrices;
     int n_pairs = *args.n_used_rows * args.n_segments;
-    auto matrix_of = [&](int pair) {
-        float number = float_row(args.routes, pair / args.n_segments)[pair % args.n_segments];
-        return number >= 0 && number < (float)args.n_matrices ? (int)number : 0; /* the self-check must survive any */
-    };
     for (int i = threadIdx.x; i < args.n_matrices; i += blockDim.x)
         count[i] = 0;
     __syncthreads();
     for (int pair = threadIdx.x; pair < n_pairs; pair += blockDim.x)
-        atomicAdd(&count[matrix_of(pair)], 1);
+        atomicAdd(&count[matrix_of(args, pair)], 1);
     __syncthreads();
     for (int matrix = threadIdx.x; matrix < args.n_matrices; matrix += blockDim.x) {
         int first = 0, n_runs = 0;
@@ -71,7 +77,7 @@ static __global__ void __launch_bounds__(MAX_GROUPING_THREADS) grouping_kernel(p
     }
     __syncthreads();
     for (int pair = threadIdx.x; pair < n_pairs; pair += blockDim.x)
-        args.grouping.pair[atomicAdd(&next[matrix_of(pair)], 1)] = pair;
+        args.grouping.pair[atomicAdd(&next[matrix_of(args, pair)], 1)] = pair;
 }
 
 cudaError_t launch_grouping(const product_args *args, int32_t height, cudaStream_t stream)
@@ -79,6 +85,43 @@ cudaError_t launch_grouping(const product_args *args, int32_t height, cudaStream
     int64_t wanted = MAX((int64_t)args->n_rows * args->n_segments / 4, args->n_matrices);
     unsigned threads = (unsigned)MIN(round_up(wanted, WARP_LANES), MAX_GROUPING_THREADS);
     return launch(grouping_kernel, dim3(1), dim3(threads), 2 * args->n_matrices * sizeof(int), stream, *args, height);
+}
+
+constexpr int MAX_SHRINKING_THREADS = 256, TEAM_RANKS = 4;
+
+/* hidden = input × down. A block takes a pair, and a team four ranks at a time. */
+static __global__ void __launch_bounds__(MAX_SHRINKING_THREADS, 1) shrinking_kernel(product_args args)
+{
+    const int pair = blockIdx.x, row = pair / args.n_segments;
+    if (row >= *args.n_used_rows)
+        return;
+    const device_terms *terms = terms_of(args.adapting, row, args.adapting.weight + matrix_of(args, pair));
+    if (!terms)
+        return;
+    const rows down = terms->down;
+    const int64_t start = (int64_t)row * args.input.stride + pair % args.n_segments * args.input_step;
+    float *hidden = args.adapting.hidden + (int64_t)pair * args.adapting.hidden_stride;
+    for (int first = threadIdx.x / TEAM_LANES * TEAM_RANKS; first < terms->n_ranks;
+         first += blockDim.x / TEAM_LANES * TEAM_RANKS) {
+        float sums[TEAM_RANKS] = {};
+#pragma unroll 8
+        for (int i = team_lane(); i < args.n_inputs; i += TEAM_LANES) {
+            const float input = load1_at(args.input, start + i);
+#pragma unroll
+            for (int r = 0; r < TEAM_RANKS; r++)
+                sums[r] = fmaf(input, load1_at(down, (int64_t)(first + r) * down.stride + i), sums[r]);
+        }
+        const float4 four = make_float4(sum_team(sums[0]), sum_team(sums[1]), sum_team(sums[2]), sum_team(sums[3]));
+        if (team_lane() == 0)
+            *reinterpret_cast<float4 *>(hidden + first) = four;
+    }
+}
+
+cudaError_t launch_shrinking(const product_args *args, cudaStream_t stream)
+{
+    int64_t wanted = round_up(args->adapting.hidden_stride / TEAM_RANKS * TEAM_LANES, WARP_LANES);
+    dim3 block((unsigned)MIN(wanted, MAX_SHRINKING_THREADS));
+    return launch(shrinking_kernel, dim3(args->n_rows * args->n_segments), block, 0, stream, *args);
 }
 
 /* cuBLAS has no gates, and its GELU is not ours. Leaving the bias out of it too keeps all of its algorithms eligible.
@@ -90,6 +133,7 @@ static __global__ void epilogue_kernel(epilogue_args args)
         return;
     auto biased = [&](int at) {
         float4 y = load4(float_row(args.product, row) + at);
+        y = add_terms(args.adapting, terms_of(args.adapting, row, args.adapting.weight), row, at, y);
         return args.bias ? add4(y, load4(args.bias + at)) : y;
     };
     float4 y = biased(column);

@@ -4,7 +4,8 @@
  *     few rows     four warps take a part each, so that tiles can be narrow and a small matrix still fills the chip
  *     many rows    a warp takes the parts one after another, and adds them in registers
  *
- * Slices of the tile's inputs and weights reach shared memory through `cp.async`, several stages ahead. */
+ * Slices of the tile's inputs and weights reach shared memory through `cp.async`, several stages ahead. Coded
+ * weights come through registers instead, a slice ahead, and are decoded into the same place. */
 #include "kernels/cuda/product/tile.cuh"
 
 constexpr int N_PARTS = 4, PART_MULTIPLE = 64;
@@ -19,6 +20,11 @@ template <int Height, int Width, int WarpHeight, int WarpWidth, int SideParts, i
     using slice = uint16_t[Height + Width][Depth + 8];
     using fragments = float[DOWN][ACROSS][4];
 };
+
+static __device__ __forceinline__ uint4 pack_eight(float4 a, float4 b)
+{
+    return make_uint4(pack_bf16x2(a.x, a.y), pack_bf16x2(a.z, a.w), pack_bf16x2(b.x, b.y), pack_bf16x2(b.z, b.w));
+}
 
 template <typename Shape>
 static __device__ __forceinline__ void multiply_slice(const typename Shape::slice &slice, int row, int column,
@@ -45,8 +51,38 @@ static __device__ __forceinline__ void multiply_slice(const typename Shape::slic
     }
 }
 
-template <typename Shape>
-static __global__ void __launch_bounds__(Shape::PART_THREADS *Shape::SIDE_PARTS) mma_product_kernel(product_args args)
+/* A thread's share of one line of coded weights. */
+template <typename Shape> struct coded_line {
+    static constexpr int THREADS = Shape::PART_THREADS / Shape::WIDTH, UNITS = Shape::DEPTH / UNIT_CODES / THREADS;
+
+    coded_row row; /* without a part if there is nothing to decode */
+    int line, along;
+    coded_unit units[UNITS];
+
+    /* Of the slice that starts at input `first`. Past the row's end its last unit stands in, and meets zeros. */
+    __device__ __forceinline__ void fetch(int first)
+    {
+#pragma unroll
+        for (int i = 0; i < UNITS; i++)
+            units[i] = fetch_unit(row, min((first + along) / UNIT_CODES + i, row.part->n_units - 1));
+    }
+
+    __device__ __forceinline__ void decode(typename Shape::slice &slice) const
+    {
+#pragma unroll
+        for (int i = 0; i < UNITS; i++) {
+            const unit_decoder decoder(*row.part, units[i]);
+#pragma unroll
+            for (int q = 0; q < 4; q += 2)
+                *reinterpret_cast<uint4 *>(&slice[Shape::HEIGHT + line][along + UNIT_CODES * i + 4 * q]) =
+                    pack_eight(decoder.weights(q), decoder.weights(q + 1));
+        }
+    }
+};
+
+template <typename Shape, bool Decodes>
+static __global__ void __launch_bounds__(Shape::PART_THREADS *Shape::SIDE_PARTS, 1)
+    mma_product_kernel(product_args args)
 {
     constexpr int HEIGHT = Shape::HEIGHT, WIDTH = Shape::WIDTH, DEPTH = Shape::DEPTH, AT_ONCE = Shape::LINES_AT_ONCE;
     constexpr int COPIES = (HEIGHT + WIDTH) / AT_ONCE, STAGES = Shape::STAGES, SIDE_PARTS = Shape::SIDE_PARTS;
@@ -60,7 +96,9 @@ static __global__ void __launch_bounds__(Shape::PART_THREADS *Shape::SIDE_PARTS)
     auto *stages = dynamic_shared<typename Shape::slice>() + part * STAGES;
 
     /* A line that the tile lacks is not copied. What lies there reaches only sums that nobody reads. */
-    const rows matrix = args.matrix[tile.run.matrix];
+    const rows matrix = args.matrix[tile.run.matrix].rows;
+    const coded_matrix *coded = Decodes ? args.matrix[tile.run.matrix].coded : nullptr;
+    const int32_t *input_at = coded ? coded->input_at : nullptr;
     const int line = thread / (DEPTH / 8), along = thread % (DEPTH / 8) * 8;
     const uint16_t *source[COPIES];
 #pragma unroll
@@ -68,18 +106,35 @@ static __global__ void __launch_bounds__(Shape::PART_THREADS *Shape::SIDE_PARTS)
         bool is_input = i < HEIGHT / AT_ONCE;
         int64_t start = is_input ? tile.input_start(line + i * AT_ONCE)
                                  : (int64_t)tile.matrix_row(line + i * AT_ONCE - HEIGHT) * matrix.stride;
-        source[i] =
-            start < 0 ? nullptr : static_cast<const uint16_t *>(is_input ? args.input.data : matrix.data) + start;
+        source[i] = start < 0 || (coded && !is_input)
+                        ? nullptr
+                        : static_cast<const uint16_t *>(is_input ? args.input.data : matrix.data) + start;
     }
     auto prefetch = [&](int index) {
         bool is_inside = index * DEPTH + along < n_inputs;
         int offset = is_inside ? part * part_inputs + index * DEPTH + along : 0;
 #pragma unroll
-        for (int i = 0; i < COPIES; i++)
-            if (source[i] && index * DEPTH < n_inputs)
-                cp_async_16(&stages[index % STAGES][line + i * AT_ONCE][along], source[i] + offset, is_inside);
+        for (int i = 0; i < COPIES; i++) {
+            uint16_t *to = &stages[index % STAGES][line + i * AT_ONCE][along];
+            if (!source[i] || index * DEPTH >= n_inputs)
+                continue;
+            if (i < HEIGHT / AT_ONCE && input_at && is_inside) {
+                const rows inputs = {const_cast<uint16_t *>(source[i]), 0, true};
+                *reinterpret_cast<uint4 *>(to) =
+                    pack_eight(gather4(inputs, 0, input_at + offset), gather4(inputs, 0, input_at + offset + 4));
+            } else {
+                cp_async_16(to, source[i] + offset, is_inside);
+            }
+        }
         cp_async_commit();
     };
+
+    coded_line<Shape> codes;
+    codes.line = thread / codes.THREADS;
+    codes.along = thread % codes.THREADS * codes.UNITS * UNIT_CODES;
+    codes.row = coded ? coded_row_of(*coded, tile.matrix_row(codes.line)) : coded_row{};
+    if (codes.row.part)
+        codes.fetch(part * part_inputs);
 
     constexpr int WARPS_ACROSS = WIDTH / (8 * Shape::ACROSS), N_SUMS = Shape::DOWN * Shape::ACROSS * 4;
     const int row = thread / WARP_LANES / WARPS_ACROSS * 16 * Shape::DOWN;
@@ -96,6 +151,10 @@ static __global__ void __launch_bounds__(Shape::PART_THREADS *Shape::SIDE_PARTS)
     for (int index = 0; index < n_slices;) {
 #pragma unroll 1
         for (int end = min(index + part_inputs / DEPTH, n_slices); index < end; index++) {
+            if (codes.row.part && index * DEPTH < n_inputs) {
+                codes.decode(stages[index % STAGES]);
+                codes.fetch(part * part_inputs + (index + 1) * DEPTH);
+            }
             /* One barrier says both that this slice has arrived and that the previous one's stage is free. */
             cp_async_wait<STAGES - 2>();
             __syncthreads();
@@ -121,18 +180,30 @@ static __global__ void __launch_bounds__(Shape::PART_THREADS *Shape::SIDE_PARTS)
     tile.template finish<SIDE_PARTS>(all);
 }
 
-template <typename Shape> static constexpr product_kernel instance()
+template <typename Shape, bool Decodes> static constexpr product_kernel instance()
 {
     constexpr size_t BYTES = Shape::SIDE_PARTS * Shape::STAGES * sizeof(typename Shape::slice);
     static_assert(Shape::SIDE_PARTS * sizeof(typename product_tile<Shape::HEIGHT, Shape::WIDTH>::sums) <= BYTES,
                   "sums replace the slices");
     static_assert(BYTES <= 99 * 1024, "sm_86, sm_89 and sm_120 give a block no more");
-    return {mma_product_kernel<Shape>, Shape::HEIGHT, Shape::WIDTH, Shape::PART_THREADS * Shape::SIDE_PARTS, BYTES};
+    return {mma_product_kernel<Shape, Decodes>, Shape::HEIGHT, Shape::WIDTH, Shape::PART_THREADS * Shape::SIDE_PARTS,
+            BYTES};
 }
 
+using low_shape = mma_shape<PRODUCT_LEAST_HEIGHT, 32, 16, 32, N_PARTS, 64, 3>;
+using middle_shape = mma_shape<64, 64, 32, 32, 1, 32, 4>;
+using tall_shape = mma_shape<128, 128, 64, 32, 1, 32, 4>;
+
 const product_kernel mma_products[] = {
-    instance<mma_shape<PRODUCT_LEAST_HEIGHT, 32, 16, 32, N_PARTS, 64, 3>>(),
-    instance<mma_shape<64, 64, 32, 32, 1, 32, 4>>(),
-    instance<mma_shape<128, 128, 64, 32, 1, 32, 4>>(),
+    instance<low_shape, false>(),
+    instance<middle_shape, false>(),
+    instance<tall_shape, false>(),
+    {},
+};
+
+const product_kernel decoding_mma_products[] = {
+    instance<low_shape, true>(),
+    instance<middle_shape, true>(),
+    instance<tall_shape, true>(),
     {},
 };

@@ -6,8 +6,9 @@
  * that nobody chose is never read. */
 #pragma once
 
+#include "kernels/cuda/device/coded.h"
 #include "kernels/cuda/device/gpu.h"
-#include "kernels/cuda/device/rows.h"
+#include "kernels/cuda/device/low_rank.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -33,10 +34,11 @@ static inline int64_t most_pair_runs(int64_t n_pairs, int32_t n_matrices, int32_
 
 struct product_args {
     struct rows input, output;
-    const struct rows *matrix, *bias; /* [n_matrices]; the second may be NULL */
-    const int32_t *n_used_rows;       /* the rest of the `n_rows` are padding, and are left alone */
-    struct rows routes;               /* its data is NULL if segment i takes matrix i */
-    struct grouping grouping;         /* only with routes */
+    const struct device_weight *matrix, *bias; /* [n_matrices]; the second may be NULL */
+    const int32_t *n_used_rows;                /* the rest of the `n_rows` are padding, and are left alone */
+    struct rows routes;                        /* its data is NULL if segment i takes matrix i */
+    struct grouping grouping;                  /* only with routes */
+    struct adapting adapting;
     struct linear_op op;
     int32_t is_gated;
     int32_t n_rows, n_segments, n_matrices;
@@ -53,10 +55,12 @@ struct product_kernel {
 
 /* Each lists its instances from the lowest tile to the tallest, and ends with an empty one. */
 
-/* Each sum is one chain of FMAs, as on the CPU. Matrices and inputs may have either type. */
+/* With the CPU's bits. Matrices and inputs may have any type. */
 extern const struct product_kernel fma_products[];
 /* Tensor cores, on bfloat16 matrices and inputs. */
 extern const struct product_kernel mma_products[];
+/* The same, where any matrix may be coded. Its weights are decoded, and then rounded to bfloat16. */
+extern const struct product_kernel decoding_mma_products[];
 
 /* Once, before any launch. */
 cudaError_t product_prepare(void);
@@ -64,12 +68,15 @@ const struct product_kernel *product_choose(const struct product_kernel *kernels
                                             const struct gpu *gpu);
 /* Fills the grouping from the routes. It holds for any product with these routes and tiles of this height. */
 cudaError_t launch_grouping(const struct product_args *args, int32_t height, cudaStream_t stream);
+/* The first half of the adapters' terms, which the product or `launch_epilogue` completes. */
+cudaError_t launch_shrinking(const struct product_args *args, cudaStream_t stream);
 cudaError_t launch_product(const struct product_kernel *kernel, const struct product_args *args, cudaStream_t stream);
 
 /* For a product that cuBLAS has made: makes the output from product + bias. The two may be the same rows. */
 struct epilogue_args {
     struct rows product, output; /* a gated product is `width` gates and then `width` ups */
     const float *bias;           /* or NULL */
+    struct adapting adapting;
     struct linear_op op;
     int32_t is_gated;
     int32_t n_rows, width;

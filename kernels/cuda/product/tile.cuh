@@ -1,7 +1,8 @@
 /* What the kernels of product.h share: which tile a block has, and what becomes of its sums. */
 #pragma once
 
-#include "kernels/cuda/device/rows.cuh"
+#include "kernels/cuda/device/coded.cuh"
+#include "kernels/cuda/device/low_rank.cuh"
 #include "kernels/cuda/product/product.h"
 
 /* So many runs of pairs go through the matrix side by side, and share its trips from memory to L2. */
@@ -85,12 +86,17 @@ template <int Height, int Width> struct product_tile {
     /* By the whole block, once it can see all sums. The parts are added in order. */
     template <int Parts> __device__ __forceinline__ void finish(const sums *part) const
     {
-        const float *bias = args.bias ? static_cast<const float *>(args.bias[run.matrix].data) : nullptr;
+        const float *bias = args.bias ? static_cast<const float *>(args.bias[run.matrix].rows.data) : nullptr;
         auto biased = [&](int row, int column) {
             float4 y = load4(&part[0][row][column]);
 #pragma unroll
             for (int i = 1; i < Parts; i++)
                 y = add4(y, load4(&part[i][row][column]));
+            if (args.adapting.adapter) {
+                const int own = pair(row), weight = args.adapting.weight + run.matrix;
+                y = add_terms(args.adapting, terms_of(args.adapting, own / args.n_segments, weight), own,
+                              matrix_row(column), y);
+            }
             return add4(y, bias ? load4(bias + matrix_row(column)) : make_float4(0, 0, 0, 0));
         };
         int n_quads = min(n_across, args.n_outputs - first_output) / 4;

@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "cuda/doubles/runtime.h"
+#include "cuda/emulator/races.h"
 #include "cuda/emulator/sanitizers.h"
-#include "cuda/emulator/shared.h"
 
 namespace doubles
 {
@@ -57,6 +57,7 @@ class Arena
         void *memory = mmap(nullptr, ARENA_BYTES, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
         require(memory != MAP_FAILED, "cuda doubles: mmap");
         range = {static_cast<unsigned char *>(memory), ARENA_BYTES};
+        emulator::watch_for_races(range);
     }
 
     void *allocate(size_t bytes)

@@ -38,6 +38,9 @@ extern int lane;
 /* Ends the launch. */
 [[noreturn]] void fault(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
+/* For races.cpp, which no hook tells of atomics. */
+void note_atomic(const void *address, size_t bytes);
+
 /* Returns how many threads voted. `line` tells one barrier from another. */
 int block_barrier(bool vote, int line);
 void warp_barrier(uint32_t mask);

@@ -8,7 +8,7 @@
 
 #include "cuda/emulator/emulator.h"
 #include "cuda/emulator/fiber.h"
-#include "cuda/emulator/shared.h"
+#include "cuda/emulator/races.h"
 
 namespace emulator
 {
@@ -221,12 +221,15 @@ std::string run(const Launch &launch)
     std::iota(order.begin(), order.end(), 0);
     SharedMemory shared(launch);
     fault_text[0] = '\0';
+    begin_watched_launch();
     for (size_t i = 0; i < order.size() && !fault_text[0]; i++) {
         std::swap(order[i], order[i + random_bits() % (order.size() - i)]);
         blockIdx = coordinates(order[i], gridDim);
         shared.poison();
+        begin_watched_block();
         run_block(n_threads);
     }
+    end_watched_launch();
     if (!fault_text[0])
         return shared.overrun() ? "a write past the end of dynamic shared memory" : "";
     while (n_prepared) /* they stopped in the middle of the kernel */

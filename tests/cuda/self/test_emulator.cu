@@ -22,7 +22,12 @@
 
 constexpr int N = 64;
 
-/* Without a mistake, each of these leaves out[t] = t. */
+/* Without a mistake, each of these leaves t in the element of thread t, in each of two blocks. */
+
+static __device__ int *own(int *out)
+{
+    return out + blockIdx.x * N + threadIdx.x;
+}
 
 static __global__ void through_block(int *out, bool mistake)
 {
@@ -30,7 +35,7 @@ static __global__ void through_block(int *out, bool mistake)
     slots[threadIdx.x ^ 32] = threadIdx.x ^ 32;
     if (!mistake)
         __syncthreads();
-    out[threadIdx.x] = slots[threadIdx.x];
+    *own(out) = slots[threadIdx.x];
 }
 
 static __global__ void through_warp(int *out, bool mistake)
@@ -39,7 +44,7 @@ static __global__ void through_warp(int *out, bool mistake)
     slots[threadIdx.x ^ 1] = threadIdx.x ^ 1;
     if (!mistake)
         __syncwarp();
-    out[threadIdx.x] = slots[threadIdx.x];
+    *own(out) = slots[threadIdx.x];
 }
 
 static __global__ void reuse_slots(int *out, bool mistake)
@@ -47,7 +52,7 @@ static __global__ void reuse_slots(int *out, bool mistake)
     __shared__ int slots[N];
     slots[threadIdx.x ^ 32] = threadIdx.x ^ 32;
     __syncthreads();
-    out[threadIdx.x] = slots[threadIdx.x];
+    *own(out) = slots[threadIdx.x];
     if (!mistake)
         __syncthreads();
     slots[threadIdx.x ^ 32] = 0;
@@ -56,33 +61,33 @@ static __global__ void reuse_slots(int *out, bool mistake)
 static __global__ void keep_between_blocks(int *out, bool mistake)
 {
     __shared__ int slots[N];
-    if (!mistake || out[threadIdx.x] < 0) /* only the first block finds it unwritten */
+    if (!mistake || atomicAdd(&out[2 * N], 1) < N - 1) /* only the first block; memory starts as -1 */
         slots[threadIdx.x] = threadIdx.x;
     __syncthreads();
-    out[threadIdx.x] = slots[threadIdx.x];
+    *own(out) = slots[threadIdx.x];
 }
 
 static __global__ void copy_in(int *out, bool mistake)
 {
     __shared__ __align__(16) int slots[N];
-    out[threadIdx.x] = threadIdx.x;
+    *own(out) = threadIdx.x;
     __syncthreads();
     if (threadIdx.x % 4 == 0)
-        cp_async_16(&slots[threadIdx.x], &out[threadIdx.x]);
+        cp_async_16(&slots[threadIdx.x], own(out));
     cp_async_commit();
     mistake ? cp_async_wait<1>() : cp_async_wait<0>();
     __syncthreads();
-    out[threadIdx.x] = slots[threadIdx.x];
+    *own(out) = slots[threadIdx.x];
 }
 
 static __global__ void overrun_global(int *out, bool mistake)
 {
-    out[threadIdx.x + mistake] = threadIdx.x + mistake;
+    own(out)[mistake * blockIdx.x * N] = threadIdx.x;
 }
 
 static __global__ void overrun_shared(int *out, bool mistake)
 {
-    out[threadIdx.x] = dynamic_shared<int>()[threadIdx.x + mistake] = threadIdx.x;
+    *own(out) = dynamic_shared<int>()[threadIdx.x + mistake] = threadIdx.x;
 }
 
 static __global__ void split_barrier(int *out, bool mistake)
@@ -90,12 +95,12 @@ static __global__ void split_barrier(int *out, bool mistake)
     if (mistake && threadIdx.x < 32)
         __syncthreads();
     __syncthreads();
-    out[threadIdx.x] = threadIdx.x;
+    *own(out) = threadIdx.x;
 }
 
 static __global__ void return_early(int *out, bool mistake)
 {
-    out[threadIdx.x] = threadIdx.x;
+    *own(out) = threadIdx.x;
     if (threadIdx.x < (mistake ? 5u : 32u))
         return;
     __syncthreads();
@@ -103,7 +108,7 @@ static __global__ void return_early(int *out, bool mistake)
 
 static __global__ void skip_shuffle(int *out, bool mistake)
 {
-    out[threadIdx.x] = mistake && threadIdx.x == 7 ? 7 : __shfl_xor_sync(0xffffffff, threadIdx.x ^ 1, 1);
+    *own(out) = mistake && threadIdx.x == 7 ? 7 : __shfl_xor_sync(0xffffffff, threadIdx.x ^ 1, 1);
     __syncthreads();
 }
 
@@ -111,7 +116,7 @@ static __global__ void load_from_global(int *out, bool mistake)
 {
     uint32_t fragment[4];
     ldmatrix_x4(fragment, mistake ? out : dynamic_shared<int>());
-    out[threadIdx.x] = threadIdx.x;
+    *own(out) = threadIdx.x;
 }
 
 #ifdef __SANITIZE_THREAD__
@@ -123,7 +128,20 @@ static __global__ void count_threads(int *out, bool mistake)
     __syncthreads();
     mistake ? count++ : atomicAdd(&count, 1);
     __syncthreads();
-    out[threadIdx.x] = count - N + threadIdx.x;
+    *own(out) = count - N + threadIdx.x;
+}
+
+static __global__ void count_blocks(int *out, bool mistake)
+{
+    if (threadIdx.x == 0)
+        mistake ? out[2 * N]++ : atomicAdd(&out[2 * N], 1);
+    *own(out) = threadIdx.x;
+}
+
+static __global__ void read_from_neighbour(int *out, bool mistake)
+{
+    *own(out) = threadIdx.x;
+    (void)((volatile int *)out)[(blockIdx.x ^ mistake) * N + threadIdx.x];
 }
 #endif
 
@@ -133,7 +151,7 @@ static __global__ void read_past_array(int *out, bool mistake)
     __shared__ int slots[N];
     slots[threadIdx.x] = threadIdx.x;
     __syncthreads();
-    out[threadIdx.x] = ((volatile int *)slots)[threadIdx.x + mistake];
+    *own(out) = ((volatile int *)slots)[threadIdx.x + mistake];
 }
 #endif
 
@@ -157,6 +175,8 @@ static const std::map<std::string, Case> CASES = {
     {"ldmatrix-of-global", {load_from_global, "ldmatrix outside shared memory"}},
 #ifdef __SANITIZE_THREAD__
     {"missing-atomic", {count_threads, RACE}},
+    {"missing-atomic-between-blocks", {count_blocks, "a race between blocks"}},
+    {"read-of-another-block", {read_from_neighbour, "a race between blocks"}},
 #endif
 #ifdef __SANITIZE_ADDRESS__
     {"read-past-array", {read_past_array, "test_emulator.cu:"}}, /* ASan or UBSan names the line */
@@ -165,12 +185,12 @@ static const std::map<std::string, Case> CASES = {
 
 static bool gives_right_result(const Case &which, bool mistake)
 {
-    DeviceArray<int> out(N);
-    std::vector<int> values(N);
+    DeviceArray<int> out(2 * N + 1); /* the last is for counting */
+    std::vector<int> values(2 * N);
     launch(which.kernel, 2, N, N * sizeof(int), nullptr, out.data, mistake);
-    bool right = cudaMemcpy(values.data(), out.data, N * sizeof(int), cudaMemcpyDeviceToHost) == cudaSuccess;
-    for (int t = 0; t < N; t++)
-        right &= values[t] == t;
+    bool right = cudaMemcpy(values.data(), out.data, 2 * N * sizeof(int), cudaMemcpyDeviceToHost) == cudaSuccess;
+    for (int t = 0; t < 2 * N; t++)
+        right &= values[t] == t % N;
     return right;
 }
 

@@ -213,10 +213,6 @@ static void neighbours_adapters_change_no_bit(void **state)
     };
     struct target targets[MAX_TARGETS];
     int n_targets = list_targets(targets);
-    if (!targets->instruction_set) {
-        print_message("SKIPPED: this back end has no adapters\n");
-        skip();
-    }
     for (size_t i = 0; i < COUNT_OF(adapted); i++) {
         assert_int_equal(check_trial(&adapted[i], PRECISION_FLOAT32, targets, n_targets), 1);
         assert_int_equal(check_trial(&adapted[i], PRECISION_BFLOAT16, targets, n_targets), 1);

@@ -5,7 +5,7 @@ forward_support = declare_dependency(
   dependencies: [test_support, model],
 )
 forward_tests = {'ops': files('ops_test.c'), 'invariance': files('invariance_test.c'),
-  'layers': files('layers_test.c')}
+  'layers': files('layers_test.c'), 'adapters': files('adapters_test.c')}
 
 dot_twins = []
 foreach name, args : cpu_variants
@@ -15,8 +15,7 @@ foreach name, args : cpu_variants
   endif
 endforeach
 
-cpu_only_tests = {'adapters': files('adapters_test.c'), 'lossless': files('lossless_test.c')}
-foreach name, source : forward_tests + cpu_only_tests
+foreach name, source : forward_tests + {'lossless': files('lossless_test.c')}
   test('cpu_' + name,
     executable('cpu_' + name + '_test', source, 'cpu_targets.c',
       c_args: tuning_args, link_with: dot_twins, dependencies: [forward_support, cpu_backend]),
