@@ -27,6 +27,8 @@ tags:
   - {name: Tokenizer, description: Between text and token ids}
   - {name: Server, description: What is served and how it is doing}
   - {name: Weights, description: 'For trainers. Without `--enable-weight-reload` these give 404'}
+  - name: Adapters
+    description: These give 404 without `--enable-lora` and one of `--enable-weight-reload` and VLLM_ALLOW_RUNTIME_LORA_UPDATING
 
 paths:
   /v1/completions:
@@ -224,10 +226,10 @@ paths:
     get:
       operationId: listModels
       tags: [Server]
-      summary: List the served model
+      summary: List the served model and its adapters
       responses:
         '200':
-          description: A list of one
+          description: The first is what a request gets if it names none
           headers: *headers
           content:
             application/json:
@@ -397,6 +399,48 @@ paths:
             schema: {$ref: '#/components/schemas/UpdateWeightsRequest'}
       responses: *command-responses
 
+  /v1/load_lora_adapter:
+    post:
+      operationId: loadAdapter
+      tags: [Adapters]
+      summary: Load a LoRA adapter, and give it a name
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: '#/components/schemas/LoadAdapterRequest'}
+      responses: &adapter-responses
+        '200':
+          description: Done
+          headers: *body-headers
+          content:
+            application/json:
+              schema:
+                type: object
+                additionalProperties: false
+                required: [status, lora_name]
+                properties:
+                  status: {enum: [loaded, unloaded]}
+                  lora_name: {type: string}
+        '400': {$ref: '#/components/responses/BadRequest'}
+        '401': {$ref: '#/components/responses/Unauthorized'}
+        '404': {$ref: '#/components/responses/NotFound'}
+        '413': {$ref: '#/components/responses/TooLarge'}
+        '429': {$ref: '#/components/responses/Overloaded'}
+        '500': {$ref: '#/components/responses/Failed'}
+
+  /v1/unload_lora_adapter:
+    post:
+      operationId: unloadAdapter
+      tags: [Adapters]
+      summary: Forget an adapter. Requests that have it keep it
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: '#/components/schemas/UnloadAdapterRequest'}
+      responses: *adapter-responses
+
 components:
   securitySchemes:
     ApiKey:
@@ -491,7 +535,7 @@ components:
       properties:
         model:
           type: [string, 'null']
-          description: The served model, which is also what an empty name means. Any other gets a 404
+          description: The served model, which is also what an empty name means, or an adapter. Any other gets a 404
         user: {description: Has no effect}
         spaces_between_special_tokens:
           type: [boolean, 'null']
@@ -954,7 +998,7 @@ components:
       properties:
         model:
           type: [string, 'null']
-          description: The served model, which is also what an empty name means. Any other gets a 404
+          description: The served model, which is also what an empty name means, or an adapter. Any other gets a 404
         prompt:
           type: [string, 'null']
           description: Either this or `messages` is required
@@ -972,7 +1016,7 @@ components:
       properties:
         model:
           type: [string, 'null']
-          description: The served model, which is also what an empty name means. Any other gets a 404
+          description: The served model, which is also what an empty name means, or an adapter. Any other gets a 404
         skip_special_tokens:
           type: [boolean, 'null']
           default: false
@@ -998,6 +1042,36 @@ components:
           maxLength: 4095
           description: A folder on the server, with config.json and safetensors
         update_info: {$ref: '#/components/schemas/Unsupported', enum: [null]}
+
+    LoadAdapterRequest:
+      type: object
+      required: [lora_name, lora_path]
+      properties:
+        lora_name:
+          type: string
+          minLength: 1
+          maxLength: 255
+          description: What requests give as their `model`
+        lora_path:
+          type: string
+          minLength: 1
+          maxLength: 4095
+          description: A PEFT folder on the server. It must be inside `--lora-dir`, if there is one
+        load_inplace:
+          type: [boolean, 'null']
+          default: false
+          description: Replace the adapter that has this name. Requests that have it keep it
+
+    UnloadAdapterRequest:
+      type: object
+      required: [lora_name]
+      properties:
+        lora_name:
+          type: string
+          minLength: 1
+          maxLength: 255
+          description: What requests give as their `model`
+        lora_int_id: {description: Has no effect}
 
     # The end of what scripts/openapi writes.
 
@@ -1181,6 +1255,7 @@ components:
         object: {const: model}
         created: {$ref: '#/components/schemas/UnixTime'}
         owned_by: {const: tombola}
+        parent: {type: string, description: "An adapter's base model"}
         max_model_len: {$ref: '#/components/schemas/Count'}
 
     CommandResult:

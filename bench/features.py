@@ -7,12 +7,14 @@ import json
 import random
 import resource
 import statistics
+import tempfile
 import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
+from typing import Any
 from urllib.parse import urlsplit
 
 import workloads
@@ -93,6 +95,41 @@ def packing(bench: Bench) -> None:
             workload = workloads.WORKLOADS[name]
             trials = [functools.partial(rate_on, server, workload) for server in (packed, unpacked)]
             print(f"`{name}` with packed weights: {bench.ratio(*trials):.3f}× the rate")
+
+
+def write_adapter(folder: Path, base: Path, rank: int, seed: int) -> None:
+    """On every matrix of the base's layers, in float32 as PEFT saves it."""
+    import numpy as np
+    from safetensors import safe_open
+    from safetensors.numpy import save_file
+
+    generator = np.random.default_rng(seed)
+    tensors = {}
+    for shard in base.glob("model*.safetensors"):
+        stored: Any = safe_open(shard, "numpy")
+        for name in stored.keys():  # noqa: SIM118
+            if ".layers." in name and len(shape := stored.get_slice(name).get_shape()) == 2:
+                for factor, size in (("lora_A", (rank, shape[1])), ("lora_B", (shape[0], rank))):
+                    key = f"base_model.model.{name.removesuffix('weight')}{factor}.weight"
+                    tensors[key] = generator.standard_normal(size, np.float32) * 0.02
+    folder.mkdir()
+    save_file(tensors, folder / "adapter_model.safetensors")
+    (folder / "adapter_config.json").write_text(json.dumps({"peft_type": "LORA", "r": rank, "lora_alpha": rank}))
+
+
+def adapters(bench: Bench) -> None:
+    n_adapters, rank = 8, 16
+
+    def adapted(generator: random.Random) -> list[Body]:
+        return [body | {"model": str(i % n_adapters)} for i, body in enumerate(workloads.batch(generator))]
+
+    with tempfile.TemporaryDirectory() as folder, bench.plain() as plain:
+        for i in range(n_adapters):
+            write_adapter(Path(folder, str(i)), bench.folder, rank, i)
+        with start_tombola("Tombola LoRA", bench.folder, "--no-speculation", "--lora-dir", folder) as server:
+            server.rate([body | {"max_tokens": 1} for body in adapted(random.Random(0))], "completion_tokens")
+            kept = bench.ratio(rate_of(server, adapted), rate_of(plain, workloads.batch))
+    print(f"`batch` over {n_adapters} adapters of rank {rank}: {kept:.2f}× the rate with LoRA off")
 
 
 def speculation(bench: Bench) -> None:
@@ -239,7 +276,19 @@ def streams(bench: Bench) -> None:
 
 FEATURES = {
     feature.__name__: feature
-    for feature in (schema, guidance, int8, packing, speculation, long_prefill, crowd, streams, latency, fairness)
+    for feature in (
+        schema,
+        guidance,
+        int8,
+        packing,
+        adapters,
+        speculation,
+        long_prefill,
+        crowd,
+        streams,
+        latency,
+        fairness,
+    )
 }
 
 

@@ -24,17 +24,17 @@ MAY_INCLUDE = {
     "sampling": SEAM | {"text", "grammar", "api"},
     "engine": SEAM | {"text", "grammar", "sampling", "model"},
     "server": {"base", "text", "grammar", "sampling", "engine"},
-    "cli": SEAM | {"hub", "text", "sampling", "model", "engine", "server"},
+    "cli": SEAM | {"hub", "weights", "text", "sampling", "model", "engine", "server"},
 }
 # A room may include those to the right of it, and none that shares its rank. "." is the folder's own files.
 ROOMS = {
     "src/server": ". > routes > call > fields http > chat",
     "src/server/chat": ". > dialects",
-    "src/engine": ". > schedule draft > cache > request",
+    "src/engine": ". > adapters schedule draft > cache > request",
     "src/grammar": ". > schema match > automata > core",
     "src/text": "template > .",
     "src/weights": "gguf quantized > .",
-    "src/model": ". > gguf > families build > spec",
+    "src/model": "adapter > . > gguf > families build > spec",
     "kernels/cpu": ". > sampler > runtime simd",
     "kernels/cuda": ". > attention layers product sampler > device",
 }

@@ -95,12 +95,14 @@ enum effect {
 static const struct factor {
     enum effect effect;
     const char *name;
-    void (*describe)(const struct serving *serving, struct buffer *facts); /* if covered, but for the weights */
-    const char *flags;                                                     /* between spaces */
-    const char *about;                                                     /* for the manual */
+    void (*describe)(const struct serving *serving,
+                     struct buffer *facts); /* if covered, but for the weights and the adapter */
+    const char *flags;                      /* between spaces */
+    const char *about;                      /* for the manual */
 } factors[] = {
     {COVERED, "weights", NULL, "--revision",
      "Every weight, and each setting in config.json that shapes the logits; not paths or sharding"},
+    {COVERED, "adapter", NULL, "", "The weights, ranks and scales of the request's LoRA adapter; not its name"},
     {COVERED, "release", describe_release, "", "The sources that Tombola was built from"},
     {COVERED, "arithmetic", describe_arithmetic, "--device --dtype --quantization --instruction-set",
      "The precision. In bfloat16 also the back end, and a GPU's architecture and libraries. Never an instruction set"},
@@ -127,6 +129,9 @@ static const struct factor {
      "--max-logprobs --max-queue --max-request-memory --max-connections --client-timeout --stall-timeout "
      "--drain-delay --drain-timeout",
      "They decide only whether a request is served"},
+    {NO_EFFECT, "adapters on offer", NULL,
+     "--enable-lora --lora-modules --lora-dir --max-loras --max-cpu-loras --max-lora-rank --max-lora-memory",
+     "Other requests' adapters, and which are in memory"},
     {NO_EFFECT, "access", NULL,
      "--host --port --api-key --ssl-certfile --ssl-keyfile --allowed-origins --allowed-hosts "
      "--enable-weight-reload",

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <strings.h>
 
 #define KEY_FLAG "--api-key"
 #define KEY_VARIABLE "TOMBOLA_API_KEY"
@@ -11,6 +12,7 @@
 enum flag_type {
     FLAG_TEXT,
     FLAG_TEXTS,
+    FLAG_PAIRS, /* texts, several of which may follow the flag */
     FLAG_CHOICE,
     FLAG_INTEGER,
     FLAG_SHARE,
@@ -37,7 +39,7 @@ struct flag {
     }
 #define TEXTS(name, value, member, help)                                                                               \
     {                                                                                                                  \
-        name, value, FLAG_TEXTS, AT(member), help, 0, 0                                                                \
+        name, value, FLAG_TEXTS, AT(member), help, 0, MAX_PLUGINS                                                      \
     }
 #define CHOICE(name, choices, member, help)                                                                            \
     {                                                                                                                  \
@@ -119,7 +121,21 @@ static const struct flag flags[] = {
             "The most alternatives that a request may ask for. Default: 128."),
     TEXTS("--logits-processor", "FILE.so", plugin_paths,
           "Loads a plug-in that requests may select. Repeat it for more."),
-    SWITCH("--enable-weight-reload", FLAG_ON, server.reloads_weights, "Opens /pause, /resume and /update_weights."),
+    SWITCH("--enable-weight-reload", FLAG_ON, server.reloads_weights,
+           "Opens /pause, /resume and /update_weights, and the routes that load and unload adapters."),
+    SWITCH("--enable-lora", FLAG_ON, enables_lora, "Lets a request name a LoRA adapter as its model."),
+    {"--lora-modules", "NAME=PATH ...", FLAG_PAIRS, AT(lora_modules),
+     "Adapters to serve, each a PEFT folder or a hub id. Implies --enable-lora.", 0, MAX_TEXTS},
+    TEXT("--lora-dir", "FOLDER", adapter_options.folder,
+         "Each subfolder is an adapter, loaded on first use, and clients may load none from elsewhere. Implies "
+         "--enable-lora."),
+    INTEGER("--max-loras", 1, 4096, adapter_limits.max_in_step, "Different adapters in a step. Default: 16."),
+    INTEGER("--max-cpu-loras", 1, 4096, adapter_options.max_resident,
+            "Adapters in memory; the least recently used makes room. Default: twice --max-loras."),
+    INTEGER("--max-lora-rank", 1, MAX_ADAPTER_RANK, adapter_limits.max_rank,
+            "The highest rank of an adapter. Default: 256."),
+    INTEGER("--max-lora-memory", 1, 1 << 24, adapter_options.max_memory_mib,
+            "MiB that all adapters together may hold. Default: an eighth of the free memory."),
     TEXT("--metrics-prefix", "NAME", server.metrics_prefix,
          "What precedes the colon in metric names; vllm suits its dashboards. Default: tombola."),
     CHOICE("--metrics-separator", ":|_", server.metrics_separator,
@@ -141,6 +157,7 @@ static const struct options defaults = {
     .scheduling_policy = "priority",
     .generation_config = "neutral",
     .limits = {.max_queue = 2048, .max_logprobs = 128, .caches_prefixes = true, .speculates = true},
+    .adapter_limits = {.max_in_step = 16, .max_rank = 256},
     .log_format = "text",
     .drain = {.timeout = 30},
     .server = {.host = "127.0.0.1",
@@ -245,12 +262,12 @@ static bool set_value(const struct flag *flag, char *value, void *member, struct
                fail_as(error, ERROR_INVALID, "%s must be above 0 and at most 1, not \"%s\"", flag->name, value);
     if (flag->type == FLAG_CHOICE && !is_one_of(value, flag->value))
         return fail_as(error, ERROR_INVALID, "%s must be one of %s, not \"%s\"", flag->name, flag->value, value);
-    if (flag->type != FLAG_TEXTS) {
+    if (flag->type != FLAG_TEXTS && flag->type != FLAG_PAIRS) {
         *(const char **)member = value;
         return true;
     }
     struct text_list *list = member;
-    if (list->count == COUNT_OF(list->text))
+    if (list->count == flag->most)
         return fail_as(error, ERROR_INVALID, "%s may be given at most %d times", flag->name, list->count);
     list->text[list->count++] = value;
     return true;
@@ -275,7 +292,10 @@ static bool parse_flag(const char *command, const char *allowed, char ***argumen
     }
     if (!value && **arguments && strncmp(**arguments, "--", 2) != 0)
         value = *(*arguments)++;
-    return set_value(flag, value, member, error);
+    bool is_set = set_value(flag, value, member, error);
+    while (is_set && flag->type == FLAG_PAIRS && **arguments && ***arguments != '-' && strpbrk(**arguments, "={"))
+        is_set = set_value(flag, *(*arguments)++, member, error);
+    return is_set;
 }
 
 /* An empty one is most often a secret that failed to arrive, and must not leave the server open. */
@@ -287,6 +307,19 @@ static bool read_key_variable(struct api_keys *keys, struct error *error)
     if (!*key)
         return fail_as(error, ERROR_INVALID, KEY_VARIABLE " is empty: give it a key, or unset it to serve without one");
     return api_keys_add(keys, key, error) || fail_within(error, KEY_VARIABLE);
+}
+
+/* vLLM's variables count only where LoRA is on, as they do there. */
+static void complete_lora(struct options *options)
+{
+    struct adapter_options *adapters = &options->adapter_options;
+    const char *folder = getenv("VLLM_LORA_RESOLVER_CACHE_DIR"), *updating = getenv("VLLM_ALLOW_RUNTIME_LORA_UPDATING");
+    options->enables_lora |= options->lora_modules.count > 0 || adapters->folder;
+    if (!adapters->folder && folder && *folder)
+        adapters->folder = folder;
+    if (adapters->max_resident == 0)
+        adapters->max_resident = 2 * options->adapter_limits.max_in_step;
+    options->server.changes_adapters = updating && (strcmp(updating, "1") == 0 || strcasecmp(updating, "true") == 0);
 }
 
 /* Checks and derives what the table cannot. */
@@ -307,6 +340,7 @@ static bool complete(const char *command, struct options *options, struct error 
 
     if (!options->server.model_name)
         options->server.model_name = options->model;
+    complete_lora(options);
     options->backend.quantization = is_one_of(options->quantization, "int8") ? QUANTIZATION_INT8 : QUANTIZATION_NONE;
     options->server.processed_logprobs = is_one_of(options->logprobs_mode, "processed|processed_logprobs");
     return true;

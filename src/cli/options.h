@@ -1,14 +1,14 @@
 /* The flags of all commands, read by one table. */
 #pragma once
 
-#include <limits.h>
-
 #include "cli/shutdown.h"
 #include "engine/engine.h"
 #include "server/server.h"
 
+enum { MAX_TEXTS = 256 };
+
 struct text_list {
-    const char *text[MAX_PLUGINS];
+    const char *text[MAX_TEXTS];
     int32_t count;
 };
 
@@ -20,12 +20,14 @@ struct options {
     const char *quantization; /* "none" or "int8" */
     const char *logprobs_mode, *generation_config, *scheduling_policy, *log_format;
     const char *certificate_path, *key_path; /* both or neither */
-    char folder[PATH_MAX];                   /* the model's, or its GGUF file, once it has been found */
-    struct text_list plugin_paths;
-    struct backend_config backend; /* all but the shape and the precision */
+    struct text_list plugin_paths, lora_modules;
+    bool enables_lora;
+    struct adapter_limits adapter_limits; /* if it is on */
+    struct adapter_options adapter_options;
+    struct backend_config backend; /* all but the shape, the precision and the adapters */
     struct engine_limits limits;
     struct drain_options drain;
-    struct server_options server; /* all but the generation config's folder and `tls` */
+    struct server_options server; /* all but the generation config's folder, the base's name and `tls` */
 };
 
 /* Reads the arguments that follow a command's name, up to a NULL. `allowed` lists the command's flags between bars, or

@@ -2,20 +2,21 @@
 #include <stdio.h>
 
 #include "cli/command.h"
-#include "hub/hub.h"
+#include "cli/locate.h"
 #include "model/config.h"
 
 static bool pull(struct options *options, struct error *error)
 {
-    char folder[PATH_MAX];
-    if (!hub_locate(options->model, options->revision, true, folder, error))
-        return false;
-    struct model_config *config = model_config_load(folder, (struct config_options){0}, error);
-    if (!config)
-        return false;
+    struct located located;
+    struct model_config *config = NULL;
+    if (locate_all(options, true, &located, error))
+        config = model_config_load(located.folder, (struct config_options){0}, error);
+    bool is_usable = config != NULL;
+    if (is_usable)
+        puts(located.base_name ? located.adapter[0].folder : located.folder);
     model_config_free(config);
-    puts(folder);
-    return true;
+    arena_free(&located.arena);
+    return is_usable;
 }
 
 const struct command pull_command = {

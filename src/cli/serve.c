@@ -10,8 +10,8 @@
 #include "cli/command.h"
 #include "cli/device.h"
 #include "cli/fingerprint.h"
+#include "cli/locate.h"
 #include "engine/engine.h"
-#include "hub/hub.h"
 #include "model/config.h"
 
 enum { LEAST_DEFAULT_MEMORY_MIB = 64, LARGEST_DEFAULT_BATCH = 256, MAPPED_BYTES = 1 << 20 };
@@ -59,7 +59,16 @@ static struct server *start_server(const struct server_options *options, const s
     return NULL;
 }
 
-static bool serve_until_stopped(struct options *options, const struct engine_setup *setup, struct error *error)
+static bool load_adapters(const struct located *located, struct engine *engine, struct error *error)
+{
+    for (const struct adapter_order *order = located->adapter; order < located->adapter + located->n_adapters; order++)
+        if (!adapter_store_add_now(engine_info(engine)->adapters, *order, error))
+            return fail_within(error, "%s", order->name.data);
+    return true;
+}
+
+static bool serve_until_stopped(struct options *options, const struct located *located,
+                                const struct engine_setup *setup, struct error *error)
 {
     struct engine *engine = engine_start(setup, error);
     if (!engine)
@@ -71,7 +80,8 @@ static bool serve_until_stopped(struct options *options, const struct engine_set
         front.generation_config = setup->config->sampling;
         front.generation_config_folder = front.generation_config ? NULL : setup->folder;
     }
-    struct server *server = start_server(&front, setup, engine, error);
+    front.base_name = located->base_name;
+    struct server *server = load_adapters(located, engine, error) ? start_server(&front, setup, engine, error) : NULL;
     shutdown_unwatch();
     if (server) {
         announce(&front, server_port(server));
@@ -93,17 +103,19 @@ static enum precision choose_precision(const char *dtype, const struct model_con
     return strcmp(dtype, "float32") == 0 ? PRECISION_FLOAT32 : PRECISION_BFLOAT16;
 }
 
-static bool serve_config(struct options *options, const struct model_config *config, const struct plugins *plugins,
-                         struct error *error)
+static bool serve_config(struct options *options, const struct located *located, const struct model_config *config,
+                         const struct plugins *plugins, struct error *error)
 {
-    const char *folder = options->folder;
+    if (options->enables_lora || located->n_adapters > 0)
+        options->backend.adapters = options->adapter_limits;
     options->backend.program = &config->built.program;
     options->backend.precision = choose_precision(options->dtype, config);
 
     shutdown_block_signals();
     shutdown_watch_start_up();
-    struct tokenizer *tokenizer =
-        options->tokenizer ? tokenizer_load_for(folder, options->tokenizer, error) : tokenizer_load(folder, error);
+    const char *other_tokenizer = options->tokenizer ? options->tokenizer : located->tokenizer_folder;
+    struct tokenizer *tokenizer = other_tokenizer ? tokenizer_load_for(located->folder, other_tokenizer, error)
+                                                  : tokenizer_load(located->folder, error);
     if (!tokenizer)
         return false;
     options->backend.is_stored_quantized = config->is_quantized;
@@ -114,16 +126,18 @@ static bool serve_config(struct options *options, const struct model_config *con
                  options->backend.precision == PRECISION_FLOAT32 ? "float32" : "bfloat16", options->dtype,
                  backend->description);
         struct engine_setup setup = {
-            .folder = folder,
+            .folder = located->folder,
             .config = config,
             .tokenizer = tokenizer,
             .plugins = plugins,
             .backend = backend,
             .precision = options->backend.precision,
             .limits = options->limits,
+            .adapter_limits = options->backend.adapters,
+            .adapter_options = options->adapter_options,
             .on_device_lost = shutdown_now,
         };
-        served = serve_until_stopped(options, &setup, error);
+        served = serve_until_stopped(options, located, &setup, error);
         backend->ops->close(backend);
     }
     tokenizer_free(tokenizer);
@@ -132,13 +146,14 @@ static bool serve_config(struct options *options, const struct model_config *con
 
 static bool serve_model(struct options *options, const struct plugins *plugins, struct error *error)
 {
-    if (!hub_locate(options->model, options->revision, false, options->folder, error))
-        return false;
-    struct model_config *config =
-        model_config_load(options->folder, (struct config_options){options->limits.max_model_len}, error);
-    bool served = config && serve_config(options, config, plugins, error);
+    struct located located;
+    struct model_config *config = NULL;
+    if (locate_all(options, false, &located, error))
+        config = model_config_load(located.folder, (struct config_options){options->limits.max_model_len}, error);
+    bool served = config && serve_config(options, &located, config, plugins, error);
     shutdown_unwatch();
     model_config_free(config);
+    arena_free(&located.arena);
     return served;
 }
 

@@ -105,12 +105,15 @@ static struct job *make_choice(void *context, struct job_group *group)
 void batch_seat(struct batch *batch, bool holds_new, const char fingerprint[FINGERPRINT_SIZE])
 {
     struct seating *seating = &batch->scheduler.seating;
+    for (struct job_group *group = TAILQ_FIRST(&seating->groups); group; group = TAILQ_NEXT(group, link))
+        if (group->awaits_adapter)
+            submission_poll_adapter(submission_of(group));
     seating_deal(seating, (struct job_maker){.make = make_choice, .context = batch}, holds_new);
     for (struct job *job = TAILQ_FIRST(&seating->running); job; job = TAILQ_NEXT(job, link)) {
         struct choice *choice = choice_of(job);
         struct submission *submission = choice->submission;
         if (!submission->has_fingerprint)
-            memcpy(submission->request->fingerprint, fingerprint, FINGERPRINT_SIZE);
+            submission_take_fingerprint(submission, fingerprint);
         if (!choice->has_started)
             histogram_add(&batch->totals.until_start, clock_seconds() - submission->request->arrived);
         submission->has_fingerprint = choice->has_started = true;

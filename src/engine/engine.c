@@ -22,6 +22,7 @@
 #include "engine/maskers.h"
 #include "engine/sizing.h"
 #include "engine/weights.h"
+#include "model/adapter/adapter.h"
 
 enum { MAX_COMMANDS = 64 };
 static const double LEAST_MASK_WAIT = 0.001; /* seconds: enough to wake a thread */
@@ -77,7 +78,7 @@ static void announce(struct engine *engine)
     pthread_cond_signal(&engine->has_work);
 }
 
-static void announce_mask(void *context)
+static void announce_news(void *context)
 {
     struct engine *engine = context;
     pthread_mutex_lock(&engine->lock);
@@ -118,6 +119,13 @@ static bool enqueue(struct engine *engine, struct submission *submission, struct
     return queued;
 }
 
+static bool lease_adapter(struct engine *engine, struct submission *submission, struct error *error)
+{
+    struct str name = submission->request->adapter;
+    submission->group.awaits_adapter = name.length > 0;
+    return name.length == 0 || (submission->lease = adapter_store_lease(engine->info.adapters, name, error)) != NULL;
+}
+
 bool engine_submit(struct engine *engine, struct request *request, struct error *error)
 {
     struct submission *submission =
@@ -126,8 +134,8 @@ bool engine_submit(struct engine *engine, struct request *request, struct error 
         return false;
     if (engine->setup.limits.ignores_priority)
         submission->group.priority = 0;
-    bool queued =
-        submission_reserve(submission, choice_most_bytes(submission), error) && enqueue(engine, submission, error);
+    bool queued = submission_reserve(submission, choice_most_bytes(submission), error) &&
+                  lease_adapter(engine, submission, error) && enqueue(engine, submission, error);
     if (!queued)
         submission_free(submission);
     return queued;
@@ -343,6 +351,17 @@ static int32_t choose_start_token(const struct model_config *config, const struc
     return -1;
 }
 
+static bool start_adapters(struct engine *engine, struct error *error)
+{
+    const struct engine_setup *setup = &engine->setup;
+    if (setup->adapter_limits.max_in_step == 0)
+        return true;
+    struct adapter_base base = {setup->folder, setup->config, setup->backend, setup->adapter_limits.max_rank};
+    struct waiter on_news = {.wake = announce_news, .context = engine};
+    engine->info.adapters = adapter_store_start(&base, setup->adapter_options, on_news, error);
+    return engine->info.adapters != NULL;
+}
+
 static bool prepare(struct engine *engine, struct error *error)
 {
     const struct engine_setup *setup = &engine->setup;
@@ -358,6 +377,7 @@ static bool prepare(struct engine *engine, struct error *error)
         !backend->ops->reserve(backend, &step_limits, limits.pools, error) ||
         (backend->ops->warm_up && !backend->ops->warm_up(backend, model_program(engine->weights.model), error)))
         return false;
+    limits.max_adapters = setup->adapter_limits.max_in_step;
     if (!batch_init(&engine->batch, &limits, &step_limits))
         return fail_no_memory(error);
 
@@ -382,7 +402,8 @@ static bool prepare(struct engine *engine, struct error *error)
     log_info("context of %d tokens, KV cache of %d; a step takes up to %d sequences and %d tokens",
              step_limits.max_context, limits.pools.n_blocks * KV_BLOCK_TOKENS, count_seats(&limits), limits.max_tokens);
 
-    if (!(engine->maskers = maskers_start((struct waiter){.wake = announce_mask, .context = engine}, error)))
+    if (!start_adapters(engine, error) ||
+        !(engine->maskers = maskers_start((struct waiter){.wake = announce_news, .context = engine}, error)))
         return false;
     int cause = pthread_create(&engine->thread, NULL, engine_main, engine);
     if (cause == 0)
@@ -430,6 +451,7 @@ void engine_halt(struct engine *engine)
 void engine_free(struct engine *engine)
 {
     batch_destroy(&engine->batch);
+    adapter_store_free(engine->info.adapters);
     weights_free(&engine->weights);
     if (engine->info.grammars)
         grammar_compiler_free(engine->info.grammars);

@@ -18,6 +18,8 @@ struct engine_setup {
     struct backend *backend;
     enum precision precision;
     struct engine_limits limits;
+    struct adapter_limits adapter_limits; /* as the back end was opened with */
+    struct adapter_options adapter_options;
     void (*on_device_lost)(void); /* called on the engine thread, once the open requests have been failed */
 };
 
@@ -35,8 +37,8 @@ void engine_free(struct engine *engine);
 const struct engine_info *engine_info(const struct engine *engine);
 struct engine_stats engine_stats(struct engine *engine);
 
-/* The last refusal: a prompt that leaves no room in the context or could not fit the KV pool alone, or a full queue.
- * The engine takes its own reference; the caller closes the request either way. */
+/* The last refusal: a prompt that leaves no room in the context or could not fit the KV pool alone, an adapter that has
+ * just been unloaded, or a full queue. The engine takes its own reference; the caller closes the request either way. */
 bool engine_submit(struct engine *engine, struct request *request, struct error *error);
 
 /* Commands run in the order given. The engine takes its own reference; the caller closes the command either way. */

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/histogram.h"
+#include "engine/adapters/adapters.h"
 #include "grammar/grammar.h"
 #include "sampling/plugins.h"
 
@@ -20,8 +21,9 @@ struct engine_info {
     const struct tokenizer *tokenizer;
     struct grammar_compiler *grammars;
     const struct plugins *plugins;
-    int32_t n_vocab;       /* logits in a row */
-    int32_t max_model_len; /* prompt and output together */
+    struct adapter_store *adapters; /* NULL if LoRA is off */
+    int32_t n_vocab;                /* logits in a row */
+    int32_t max_model_len;          /* prompt and output together */
     int32_t max_logprobs;
     int32_t start_token; /* what an empty prompt starts from, or -1 */
     struct token_list end_tokens;

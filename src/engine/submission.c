@@ -4,7 +4,10 @@
 #include "engine/submission.h"
 
 #include <gnutls/crypto.h>
+#include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <xxhash.h>
 
 struct token_list submission_negative_prompt(const struct request *request, int32_t prompt_index)
 {
@@ -140,8 +143,42 @@ bool submission_reserve(const struct submission *submission, int64_t n_choice_by
     return request_reserve(request, submission->max_new_tokens, n_bytes, error);
 }
 
+/* The byte that comes first is in no UTF-8, so no salt gives the same digest. */
+static bool narrow_scope(struct cache_scope *scope, const uint8_t adapter[LEASE_DIGEST_BYTES], struct error *error)
+{
+    uint8_t both[1 + sizeof scope->digest + LEASE_DIGEST_BYTES] = {0xff};
+    memcpy(mempcpy(both + 1, scope->digest, sizeof scope->digest), adapter, LEASE_DIGEST_BYTES);
+    return digest_salt((struct str){(const char *)both, sizeof both}, scope, error);
+}
+
+void submission_poll_adapter(struct submission *submission)
+{
+    const struct lease_result *result = adapter_lease_poll(submission->lease);
+    if (!result)
+        return;
+    struct error error = result->error;
+    if (error.kind != ERROR_NONE || !narrow_scope(&submission->scope, result->digest, &error)) {
+        request_fail(submission->request, &error);
+        return;
+    }
+    submission->group.adapter = result->weights;
+    submission->group.awaits_adapter = false;
+}
+
+void submission_take_fingerprint(struct submission *submission, const char fingerprint[FINGERPRINT_SIZE])
+{
+    char *own = submission->request->fingerprint;
+    memcpy(own, fingerprint, FINGERPRINT_SIZE);
+    if (!submission->lease)
+        return;
+    uint64_t seed = XXH3_64bits(fingerprint, strlen(fingerprint));
+    uint64_t hash = XXH3_64bits_withSeed(adapter_lease_poll(submission->lease)->digest, LEASE_DIGEST_BYTES, seed);
+    snprintf(own, FINGERPRINT_SIZE, "fp_%016" PRIx64, hash);
+}
+
 void submission_free(struct submission *submission)
 {
+    adapter_lease_close(submission->lease);
     request_release(submission->request);
     free(submission);
 }

@@ -2,6 +2,7 @@
  * engine thread only ever starts choices. */
 #pragma once
 
+#include "engine/adapters/adapters.h"
 #include "engine/request/request.h"
 #include "engine/schedule/job.h"
 #include "sampling/rules.h"
@@ -19,7 +20,8 @@ struct submission {
     struct job_group group;  /* first, so that the scheduler's group leads back here */
     struct request *request; /* one reference */
     struct row_rules rules;
-    struct stop_set *stops; /* or NULL */
+    struct stop_set *stops;      /* or NULL */
+    struct adapter_lease *lease; /* owned; NULL for the base model */
     struct cache_scope scope;
     int32_t *max_new_tokens;    /* [n_prompts]: `max_tokens`, or less where the context or the pool ends first */
     struct score_sheet *sheets; /* [n_prompts] or NULL; each is set up by its prompt's first choice */
@@ -42,6 +44,10 @@ struct submission *submission_create(struct request *request, const struct vocab
                                      struct capacity capacity, uint64_t serial, struct error *error);
 /* Charges the request for all that it is going to need, where each choice in the batch takes `n_choice_bytes`. */
 bool submission_reserve(const struct submission *submission, int64_t n_choice_bytes, struct error *error);
+/* While its group awaits the adapter. Ends that once the lease is granted, and fails the request if it is refused. */
+void submission_poll_adapter(struct submission *submission);
+/* As it begins, under the weights that have `fingerprint`. */
+void submission_take_fingerprint(struct submission *submission, const char fingerprint[FINGERPRINT_SIZE]);
 void submission_free(struct submission *submission);
 
 /* The prompt of the unconditional branch; empty without guidance. */

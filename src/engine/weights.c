@@ -4,6 +4,8 @@
 #include <stdio.h>
 #include <xxhash.h>
 
+#include "model/adapter/adapter.h"
+
 /* Any other failure than a lack of memory is the folder's fault, even a file that may not be read. */
 static bool fail_replacing(struct error *error)
 {
@@ -21,6 +23,10 @@ static bool check_save_is_whole(struct weights *weights, const struct model *off
 
 bool weights_replace(struct weights *weights, const char *folder, int32_t max_context, struct error *error)
 {
+    if (adapter_is_in(folder)) {
+        fail_as(error, ERROR_INVALID, "%s has adapter_config.json: give an adapter to /v1/load_lora_adapter", folder);
+        return fail_replacing(error);
+    }
     struct model_config *config = model_config_load(folder, weights->first_config->options, error);
     struct model *model = config && model_config_check_same(weights->first_config, config, max_context, error)
                               ? model_load(folder, config, weights->backend, error)

@@ -169,26 +169,44 @@ static bool check_config(const char *folder, struct error *error)
     return ok;
 }
 
-/* The weights come last, so that an interrupted pass never leaves a snapshot that merely looks usable. */
-static bool gather(struct gathering *gathering)
+static bool gather_optional_files(struct gathering *gathering)
 {
-    if (!hub_cache_snapshot(gathering->cache, gathering->commit, gathering->folder, gathering->error) ||
-        !gather_required(gathering, "config.json") || !check_config(gathering->folder, gathering->error) ||
-        !gather_required(gathering, "tokenizer.json"))
-        return false;
     bool present;
     for (size_t i = 0; i < COUNT_OF(optional_files); i++)
         if (!gather_optional(gathering, optional_files[i], &present))
             return false;
-    if (!gather_optional(gathering, CHECKPOINT_ADAPTER_FILE, &present))
+    return true;
+}
+
+/* As in transformers, its base is the one that it names, whatever else the repository holds. */
+static bool gather_adapter(struct gathering *gathering)
+{
+    bool present;
+    return gather_optional(gathering, "tokenizer.json", &present) && (!present || gather_optional_files(gathering)) &&
+           gather_weight_file(gathering, CHECKPOINT_ADAPTER_WEIGHTS, &present) &&
+           (present || fail_missing(gathering, CHECKPOINT_ADAPTER_WEIGHTS));
+}
+
+/* The weights come last, so that an interrupted pass never leaves a snapshot that merely looks usable. */
+static bool gather(struct gathering *gathering)
+{
+    bool is_adapter;
+    if (!hub_cache_snapshot(gathering->cache, gathering->commit, gathering->folder, gathering->error) ||
+        !gather_optional(gathering, CHECKPOINT_ADAPTER_FILE, &is_adapter))
         return false;
-    return present ? checkpoint_fail_adapter("the model", gathering->error) : gather_weights(gathering);
+    if (is_adapter)
+        return gather_adapter(gathering);
+    return gather_required(gathering, "config.json") && check_config(gathering->folder, gathering->error) &&
+           gather_required(gathering, "tokenizer.json") && gather_optional_files(gathering) &&
+           gather_weights(gathering);
 }
 
 static bool resolve_revision(struct gathering *gathering, const char *revision)
 {
     struct hub_file file;
-    if (!hub_client_describe(gathering->client, revision, "config.json", &file, gathering->error))
+    if (!hub_client_describe(gathering->client, revision, "config.json", &file, gathering->error) ||
+        (!file.exists &&
+         !hub_client_describe(gathering->client, revision, CHECKPOINT_ADAPTER_FILE, &file, gathering->error)))
         return false;
     if (!file.exists)
         return fail_as(gathering->error, ERROR_NOT_FOUND,

@@ -12,9 +12,10 @@ foreach name : families
   family_list += 'FAMILY(@0@)'.format(name)
 endforeach
 
-model_needs = [base, program, weights, xxhash]
+model_needs = [base, program, weights, xxhash, gnutls, pcre2]
 model = declare_dependency(
   link_with: static_library('model', 'config.c', 'model.c',
+    'adapter/adapter.c', 'adapter/settings.c', 'adapter/targets.c',
     'build/attention.c', 'build/builder.c', 'build/emit.c', 'build/feed_forward.c', 'build/recurrent.c',
     'gguf/architectures.c', 'gguf/metadata.c', 'gguf/rope.c', 'gguf/sources.c',
     'spec/keys.c', 'spec/quantization.c', 'spec/readers.c', 'spec/rope.c', 'spec/spec.c',

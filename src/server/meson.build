@@ -16,6 +16,7 @@ server = declare_dependency(
     'fields/table.c', 'fields/tools.c',
     'http/api_keys.c', 'http/connection.c', 'http/cors.c', 'http/exchange.c', 'http/http.c', 'http/listener.c',
     'http/sites.c', 'http/tls.c', 'http/workers.c',
+    'routes/adapters.c',
     'routes/chat.c', 'routes/choice_list.c', 'routes/completions.c', 'routes/documents.c', 'routes/generation.c',
     'routes/logprobs.c', 'routes/metrics.c', 'routes/reload.c', 'routes/reply_tokens.c', 'routes/responses.c',
     'routes/status.c', 'routes/tokenizer.c',

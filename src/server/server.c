@@ -59,6 +59,9 @@ static const struct route routes[] = {
     {"/pause", .start = route_pause, .scope = SCOPE_PAUSE, .admit = admit_reload},
     {"/resume", .start = route_resume, .scope = SCOPE_RESUME, .admit = admit_reload},
     {"/update_weights", .start = route_update_weights, .scope = SCOPE_UPDATE_WEIGHTS, .admit = admit_reload},
+    {"/v1/load_lora_adapter", .start = route_load_adapter, .scope = SCOPE_LOAD_ADAPTER, .admit = admit_adapter_change},
+    {"/v1/unload_lora_adapter", .start = route_unload_adapter, .scope = SCOPE_UNLOAD_ADAPTER,
+     .admit = admit_adapter_change},
 };
 
 /* A trailing slash on the request's path makes no difference. */
@@ -241,6 +244,7 @@ struct server *server_create(const struct server_options *options, struct engine
         .engine = engine,
         .fields = {.engine = engine_info(engine),
                    .model_name = options->model_name,
+                   .base_name = options->base_name,
                    .schema_options = options->schema_options,
                    .processed_logprobs = options->processed_logprobs},
         .log = &server->log,

@@ -21,14 +21,6 @@ bool checkpoint_fail_no_weights(const char *model, const char *foreign_file, str
                    model);
 }
 
-bool checkpoint_fail_adapter(const char *model, struct error *error)
-{
-    return fail_as(error, ERROR_INVALID,
-                   "%s has " CHECKPOINT_ADAPTER_FILE ", and adapters are not supported: save the result of PEFT's "
-                   "merge_and_unload to a folder without that file",
-                   model);
-}
-
 static bool is_shard_name(struct str name)
 {
     struct str suffix = str_from(".safetensors");
@@ -203,8 +195,6 @@ static void note_times(struct checkpoint *checkpoint, const char *folder)
 bool checkpoint_open(const char *folder, struct checkpoint *checkpoint, struct error *error)
 {
     *checkpoint = (struct checkpoint){0};
-    if (has_file(folder, CHECKPOINT_ADAPTER_FILE))
-        return checkpoint_fail_adapter(folder, error);
     if (!watched_file_begin(&checkpoint->single, &checkpoint->arena, folder, CHECKPOINT_SINGLE_FILE, error) ||
         !watched_file_begin(&checkpoint->index, &checkpoint->arena, folder, CHECKPOINT_INDEX_FILE, error))
         return false;
@@ -232,6 +222,13 @@ void checkpoint_sort(struct checkpoint *checkpoint)
     sort_by_name(&checkpoint->tensors);
 }
 
+bool checkpoint_open_file(const char *folder, const char *name, struct checkpoint *checkpoint, struct error *error)
+{
+    *checkpoint = (struct checkpoint){.files = &checkpoint->single};
+    return watched_file_begin(&checkpoint->single, &checkpoint->arena, folder, name, error) &&
+           add_file(checkpoint, &checkpoint->tensors, error);
+}
+
 void checkpoint_close(struct checkpoint *checkpoint)
 {
     arena_free(&checkpoint->arena);
@@ -243,7 +240,7 @@ bool checkpoint_check_unchanged(const struct checkpoint *checkpoint, struct erro
     for (size_t i = 0; i < checkpoint->n_files; i++)
         if (!watched_file_check_no_writer(&checkpoint->files[i], error))
             return false;
-    return checkpoint->gguf ||
+    return !checkpoint->index.path || /* only a model's safetensors could have an index */
            (watched_file_check_same(&checkpoint->single, error) && watched_file_check_same(&checkpoint->index, error));
 }
 

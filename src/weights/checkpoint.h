@@ -10,6 +10,7 @@
 #define CHECKPOINT_SINGLE_FILE "model.safetensors"
 #define CHECKPOINT_INDEX_FILE "model.safetensors.index.json"
 #define CHECKPOINT_ADAPTER_FILE "adapter_config.json"
+#define CHECKPOINT_ADAPTER_WEIGHTS "adapter_model.safetensors"
 
 struct checkpoint {
     struct tensor_list tensors; /* sorted by name */
@@ -24,6 +25,8 @@ struct checkpoint {
 /* Reads the headers. As in transformers, the single file wins over an index. An index that is used alone decides which
  * files and tensors count. Do not move the checkpoint, and close it even on failure. */
 bool checkpoint_open(const char *folder, struct checkpoint *checkpoint, struct error *error);
+/* The same for one file of any name. */
+bool checkpoint_open_file(const char *folder, const char *name, struct checkpoint *checkpoint, struct error *error);
 void checkpoint_close(struct checkpoint *checkpoint);
 
 /* Whether the folder has the single file or an index. */
@@ -48,5 +51,3 @@ bool checkpoint_check_file(const char *folder, const char *name, struct error *e
 extern const char *const checkpoint_foreign_files[];
 /* Always false. `foreign_file` is the one that was found instead, or NULL. */
 bool checkpoint_fail_no_weights(const char *model, const char *foreign_file, struct error *error);
-/* Always false: `model` has a CHECKPOINT_ADAPTER_FILE. */
-bool checkpoint_fail_adapter(const char *model, struct error *error);

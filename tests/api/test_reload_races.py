@@ -163,6 +163,7 @@ def test_a_nan_an_adapter_or_a_pipe_leaves_the_old_weights_serving(server, expec
     assert f"tensor {name} holds a NaN" in (update(server, folder) or "")
     (folder / "adapter_config.json").write_text("{}")
     assert "adapter_config.json" in update(server, folder)
+    (folder / "adapter_config.json").unlink()
     (folder / "config.json").unlink()
     os.mkfifo(folder / "config.json")
     assert "config.json is not a file" in update(server, folder)

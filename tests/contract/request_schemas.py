@@ -24,6 +24,8 @@ REQUESTS = {
     "/pause": "PauseRequest",
     "/resume": "ResumeRequest",
     "/update_weights": "UpdateWeightsRequest",
+    "/v1/load_lora_adapter": "LoadAdapterRequest",
+    "/v1/unload_lora_adapter": "UnloadAdapterRequest",
 }
 # A field that all of a group's routes take is described once, in the first such group.
 GROUPS = {

@@ -9,6 +9,7 @@ from collections import Counter
 from contextlib import closing, contextmanager, suppress
 
 import pytest
+from support.adapters import write_adapter
 from support.chat import saying
 from support.failing_allocator import Mode, failing_program, source_line
 from support.model_files import copy_of, edit_json
@@ -121,8 +122,8 @@ class Victim:
 
 
 @contextmanager
-def victim_of(template, model=None):
-    with failing_program() as plan, server_for_kinds(template, model) as server:
+def victim_of(template, model=None, *flags):
+    with failing_program() as plan, server_for_kinds(template, model, *flags) as server:
         victim = Victim(server, plan)
         try:
             with closing(victim.connection):
@@ -135,10 +136,10 @@ def victim_of(template, model=None):
     assert victim.outcomes["500"] > 0
 
 
-def references(kinds, template, model=None):
+def references(kinds, template, model=None, *flags):
     """From the program as it ships."""
     with (
-        server_for_kinds(template, model) as server,
+        server_for_kinds(template, model, *flags) as server,
         closing(http.client.HTTPConnection("127.0.0.1", server.port)) as client,
     ):
         replies = {name: exchange(client, kind, "999999") for name, kind in kinds.items()}
@@ -147,9 +148,9 @@ def references(kinds, template, model=None):
     return replies
 
 
-def sweep_all(kinds, sweeps, template, model=None):
-    expected = references(kinds, template, model)
-    with victim_of(template, model) as victim:
+def sweep_all(kinds, sweeps, template, model=None, *flags):
+    expected = references(kinds, template, model, *flags)
+    with victim_of(template, model, *flags) as victim:
         for name, kind in kinds.items():
             victim.sweep(name, kind, expected[name], sweeps)
 
@@ -208,6 +209,17 @@ def test_a_tokenizer_with_every_step(tmp_path, sweeps):
         "message": Kind("/tokenize", {"messages": [{"role": "user", "content": text}]}),
     }
     sweep_all(kinds, sweeps, None, model)
+
+
+@pytest.mark.parametrize("sweeps", SWEEPS)
+def test_an_adapter_is_loaded_and_used(tmp_path, sweeps):
+    folder = write_adapter(tmp_path / "found", least_checkpoint(), alpha_pattern={"up_proj": 2})
+    kinds = {
+        "load": Kind("/v1/load_lora_adapter", {"lora_name": "named", "lora_path": str(folder), "load_inplace": True}),
+        "named": completion(model="named"),
+        "found": completion(model="found"),
+    }
+    sweep_all(kinds, sweeps, None, None, "--lora-dir", tmp_path)
 
 
 def test_the_first_constraint_which_indexes_the_vocabulary():

@@ -5,6 +5,7 @@ json_mutator = declare_dependency(dependencies: text,
   link_whole: static_library('json_mutator', 'json_mutator.c', dependencies: test_support, build_by_default: false))
 
 foreach name, needs : {
+  'adapter': [model, json_mutator],
   'config': [model, json_mutator],
   'quantized': [model, json_mutator],
   'regex': [grammar],

@@ -72,9 +72,9 @@ def test_named_templates_and_added_tokens_are_fetched(user_of):
     assert not any("%2F" in seen.target for seen in user.hub.seen)
 
 
-def test_an_adapter_is_refused_before_the_weights_are_fetched(user_of):
+def test_an_adapter_without_its_own_weights_is_refused_before_others_are_fetched(user_of):
     user = user_of({"adapter_config.json": b"{}"})
-    assert "adapter_config.json" in user.refusal()
+    assert "has no adapter_model.safetensors" in user.refusal()
     assert not user.hub.downloads(WEIGHTS)
 
 

@@ -104,7 +104,7 @@ def test_the_single_file_wins_over_an_index(sharded, stale):
 
 def test_an_adapter_is_not_ignored(llama):
     (llama / "adapter_config.json").write_text('{"peft_type": "LORA", "r": 8}')
-    assert "adapter_config.json, and adapters are not supported" in refusal(llama)
+    assert "adapter_model.safetensors: No such file" in refusal(llama)
 
 
 @pytest.mark.parametrize(

@@ -19,10 +19,10 @@ def least_checkpoint(**settings):
     return tiny_checkpoint("llama", num_hidden_layers=1, max_position_embeddings=4096, **sizes, **settings)
 
 
-def server_for_kinds(template, model=None):
+def server_for_kinds(template, model=None, *more_flags):
     """`template` names a real one, or is None for the model's own."""
     plugin = built("api/no_repeat_ngram.c")
-    flags = ("--logits-processor", plugin, "--enable-weight-reload", "--kv-cache-tokens", 1152)
+    flags = ("--logits-processor", plugin, "--enable-weight-reload", "--kv-cache-tokens", 1152, *more_flags)
     return chat_server(template and real_template(template), *flags, model=model or least_checkpoint())
 
 

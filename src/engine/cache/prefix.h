@@ -4,7 +4,7 @@
 #include "engine/cache/blocks.h"
 #include "engine/cache/scores.h"
 
-/* Jobs share blocks only within one scope. A digest of the request's `cache_salt`. */
+/* Jobs share blocks only within one scope. A digest of the request's `cache_salt` and of its adapter. */
 struct cache_scope {
     uint8_t digest[16];
 };

@@ -52,7 +52,8 @@ struct request {
     struct sampling_params params;
     struct prompt *prompts; /* [n_prompts] */
     int32_t n_prompts;
-    double arrived; /* on the clock; only for metrics */
+    struct str adapter; /* its name, or empty for the base model */
+    double arrived;     /* on the clock; only for metrics */
 
     /* Submitting settles it: see request_reserve. It is dropped with the request. */
     struct charge charge;

@@ -25,13 +25,16 @@ TAILQ_HEAD(job_list, job);
 
 /* The jobs of one request: what seats and tokens are shared among. */
 struct job_group {
-    int64_t priority; /* lower goes first */
-    int32_t n_unmade; /* jobs still to come, each of which is made when its turn does */
+    int64_t priority;                      /* lower goes first */
+    int32_t n_unmade;                      /* jobs still to come, each of which is made when its turn does */
+    const struct adapter_weights *adapter; /* of all its tracks, or NULL */
+    bool awaits_adapter;                   /* so it may not begin */
 
     /* The scheduler's. */
     struct job_list jobs; /* oldest first; those that run come before those that wait */
     int32_t n_waiting;
     bool has_begun;                /* one of its jobs has run */
+    bool is_held;                  /* it has not begun, and its adapter is not ready or has no turn */
     struct job *last_seated;       /* while seats are dealt */
     STAILQ_ENTRY(job_group) round; /* the same */
     TAILQ_ENTRY(job_group) link;

@@ -15,6 +15,7 @@ bool pack_init(struct step *step, const struct step_limits *limits, bool has_win
         .kv_slot = arena_alloc(arena, max_tokens, sizeof *step->kv_slot),
         .span = arena_alloc(arena, max_spans, sizeof *step->span),
         .block_table = arena_alloc(arena, max_table_blocks, sizeof(block_id)),
+        .adapter = arena_alloc(arena, 1 + max_spans, sizeof *step->adapter),
         .logit_token = arena_alloc(arena, max_logits, sizeof *step->logit_token),
         .row = arena_alloc(arena, max_logits, sizeof *step->row),
         .result = arena_alloc(arena, max_logits, sizeof *step->result),
@@ -24,12 +25,12 @@ bool pack_init(struct step *step, const struct step_limits *limits, bool has_win
                         !(step->window_table = arena_alloc(arena, max_table_blocks, sizeof(block_id)))))
         return false;
     return step->token && step->position && step->kv_slot && step->span && step->block_table && step->logit_token &&
-           step->row && step->result && step->top;
+           step->adapter && step->row && step->result && step->top;
 }
 
 void pack_begin(struct step *step)
 {
-    step->n_tokens = step->n_spans = step->n_table_blocks = step->n_logits = step->n_rows = 0;
+    step->n_tokens = step->n_spans = step->n_table_blocks = step->n_adapters = step->n_logits = step->n_rows = 0;
 }
 
 static int32_t slot_of(const block_id *blocks, int32_t n_shared, int32_t position)
@@ -52,14 +53,28 @@ static void name_states(struct span *span, const struct track *track, int32_t n_
     *save = (struct state_save){.n_tokens = n_certain, .slot = track->state.own};
 }
 
-static void pack_span(struct step *step, const struct track *track, int32_t n_certain, int32_t n_drafted)
+static int32_t number_adapter(struct step *step, const struct adapter_weights *adapter)
 {
+    if (!adapter)
+        return 0;
+    for (int32_t number = 1; number <= step->n_adapters; number++)
+        if (step->adapter[number] == adapter)
+            return number;
+    step->adapter[++step->n_adapters] = adapter;
+    return step->n_adapters;
+}
+
+static void pack_span(struct step *step, const struct work *work, int32_t t, int32_t n_drafted)
+{
+    const struct track *track = &work->job->track[t];
+    int32_t n_certain = work->n_tokens[t];
     int32_t end = track->n_computed + n_certain + n_drafted;
     struct span *span = &step->span[step->n_spans++];
     *span = (struct span){
         .first_token = step->n_tokens,
         .n_tokens = n_certain + n_drafted,
         .first_block = step->n_table_blocks,
+        .adapter = number_adapter(step, work->job->group->adapter),
     };
     name_states(span, track, n_certain);
     memcpy(step->block_table + span->first_block, track->blocks, (size_t)blocks_for(end) * sizeof(block_id));
@@ -100,7 +115,7 @@ struct sample_row *pack_work(struct step *step, const struct work *work, bool dr
     if (work->n_tokens[0] > 0) {
         const struct track *track = &work->job->track[0];
         int32_t row_of_position_0 = step->n_tokens - track->n_computed;
-        pack_span(step, track, work->n_tokens[0], work->n_drafted);
+        pack_span(step, work, 0, work->n_drafted);
         for (int32_t i = work->first_scored; i < work->first_scored + work->n_scored; i++)
             add_row(step, row_of_position_0 + i - 1, track->tokens[i])->n_top = track->sheet->width;
         first_draw = draws ? &step->row[step->n_rows] : NULL;
@@ -108,7 +123,7 @@ struct sample_row *pack_work(struct step *step, const struct work *work, bool dr
             add_row(step, row_of_position_0 + track->n_known - 1 + i, -1);
     }
     if (work->n_tokens[1] > 0) {
-        pack_span(step, &work->job->track[1], work->n_tokens[1], 0);
+        pack_span(step, work, 1, 0);
         if (first_draw)
             first_draw->negative_logits = want_logits(step, step->n_tokens - 1);
     }

@@ -8,6 +8,7 @@ struct scheduler_limits {
     int32_t max_tokens;    /* in a step; at least JOB_MAX_TRACKS */
     int32_t max_logits;    /* rows in a step; at least JOB_MAX_TRACKS */
     int32_t n_free_tokens; /* a step this small waits on memory, so drafts up to it cost little; 0 allows none */
+    int32_t max_adapters;  /* in a step */
     struct pools pools;
     int32_t window; /* positions; only with window blocks */
     bool caches_prefixes;

@@ -34,12 +34,14 @@ bool seating_init(struct seating *seating, struct kv_store *store, const struct 
     *seating = (struct seating){.store = store, .n_seats = count_seats(limits)};
     TAILQ_INIT(&seating->groups);
     TAILQ_INIT(&seating->running);
-    return claims_init(&seating->claims, store, limits->max_tokens);
+    return claims_init(&seating->claims, store, limits->max_tokens) &&
+           turns_init(&seating->turns, limits->max_adapters);
 }
 
 void seating_destroy(struct seating *seating)
 {
     claims_destroy(&seating->claims);
+    turns_destroy(&seating->turns);
 }
 
 void seating_add_group(struct seating *seating, struct job_group *group)
@@ -174,7 +176,7 @@ static struct job_group *deal_to_priority(struct deal *deal, struct job_group *g
     int64_t priority = group->priority;
     for (; group && group->priority == priority && has_seats(deal); group = TAILQ_NEXT(group, link)) {
         group->last_seated = NULL;
-        const struct job *first = holds_new && !group->has_begun ? NULL : next_job(deal, group);
+        const struct job *first = group->is_held || (holds_new && !group->has_begun) ? NULL : next_job(deal, group);
         if (!first)
             continue;
         if (!first->is_running && !STAILQ_EMPTY(&wanting) && is_too_large_to_overtake(deal, first)) {
@@ -201,6 +203,7 @@ void seating_deal(struct seating *seating, struct job_maker maker, bool holds_ne
     TAILQ_INIT(&deal.unseated);
     TAILQ_CONCAT(&deal.unseated, &seating->running, link);
     claims_clear(&seating->claims);
+    turns_deal(&seating->turns, TAILQ_FIRST(&seating->groups));
     for (struct job_group *group = TAILQ_FIRST(&seating->groups); group && has_seats(&deal);)
         group = deal_to_priority(&deal, group, holds_new);
     while (!TAILQ_EMPTY(&deal.unseated))

@@ -3,6 +3,7 @@
 
 #include "engine/cache/claims.h"
 #include "engine/schedule/plan.h"
+#include "engine/schedule/turns.h"
 
 /* Makes the next job of a group. NULL gives up on the rest of them. */
 struct job_maker {
@@ -15,6 +16,7 @@ TAILQ_HEAD(group_list, job_group);
 struct seating {
     struct kv_store *store;
     struct claims claims;
+    struct turns turns;
     int32_t n_seats;
     struct group_list groups; /* by priority, and then oldest first */
     struct job_list running;  /* in order of precedence */

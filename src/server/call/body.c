@@ -55,7 +55,7 @@ static void report_ignored_fields(struct call *call, enum field_scope scope, con
 /* A command runs even if its client leaves. */
 static bool may_be_dropped(enum field_scope scope)
 {
-    return !(scope & (SCOPE_PAUSE | SCOPE_RESUME | SCOPE_UPDATE_WEIGHTS));
+    return !(scope & (SCOPE_PAUSE | SCOPE_RESUME | SCOPE_UPDATE_WEIGHTS | SCOPE_LOAD_ADAPTER | SCOPE_UNLOAD_ADAPTER));
 }
 
 static bool is_unwanted(const struct call *call, enum field_scope scope)

@@ -12,10 +12,11 @@ struct server_options {
     const char *host;
     int32_t port; /* 0 takes a free one */
     const char *model_name;
+    const char *base_name; /* NULL unless the model is an adapter */
     const char *metrics_prefix, *metrics_separator;
     int32_t stall_timeout; /* in seconds */
     bool logs_requests;
-    bool reloads_weights;
+    bool reloads_weights, changes_adapters;
     bool processed_logprobs;              /* the default of `logprobs_mode` */
     struct schema_options schema_options; /* the defaults of `structured_outputs` */
     /* The folder whose generation_config.json supplies sampling defaults, or NULL for neutral ones. */

@@ -19,12 +19,15 @@ enum field_scope {
     SCOPE_UPDATE_WEIGHTS = 1 << 5,
     SCOPE_CHAT = 1 << 6,
     SCOPE_RESPONSES = 1 << 7,
+    SCOPE_LOAD_ADAPTER = 1 << 8,
+    SCOPE_UNLOAD_ADAPTER = 1 << 9,
 };
 
 /* What the server lends to the table. Read-only, so threads share what it points to. */
 struct field_context {
     const struct engine_info *engine;
-    const char *model_name;
+    const char *model_name;               /* of the model that a request gets if it names none */
+    const char *base_name;                /* NULL unless that is an adapter */
     bool processed_logprobs;              /* the default of `logprobs_mode` */
     struct schema_options schema_options; /* the defaults of `structured_outputs` */
     json_t *defaults;                     /* values for fields that a body leaves out, or NULL */
@@ -32,6 +35,11 @@ struct field_context {
     struct scratch *scratch;     /* in one call's copy; otherwise NULL */
     const atomic_bool *unwanted; /* the same, if the call may be dropped: true once its client has left */
 };
+
+static inline const char *base_model_name(const struct field_context *context)
+{
+    return context->base_name ? context->base_name : context->model_name;
+}
 
 /* A prompt's text, to be repeated before the output. Empty without `echo`. */
 struct echo {
@@ -41,23 +49,26 @@ struct echo {
 
 /* Only the members of the body's scope are set. Arrays and strings live in the arena. */
 struct fields {
+    struct str model; /* terminated, and never empty */
     struct sampling_params sampling;
     struct prompt *prompts; /* [n_prompts], each ready for the engine */
     struct echo *echoes;    /* [n_prompts] */
     int32_t n_prompts;
-    int64_t seed;               /* replays the request, unless `lists_seeds` */
-    bool lists_seeds;           /* the client gave several, so only the list of the prompts' seeds does */
-    struct token_list tokens;   /* of /tokenize and /detokenize */
-    struct str weight_dir;      /* terminated */
-    struct reply_syntax syntax; /* of chat and Responses */
-    struct str settings;        /* what a response repeats of its request, as members of a JSON object */
-    struct str loosened_tools;  /* a header's value: those whose arguments may be any object, for want of better */
+    int64_t seed;                    /* replays the request, unless `lists_seeds` */
+    bool lists_seeds;                /* the client gave several, so only the list of the prompts' seeds does */
+    struct token_list tokens;        /* of /tokenize and /detokenize */
+    struct str weight_dir;           /* terminated */
+    struct str lora_name, lora_path; /* the same */
+    struct reply_syntax syntax;      /* of chat and Responses */
+    struct str settings;             /* what a response repeats of its request, as members of a JSON object */
+    struct str loosened_tools;       /* a header's value: those whose arguments may be any object, for want of better */
     struct schema_options schema_options; /* as the body and the flags ask; `strict` may add to it */
 
     bool has_fallback_prompt; /* for its tools */
     bool add_special_tokens;
     bool echo;
     bool include_reasoning;
+    bool load_inplace;
     bool wants_logprobs;     /* chat's `logprobs` */
     int32_t prompt_logprobs; /* as asked, or -1; `echo` may make the engine score more */
     bool return_token_ids, return_tokens_as_token_ids;

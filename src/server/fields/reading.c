@@ -13,10 +13,12 @@ bool field_blame(const struct field_reading *reading)
 
 bool field_check_model(const struct field_context *context, struct str name, struct error *error)
 {
-    if (str_equal(name, str_from(context->model_name)))
+    struct adapter_store *adapters = context->engine->adapters;
+    if (str_equal(name, str_from(base_model_name(context))) || (adapters && adapter_store_has(adapters, name)))
         return true;
-    error_fill(error, ERROR_NOT_FOUND, "model", "the model '%.*s' does not exist; this server has '%s'",
-               (int)MIN(name.length, 200), name.data, context->model_name);
+    error_fill(error, ERROR_NOT_FOUND, "model", "the model '%.*s' does not exist; this server has '%s'%s",
+               (int)MIN(name.length, 200), name.data, base_model_name(context),
+               adapters ? " and the adapters that /v1/models lists" : "");
     return false;
 }
 

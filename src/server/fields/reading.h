@@ -41,7 +41,7 @@ struct field {
 /* False. Makes the error at hand this field's: `param` is the body's own key, also for "structured_outputs.json". */
 bool field_blame(const struct field_reading *reading);
 
-/* False, with ERROR_NOT_FOUND, for any model but the served one. */
+/* False, with ERROR_NOT_FOUND, for any model but the served one and its adapters. */
 bool field_check_model(const struct field_context *context, struct str name, struct error *error);
 
 /* False once nobody waits for the result. It comes before each piece of work that takes time. */

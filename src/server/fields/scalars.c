@@ -71,7 +71,7 @@ bool read_folder(const struct field_reading *reading)
         return false;
     const struct str *path = reading->target;
     return (path->length > 0 && !memchr(path->data, '\0', path->length)) ||
-           fail_field(reading, "must name a folder, on the server, with config.json and safetensors");
+           fail_field(reading, "must name a folder on the server");
 }
 
 bool read_map(const struct field_reading *reading)
@@ -140,7 +140,13 @@ bool read_model(const struct field_reading *reading)
     if (!read_text(reading))
         return false;
     struct str name = json_to_str(reading->value);
-    return name.length == 0 || field_check_model(reading->context, name, reading->error);
+    if (name.length == 0)
+        name = str_from(reading->context->model_name);
+    if (!field_check_model(reading->context, name, reading->error))
+        return false;
+    name.data = arena_copy(reading->arena, name.data, name.length);
+    *(struct str *)reading->target = name;
+    return name.data || fail_no_memory(reading->error);
 }
 
 bool read_temperature(const struct field_reading *reading)

@@ -28,8 +28,8 @@
 #define STRINGS "{type: [array, 'null'], minItems: 1, items: {type: string}}"
 
 const struct field field_table[] = {
-    {"model", GENERATING | SCOPE_TOKENIZE | SCOPE_DETOKENIZE, read_model,
-     .about = "The served model, which is also what an empty name means. Any other gets a 404"},
+    {"model", GENERATING | SCOPE_TOKENIZE | SCOPE_DETOKENIZE, read_model, AT(model),
+     .about = "The served model, which is also what an empty name means, or an adapter. Any other gets a 404"},
     {"user", GENERATING, .about = NO_EFFECT},
     {"store", CONVERSING, read_switch, .about = NO_EFFECT},
     {"metadata", CONVERSING, read_map, .about = NO_EFFECT},
@@ -300,6 +300,13 @@ const struct field field_table[] = {
     /* Weights. */
     {"weight_dir", SCOPE_UPDATE_WEIGHTS, read_folder, AT(weight_dir), .required = true, .max = PATH_MAX - 1,
      .about = "A folder on the server, with config.json and safetensors"},
+    {"lora_name", SCOPE_LOAD_ADAPTER | SCOPE_UNLOAD_ADAPTER, read_string, AT(lora_name), .required = true,
+     .max = MAX_ADAPTER_NAME_BYTES, .about = "What requests give as their `model`"},
+    {"lora_path", SCOPE_LOAD_ADAPTER, read_folder, AT(lora_path), .required = true, .max = PATH_MAX - 1,
+     .about = "A PEFT folder on the server. It must be inside `--lora-dir`, if there is one"},
+    {"load_inplace", SCOPE_LOAD_ADAPTER, read_boolean, AT(load_inplace),
+     .about = "Replace the adapter that has this name. Requests that have it keep it"},
+    {"lora_int_id", SCOPE_UNLOAD_ADAPTER, .about = NO_EFFECT},
 };
 
 const size_t field_table_size = COUNT_OF(field_table);

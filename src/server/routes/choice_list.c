@@ -34,7 +34,7 @@ static void open_reply(const struct call *call, bool is_opening)
     json_write_text(json, "id", id);
     json_write_text(json, "object", call->fields.stream ? list->chunk_object : list->object);
     json_write_integer(json, "created", call->created);
-    json_write_text(json, "model", call->service->fields.model_name);
+    json_write_text(json, "model", call->fields.model.data);
     json_write_text(json, "system_fingerprint", call->request->fingerprint);
     write_seed(json, call, is_opening);
     if (is_opening && list->write_opening)

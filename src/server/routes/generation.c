@@ -249,6 +249,8 @@ static bool submit(struct call *call, const struct reply_format *format, struct 
     request->prompts = call->fields.prompts;
     request->n_prompts = call->fields.n_prompts;
     request->arrived = call->arrived;
+    if (!str_equal(call->fields.model, str_from(base_model_name(&call->service->fields))))
+        request->adapter = call->fields.model;
 
     int32_t n_choices = request->n_prompts * request->params.n;
     struct generation *generation =

@@ -77,6 +77,27 @@ static void append_outcomes(struct call *call, const struct engine_stats *stats)
     }
 }
 
+static void append_metrics(struct call *call, const struct metric *metrics, size_t count)
+{
+    for (const struct metric *metric = metrics; metric < metrics + count; metric++) {
+        append_heading(call, metric->name, metric->type, metric->help);
+        append_sample(call, metric->name, "", "", metric->value);
+    }
+}
+
+static void append_adapters(struct call *call, struct adapter_stats stats)
+{
+    const struct metric metrics[] = {
+        {"lora_adapters_resident", "gauge", "Adapters in memory.", stats.n_resident},
+        {"lora_memory_bytes", "gauge", "Memory that adapters hold.", stats.n_bytes},
+        {"lora_memory_limit_bytes", "gauge", "What --max-lora-memory allows.", stats.max_bytes},
+        {"lora_requests_waiting", "gauge", "Requests waiting for an adapter to be loaded.", stats.n_waiting},
+        {"lora_loads_total", "counter", "Times an adapter was read into memory.", stats.n_loads},
+        {"lora_evictions_total", "counter", "Times an adapter made room for another.", stats.n_evictions},
+    };
+    append_metrics(call, metrics, COUNT_OF(metrics));
+}
+
 enum http_next route_metrics(struct call *call)
 {
     struct engine_stats stats = engine_stats(call->service->engine);
@@ -107,10 +128,9 @@ enum http_next route_metrics(struct call *call)
          log_queue_count_dropped()},
     };
     http_add_header(call->http, "Content-Type", "text/plain; version=0.0.4; charset=utf-8");
-    for (const struct metric *metric = metrics; metric < metrics + COUNT_OF(metrics); metric++) {
-        append_heading(call, metric->name, metric->type, metric->help);
-        append_sample(call, metric->name, "", "", metric->value);
-    }
+    append_metrics(call, metrics, COUNT_OF(metrics));
+    if (call->service->fields.engine->adapters)
+        append_adapters(call, adapter_store_stats(call->service->fields.engine->adapters));
     append_outcomes(call, &stats);
     append_histogram(call, "request_queue_time_seconds", "From arrival to a place in the batch.", &stats.until_start);
     append_histogram(call, "time_to_first_token_seconds", "From arrival to a first token.", &stats.until_first_token);

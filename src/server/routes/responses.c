@@ -141,7 +141,7 @@ static void write_response(const struct response *response, const char *key)
     json_write_text(json, "id", id);
     json_write_text(json, "object", "response");
     json_write_integer(json, "created_at", call->created);
-    json_write_text(json, "model", call->service->fields.model_name);
+    json_write_text(json, "model", call->fields.model.data);
     json_write_text(json, "system_fingerprint", call->request->fingerprint);
     json_write_integer(json, "seed", call->fields.seed);
     json_write_text(json, "status", statuses[response->finish]);

@@ -10,9 +10,11 @@ call_handler route_models, route_model, route_health, route_version;
 call_handler route_metrics;
 call_handler route_playground, route_openapi;
 call_handler route_pause, route_resume, route_update_weights;
+call_handler route_load_adapter, route_unload_adapter;
 
 /* Checks on the I/O thread, before the body is parsed. They return the status to refuse with, or 0. */
 int32_t admit_unless_draining(struct call *call, struct error *error);
 int32_t admit_reload(struct call *call, struct error *error);
+int32_t admit_adapter_change(struct call *call, struct error *error);
 
 #define MODEL_PATH_PREFIX "/v1/models/"

@@ -4,24 +4,41 @@
 #include "server/fields/reading.h"
 #include "server/routes/routes.h"
 
-static void write_model(struct buffer *json, const struct service *service)
+static void write_model(struct buffer *json, const struct service *service, const char *name)
 {
+    const char *base = base_model_name(&service->fields);
     json_open_object(json, NULL);
-    json_write_text(json, "id", service->fields.model_name);
+    json_write_text(json, "id", name);
     json_write_text(json, "object", "model");
     json_write_integer(json, "created", service->started);
     json_write_text(json, "owned_by", "tombola");
     json_write_integer(json, "max_model_len", service->fields.engine->max_model_len);
+    if (strcmp(name, base) != 0)
+        json_write_text(json, "parent", base);
     json_close_object(json);
 }
 
+static void write_adapter(void *context, const char *name)
+{
+    struct call *call = context;
+    if (strcmp(name, call->service->fields.model_name) != 0)
+        write_model(&call->http->output, call->service, name);
+}
+
+/* Clients take the first for the default. */
 enum http_next route_models(struct call *call)
 {
+    const struct service *service = call->service;
+    const struct field_context *fields = &service->fields;
     struct buffer *json = call_begin_json(call);
     json_open_object(json, NULL);
     json_write_text(json, "object", "list");
     json_open_array(json, "data");
-    write_model(json, call->service);
+    if (fields->base_name && adapter_store_has(fields->engine->adapters, str_from(fields->model_name)))
+        write_model(json, service, fields->model_name);
+    write_model(json, service, base_model_name(fields));
+    if (fields->engine->adapters)
+        adapter_store_list(fields->engine->adapters, write_adapter, call);
     json_close_array(json);
     json_close_object(json);
     return HTTP_FINISH;
@@ -29,10 +46,11 @@ enum http_next route_models(struct call *call)
 
 enum http_next route_model(struct call *call)
 {
+    const char *name = call->http->path + strlen(MODEL_PATH_PREFIX);
     struct error error;
-    if (!field_check_model(&call->service->fields, str_from(call->http->path + strlen(MODEL_PATH_PREFIX)), &error))
+    if (!field_check_model(&call->service->fields, str_from(name), &error))
         return call_fail(call, &error);
-    write_model(call_begin_json(call), call->service);
+    write_model(call_begin_json(call), call->service, name);
     return HTTP_FINISH;
 }
 
