@@ -10,7 +10,7 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "tests/kernels/forward/rig.h"
+#include "tests/kernels/forward/random_quantized.h"
 
 enum { MAX_WORKLOADS = 32, MAX_ROUNDS = 1000 };
 
@@ -23,6 +23,8 @@ struct options {
     struct backend_config config;
     int32_t n_rounds, n_workloads;
     clockid_t timer;
+    const struct quantized_type *type; /* of every matrix, or NULL */
+    double weight_bytes;               /* of all the matrices */
     struct workload workload[MAX_WORKLOADS];
 };
 
@@ -55,7 +57,7 @@ static void report(const struct options *options, struct workload workload, doub
     double flops = 2 * (n_tokens * (body + 2 * attended * mean_keys * shape->n_layers) + workload.n_sequences * head);
     double value_bytes = config->precision == PRECISION_FLOAT32 ? 4 : 2;
     double weight_bytes = config->quantization == QUANTIZATION_INT8 ? 34.0 / 32 : value_bytes;
-    double bytes = (body + head) * weight_bytes + cached * value_bytes;
+    double bytes = (options->type ? options->weight_bytes : (body + head) * weight_bytes) + cached * value_bytes;
     printf("%4d x %4d @ %5d  best %9.3f ms  median %9.3f ms  %8.1f tokens/s  %6.1f GB/s  %7.1f GFLOP/s\n",
            workload.n_sequences, workload.n_tokens, workload.depth, best * 1e3, median * 1e3, n_tokens / best,
            bytes / best / 1e9, flops / best / 1e9);
@@ -99,11 +101,13 @@ static bool parse_options(int argc, char **argv, struct options *options)
 {
     struct backend_config *config = &options->config;
     int32_t n[7];
-    for (int letter; (letter = getopt(argc, argv, "s:i:t:r:fqcp")) != -1;) {
+    for (int letter; (letter = getopt(argc, argv, "s:i:t:r:w:fqcp")) != -1;) {
         if (letter == 's' && parse_numbers(optarg, ",,,,,,", n))
             options->shape = (struct toy_shape){n[0], n[1], n[2], n[3], n[4], n[5], n[6]};
         else if (letter == 'i')
             config->instruction_set = optarg;
+        else if (letter == 'w' && quantized_type_named(optarg))
+            options->type = quantized_type_named(optarg);
         else if (letter == 'c')
             options->timer = CLOCK_THREAD_CPUTIME_ID;
         else if (letter == 'q')
@@ -134,8 +138,9 @@ int main(int argc, char **argv)
     };
     if (!parse_options(argc, argv, &options)) {
         fputs("usage: step_time [-s LAYERS,WIDTH,FFN,HEADS,KV_HEADS,HEAD_SIZE,VOCABULARY] [-i INSTRUCTION_SET]\n"
-              "                 [-t THREADS] [-r ROUNDS] [-f] [-q] [-c] [-p] SEQUENCESxTOKENS@DEPTH...\n"
+              "                 [-t THREADS] [-r ROUNDS] [-w TYPE] [-f] [-q] [-c] [-p] SEQUENCESxTOKENS@DEPTH...\n"
               "The default shape is SmolLM2-135M's, in bfloat16; -f asks for float32, and -q for int8.\n"
+              "-w stores the matrices in a type of tests/kernels/forward/random_quantized.c, such as Q4_K.\n"
               "-p keeps weights plain. -c counts CPU time, which with -t 1 is usable on a busy machine.\n",
               stderr);
         return 2;
@@ -153,6 +158,9 @@ int main(int argc, char **argv)
     struct target target = {.open = cpu_backend_open, .instruction_set = options.config.instruction_set};
     struct program program = toy_program(TOY_LLAMA, options.shape, limits.max_context);
     rig_open(&rig, (struct rig_setup){&target, options.config, program, limits, .n_blocks = n_blocks});
+    for (int32_t i = 1; options.type && i <= rig.program.n_weights; i++)
+        options.weight_bytes +=
+            i == rig.program.op->embed.tokens ? 0 : (double)rig_load_quantized(&rig, i, options.type);
     rig_fill_cache(&rig, 0.5f);
     puts(rig.backend->description);
     for (int32_t i = 0; i < options.n_workloads; i++)

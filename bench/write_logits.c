@@ -1,5 +1,6 @@
-/* write_logits FOLDER float32|bfloat16 none|int8 [INSTRUCTION_SET]: reads int32 tokens, one sequence, from the standard
- * input and writes the float32 logits of every position to the standard output. The build sets OPEN_BACKEND. */
+/* write_logits FOLDER float32|bfloat16 none|int8|int4 [INSTRUCTION_SET]: reads int32 tokens, one sequence, from the
+ * standard input and writes the float32 logits of every position to the standard output. The build sets OPEN_BACKEND.
+ */
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -65,12 +66,14 @@ static bool run(const char *folder, struct backend_config settings, struct error
 int main(int argc, char **argv)
 {
     if (argc != 4 && argc != 5) {
-        fputs("usage: write_logits FOLDER float32|bfloat16 none|int8 [INSTRUCTION_SET] <TOKENS >LOGITS\n", stderr);
+        fputs("usage: write_logits FOLDER float32|bfloat16 none|int8|int4 [INSTRUCTION_SET] <TOKENS >LOGITS\n", stderr);
         return 2;
     }
     struct backend_config settings = {
         .precision = strcmp(argv[2], "float32") == 0 ? PRECISION_FLOAT32 : PRECISION_BFLOAT16,
-        .quantization = strcmp(argv[3], "int8") == 0 ? QUANTIZATION_INT8 : QUANTIZATION_NONE,
+        .quantization = strcmp(argv[3], "int8") == 0   ? QUANTIZATION_INT8
+                        : strcmp(argv[3], "int4") == 0 ? QUANTIZATION_INT4
+                                                       : QUANTIZATION_NONE,
         .instruction_set = argv[4],
     };
     struct error error;

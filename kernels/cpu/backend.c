@@ -8,7 +8,7 @@
 #include "kernels/cpu/compile.h"
 #include "kernels/cpu/runtime/memory.h"
 #include "kernels/cpu/sampler/sampler.h"
-#include "kernels/quantized.h"
+#include "kernels/cpu/strips.h"
 
 enum { MAX_THREADS = 1024 };
 
@@ -16,9 +16,10 @@ struct kernels {
     op_fn *run[OP_KIND_COUNT]; /* NULL for an op that this back end lacks */
     pack_fn *pack;
     unpack_fn *unpack;
+    pack_strips_fn *pack_strips;
     struct dot_kernels bfloat16;
     pool_item_fn *matmul_item, *shrink_item;
-    const struct product_kernel *fma, *int8;
+    const struct product_kernel *fma, *int8, *codes, *decoded;
 };
 
 #define KERNELS(vectors, integers)                                                                                     \
@@ -37,7 +38,8 @@ struct kernels {
                 [OP_SCAN] = scan_##vectors},                                                                           \
         .pack = pack_##vectors, .unpack = unpack_##vectors, .matmul_item = matmul_item_##vectors,                      \
         .bfloat16 = {&product_rounded_##vectors, attend_bfloat16_##vectors}, .fma = &product_fma_##vectors,            \
-        .int8 = &product_int8_##integers, .shrink_item = shrink_item_##vectors,                                        \
+        .codes = &product_codes_##integers, .decoded = &product_decoded_##vectors,                                     \
+        .pack_strips = pack_strips_##vectors, .int8 = &product_int8_##integers, .shrink_item = shrink_item_##vectors,  \
     }
 
 static const struct kernels kernels_for[INSTRUCTION_SET_COUNT] = {
@@ -98,7 +100,7 @@ static struct matrix lay_out_matrix(const struct cpu_backend *cpu, const struct 
 {
     struct matrix layout = {
         .n_inputs = source->part[0].n_inputs,
-        .format = cpu->quantization == QUANTIZATION_INT8 ? FORMAT_INT8 : format_for(cpu->precision, source),
+        .format = cpu->quantization != QUANTIZATION_NONE ? FORMAT_INT8 : format_for(cpu->precision, source),
         .gated = source->gated,
         .kernel = cpu->product,
     };
@@ -122,9 +124,31 @@ static bool lay_out_packed(const struct cpu_backend *cpu, struct matrix *layout)
     return true;
 }
 
+/* False for a matrix that is to keep `layout`. The tables of tokens stay in int8 under int4, as they suffer most. */
+static bool plan_strips(const struct cpu_backend *cpu, const struct matrix_source *source, const struct matrix *layout,
+                        struct strips *plan)
+{
+    if (cpu->quantization != QUANTIZATION_INT4 || layout->format != FORMAT_INT8)
+        return strips_plan(plan, source);
+    strips_plan_int4(plan, layout);
+    return layout->n_outputs != program_vocab_size(cpu->compiled.program);
+}
+
+static const struct product_kernel *strip_kernel(const struct cpu_backend *cpu, const struct matrix_source *source,
+                                                 const struct strips *strips)
+{
+    bool rounds_inputs = !source->is_precise && (cpu->precision != PRECISION_FLOAT32 || !has_quantized_part(source));
+    for (int32_t i = 0; i < strips->n_parts; i++)
+        rounds_inputs &= strips->part[i].storage != STORAGE_E4M3;
+    return rounds_inputs ? cpu->kernels.codes : cpu->kernels.decoded;
+}
+
 static int64_t bytes_for_matrix(struct backend *backend, const struct matrix_source *source)
 {
     struct matrix layout = lay_out_matrix(cpu_of(backend), source);
+    struct strips plan;
+    if (plan_strips(cpu_of(backend), source, &layout, &plan))
+        return strips_place(&plan, NULL);
     lay_out_packed(cpu_of(backend), &layout);
     return matrix_bytes(&layout);
 }
@@ -135,7 +159,7 @@ static int64_t free_bytes(struct backend *backend)
     return host_available_memory("");
 }
 
-/* Quantized parts become float32 on the way. */
+/* Quantized parts that strips cannot hold become float32 on the way. */
 static bool pack_widened(struct cpu_backend *cpu, struct matrix_source source, const struct matrix *matrix,
                          struct error *error)
 {
@@ -165,6 +189,7 @@ static void free_matrix(struct backend *backend, struct matrix *matrix)
     for (int32_t i = 0; matrix->notes && i < matrix->n_panels; i++)
         free(matrix->notes[i]);
     slab_give_back(&cpu_of(backend)->weights, matrix->slab, matrix->data, matrix_bytes(matrix));
+    free(matrix->strips);
     free(matrix);
 }
 
@@ -186,11 +211,45 @@ static struct matrix *load_as(struct cpu_backend *cpu, const struct matrix_sourc
     return NULL;
 }
 
+/* Takes `layout.strips`, even if it fails. */
+static struct matrix *load_strips(struct cpu_backend *cpu, const struct matrix_source *source, struct matrix layout,
+                                  struct error *error)
+{
+    layout.format = FORMAT_FLOAT32;
+    layout.kernel = strip_kernel(cpu, source, layout.strips);
+    layout.weight_bytes = strips_place(layout.strips, NULL);
+    struct matrix *matrix = malloc(sizeof *matrix);
+    layout.data = matrix ? slab_take(&cpu->weights, matrix_bytes(&layout), &layout.slab) : NULL;
+    if (!layout.data) {
+        free(layout.strips);
+        free(matrix);
+        (void)fail_no_memory(error);
+        return NULL;
+    }
+    *matrix = layout;
+    strips_place(matrix->strips, matrix->data);
+    if (!has_quantized_part(source)) {
+        cpu->kernels.pack(cpu->pool, source, matrix);
+    } else if (!cpu->kernels.pack_strips(cpu->pool, source, matrix->strips)) {
+        free_matrix(&cpu->public, matrix);
+        (void)fail_no_memory(error);
+        return NULL;
+    }
+    return matrix;
+}
+
 /* A matrix stays plain if any of its panels would not pack. */
 static struct matrix *load_matrix(struct backend *backend, const struct matrix_source *source, struct error *error)
 {
     struct cpu_backend *cpu = cpu_of(backend);
     struct matrix plain = lay_out_matrix(cpu, source), packed = plain;
+    struct strips plan;
+    if (plan_strips(cpu, source, &plain, &plan) && !strips_create(&plain.strips, &plan, source)) {
+        (void)fail_no_memory(error);
+        return NULL;
+    }
+    if (plain.strips)
+        return load_strips(cpu, source, plain, error);
     if (lay_out_packed(cpu, &packed)) {
         struct matrix *matrix = load_as(cpu, source, packed, true, error);
         int32_t n_packed = 0;
@@ -368,6 +427,12 @@ static const struct backend_ops cpu_ops = {
     .close = close_backend,
 };
 
+/* After a space, or empty. */
+static const char *quantization_name(enum quantization quantization)
+{
+    return quantization == QUANTIZATION_INT8 ? " int8" : quantization == QUANTIZATION_INT4 ? " int4" : "";
+}
+
 /* Every choice gives the same bits, so the identity names none. */
 static void choose_kernels(struct cpu_backend *cpu, const struct dot_kernels *dot)
 {
@@ -380,14 +445,14 @@ static void choose_kernels(struct cpu_backend *cpu, const struct dot_kernels *do
     if (!dot && cpu->instruction_set == INSTRUCTION_SET_AVX512_BF16)
         dot = &real;
 #endif
-    bool is_bfloat16 = cpu->precision == PRECISION_BFLOAT16, is_int8 = cpu->quantization == QUANTIZATION_INT8;
+    bool is_bfloat16 = cpu->precision == PRECISION_BFLOAT16, is_rounded = cpu->quantization != QUANTIZATION_NONE;
     struct dot_kernels bfloat16 = dot ? *dot : cpu->kernels.bfloat16;
     if (is_bfloat16)
         cpu->kernels.run[OP_ATTEND] = bfloat16.attend;
-    cpu->product = is_int8 ? cpu->kernels.int8 : is_bfloat16 ? bfloat16.product : cpu->kernels.fma;
+    cpu->product = is_rounded ? cpu->kernels.int8 : is_bfloat16 ? bfloat16.product : cpu->kernels.fma;
     cpu->striped = !dot || cpu->product != dot->product;
     snprintf(cpu->public.identity, sizeof cpu->public.identity, "cpu %s%s", is_bfloat16 ? "bfloat16" : "float32",
-             is_int8 ? " int8" : "");
+             quantization_name(cpu->quantization));
 }
 
 static bool check_ops(const struct kernels *kernels, const struct program *program, struct error *error)
@@ -430,9 +495,10 @@ struct backend *cpu_backend_open_with(const struct backend_config *config, const
     cpu->compiled.workspace.pool = cpu->pool;
     cpu->compiled.workspace.adapting.limits = config->adapters;
     choose_kernels(cpu, dot);
-    snprintf(cpu->public.description, sizeof cpu->public.description, "CPU (%s, %d thread%s%s)",
-             instruction_set_name(set), n_threads, n_threads == 1 ? "" : "s",
-             config->quantization == QUANTIZATION_INT8 ? ", int8 weights" : "");
+    bool is_rounded = config->quantization != QUANTIZATION_NONE;
+    snprintf(cpu->public.description, sizeof cpu->public.description, "CPU (%s, %d thread%s%s%s%s)",
+             instruction_set_name(set), n_threads, n_threads == 1 ? "" : "s", is_rounded ? "," : "",
+             quantization_name(config->quantization), is_rounded ? " weights" : "");
     return &cpu->public;
 }
 

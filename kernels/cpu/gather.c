@@ -3,6 +3,7 @@
 #include <assert.h>
 
 #include "kernels/cpu/ops.h"
+#include "kernels/cpu/strips.h"
 #include "kernels/portable_math.h"
 
 struct row_loop {
@@ -57,6 +58,10 @@ static void add_chunk(float *row, const struct matrix *matrix, const char *unit,
 static void add_column(const struct workspace *workspace, float *row, const struct matrix *matrix, int32_t column)
 {
     assert(column >= 0 && column < matrix->n_outputs && !matrix->gated);
+    if (matrix->strips) {
+        strips_add_column(row, matrix, column);
+        return;
+    }
     if (matrix->format == FORMAT_INT8) {
         add_int8_column(row, matrix, column);
         return;

@@ -50,8 +50,9 @@ struct matrix {
     enum format format;
     bool gated;
     const struct product_kernel *kernel;
-    uint32_t **notes;  /* [n_panels], only if it is in the packed form of lossless.h */
-    struct slab *slab; /* where `data` came from */
+    uint32_t **notes;      /* [n_panels], only if it is in the packed form of lossless.h */
+    struct slab *slab;     /* where `data` came from */
+    struct strips *strips; /* owned. Unless it is NULL, the layout is that of strips.h, and `format` means nothing */
 };
 
 /* Groups, in int8. */

@@ -11,6 +11,7 @@
 #include <assert.h>
 
 #include "kernels/cpu/matmul.h"
+#include "kernels/cpu/strips.h"
 
 enum {
     SLICE_BYTES = 384 * 1024,
@@ -33,18 +34,67 @@ static struct matmul plan_matmul(const struct workspace *workspace, const struct
         .output = &workspace->value[op->output],
         .n_rows = n_rows,
         .n_tiles = divide_up(n_rows, TILE_ROWS),
-        .n_chunks = matrix_chunks(matrix),
+        .n_chunks = divide_up(matrix->n_inputs, matrix->kernel->chunk_inputs),
     };
     matmul.n_blocks = divide_up(matmul.n_tiles, BLOCK_TILES);
     int64_t block_bytes =
         divide_up(n_rows, matmul.n_blocks) * matmul.n_chunks * matrix->kernel->chunk_bytes / TILE_ROWS;
     int32_t n_slices = divide_up(block_bytes, SLICE_BYTES);
     matmul.slice_chunks = divide_up(matmul.n_chunks, n_slices);
+    if (matrix->strips)
+        matmul.slice_chunks = round_up(matmul.slice_chunks, PIECE / matrix->kernel->chunk_inputs);
     /* Only slices need groups, to be used more than once while they are in the cache. */
     int32_t fair_share = n_sharers * matmul.n_blocks * matrix->n_panels / (8 * pool_size(workspace->pool));
     matmul.group_panels = n_slices > 1 ? MIN(MAX(fair_share, 1), GROUP_PANELS) : 1;
     matmul.n_groups = divide_up(matrix->n_panels, matmul.group_panels);
     return matmul;
+}
+
+/* `count` inputs of one row, into its place in a tile. A segment may end halfway through a chunk. */
+static void gather_row(const float *from, int64_t chunk_stride, int32_t count, float *to)
+{
+    for (; count >= CHUNK; count -= CHUNK, from += chunk_stride, to += TILE_CHUNK)
+        memcpy(to, from, CHUNK * sizeof *to);
+    if (count > 0) {
+        memset(to, 0, CHUNK * sizeof *to);
+        memcpy(to, from, count * sizeof *to);
+    }
+}
+
+/* The same for a matrix that takes its inputs in an order of its own. */
+static void gather_in_order(const float *from, int64_t chunk_stride, const int32_t *order, int32_t count, float *to)
+{
+    for (uint32_t i = 0; i < round_up(count, CHUNK); i++) {
+        float *place = to + i / CHUNK * TILE_CHUNK + i % CHUNK;
+        *place =
+            (int32_t)i < count ? from[(uint32_t)order[i] / CHUNK * chunk_stride + (uint32_t)order[i] % CHUNK] : 0.0f;
+    }
+}
+
+static const int32_t *input_order(const struct matrix *matrix)
+{
+    return matrix->strips ? matrix->strips->order : NULL;
+}
+
+/* Makes a tile's factors from the rows that start at `from`. */
+static void gather_tile(const struct matmul *matmul, int32_t tile, const float *const *from, int64_t chunk_stride,
+                        int32_t thread)
+{
+    const struct product_kernel *kernel = matmul->matrix->kernel;
+    const int32_t *order = input_order(matmul->matrix);
+    int32_t n_rows = rows_in_tile(matmul, tile), n_inputs = matmul->matrix->n_inputs;
+    for (int32_t first = 0; first < n_inputs; first += GATHERED_INPUTS) {
+        int32_t count = MIN(n_inputs - first, GATHERED_INPUTS);
+        void *factors = factors_at(matmul, tile, first / kernel->chunk_inputs);
+        float *slice = kernel->round_tile ? thread_scratch(matmul->workspace, thread) : factors;
+        for (int32_t row = 0; row < n_rows; row++)
+            if (order)
+                gather_in_order(from[row], chunk_stride, order + first, count, slice + row * CHUNK);
+            else
+                gather_row(from[row] + first / CHUNK * chunk_stride, chunk_stride, count, slice + row * CHUNK);
+        if (kernel->round_tile)
+            kernel->round_tile(slice, n_rows, count, factors);
+    }
 }
 
 struct rounding {
@@ -61,6 +111,15 @@ static void round_tile(void *context, int32_t tile, int32_t thread)
                                        rounding->input->width, factors_at(matmul, tile, 0));
 }
 
+static void reorder_tile(void *context, int32_t tile, int32_t thread)
+{
+    const struct rounding *rounding = context;
+    const float *from[TILE_ROWS];
+    for (int32_t row = 0; row < TILE_ROWS; row++)
+        from[row] = row_start(rounding->input, tile * TILE_ROWS + row);
+    gather_tile(rounding->matmul, tile, from, rounding->input->chunk_stride, thread);
+}
+
 static void multiply_by_one(struct workspace *workspace, const struct op *op, int32_t n_rows)
 {
     const struct rows *input = &workspace->value[op->input];
@@ -70,9 +129,11 @@ static void multiply_by_one(struct workspace *workspace, const struct op *op, in
         adapt_note(workspace, op, row, row, op->linear.matrix, row_start(input, row));
     matmul.adapted = adapt_shrink(workspace, op);
     matmul.factors = (char *)input->data;
-    if (matmul.matrix->kernel->round_tile) {
+    bool reorders = input_order(matmul.matrix) != NULL;
+    if (reorders || matmul.matrix->kernel->round_tile) {
         matmul.factors = workspace->rounded_input;
-        pool_for(workspace->pool, matmul.n_tiles, round_tile, &(struct rounding){&matmul, input});
+        pool_for(workspace->pool, matmul.n_tiles, reorders ? reorder_tile : round_tile,
+                 &(struct rounding){&matmul, input});
     }
     pool_for(workspace->pool, matmul.n_blocks * matmul.n_groups, workspace->matmul_item, &matmul);
 }
@@ -148,35 +209,12 @@ static struct matmul *find_matmul(const struct stack *stack, int32_t number, boo
     return &stack->matmul[low];
 }
 
-/* `count` inputs of one row, into its place in a tile. A segment may end halfway through a chunk. */
-static void gather_row(const float *from, int64_t chunk_stride, int32_t count, float *to)
-{
-    for (; count >= CHUNK; count -= CHUNK, from += chunk_stride, to += TILE_CHUNK)
-        memcpy(to, from, CHUNK * sizeof *to);
-    if (count > 0) {
-        memset(to, 0, CHUNK * sizeof *to);
-        memcpy(to, from, count * sizeof *to);
-    }
-}
-
-static void gather_tile(void *context, int32_t number, int32_t thread)
+static void gather_stack_tile(void *context, int32_t number, int32_t thread)
 {
     const struct stack *stack = context;
     const struct matmul *matmul = find_matmul(stack, number, false);
-    const struct product_kernel *kernel = matmul->matrix->kernel;
-    const float *const *from = stack->workspace->gathered + number * TILE_ROWS;
-    int32_t tile = number - matmul->first_tile, n_rows = rows_in_tile(matmul, tile),
-            n_inputs = matmul->matrix->n_inputs;
-    int64_t chunk_stride = stack->input->chunk_stride;
-    for (int32_t first = 0; first < n_inputs; first += GATHERED_INPUTS) {
-        int32_t count = MIN(n_inputs - first, GATHERED_INPUTS);
-        void *factors = factors_at(matmul, tile, first / kernel->chunk_inputs);
-        float *slice = kernel->round_tile ? thread_scratch(stack->workspace, thread) : factors;
-        for (int32_t row = 0; row < n_rows; row++)
-            gather_row(from[row] + first / CHUNK * chunk_stride, chunk_stride, count, slice + row * CHUNK);
-        if (kernel->round_tile)
-            kernel->round_tile(slice, n_rows, count, factors);
-    }
+    gather_tile(matmul, number - matmul->first_tile, stack->workspace->gathered + number * TILE_ROWS,
+                stack->input->chunk_stride, thread);
 }
 
 static void multiply_stack_item(void *context, int32_t item, int32_t thread)
@@ -199,7 +237,7 @@ static void multiply_by_stack(struct workspace *workspace, const struct op *op, 
     const struct adapted_row *adapted = adapt_shrink(workspace, op);
     for (int32_t i = 0; adapted && i < stack.n_matmuls; i++)
         stack.matmul[i].adapted = adapted + stack.matmul[i].first_tile * TILE_ROWS;
-    pool_for(workspace->pool, stack.n_tiles, gather_tile, &stack);
+    pool_for(workspace->pool, stack.n_tiles, gather_stack_tile, &stack);
     pool_for(workspace->pool, stack.n_items, multiply_stack_item, &stack);
 }
 

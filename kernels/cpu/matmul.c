@@ -15,6 +15,7 @@
 
 #include "kernels/cpu/activation.h"
 #include "kernels/cpu/matmul.h"
+#include "kernels/cpu/strips.h"
 #include "kernels/cpu/tile.h"
 
 enum {
@@ -201,6 +202,32 @@ static void multiply_packed_slice(const struct matmul *matmul, struct slice slic
     }
 }
 
+/* The same in strips, whose kernel takes all the tiles at once, so that it unpacks each weight only once. */
+static void multiply_strips(const struct matmul *matmul, const struct slice *slice)
+{
+    const struct matrix *matrix = matmul->matrix;
+    struct strip_product product = {
+        .matrix = matrix,
+        .panel = slice->panel,
+        .first_input = slice->first_chunk * matrix->kernel->chunk_inputs,
+        .end_input = MIN((slice->first_chunk + slice->n_chunks) * matrix->kernel->chunk_inputs, matrix->n_inputs),
+        .rows = factors_at(matmul, slice->first_tile, slice->first_chunk),
+        .tile_bytes = matmul->n_chunks * matrix->kernel->chunk_bytes,
+        .n_rows = MIN(slice->n_tiles * TILE_ROWS, matmul->n_rows - slice->first_tile * TILE_ROWS),
+        .sums = slice->sums[0],
+    };
+    matrix->kernel->multiply_strips(&product);
+    int32_t first = matrix->gated ? slice->panel : 2 * slice->panel;
+    int32_t end = MIN(first + (matrix->gated ? 1 : 2), chunks_in(matrix->n_outputs));
+    for (int32_t i = 0; product.end_input == matrix->n_inputs && i < slice->n_tiles; i++) {
+        int32_t tile = slice->first_tile + i, n_rows = rows_in_tile(matmul, tile);
+        if (matmul->adapted)
+            VARIANT(expand)(matmul->adapted + tile * TILE_ROWS, n_rows, matrix->gated, slice->panel, slice->sums[i]);
+        for (int32_t chunk = first; chunk < end; chunk++)
+            finish_chunk(matmul, slice->sums[i] + (chunk - first) * TILE_CHUNK, tile, n_rows, chunk);
+    }
+}
+
 void VARIANT(matmul_item)(void *context, int32_t item, int32_t thread)
 {
     const struct matmul *matmul = context;
@@ -224,7 +251,9 @@ void VARIANT(matmul_item)(void *context, int32_t item, int32_t thread)
             slice.first_chunk = chunk;
             slice.n_chunks = MIN(matmul->slice_chunks, matmul->n_chunks - chunk);
             slice.sums = scratch->sums[panel - first_panel];
-            if (matrix->notes)
+            if (matrix->strips)
+                multiply_strips(matmul, &slice);
+            else if (matrix->notes)
                 multiply_packed_slice(matmul, slice, next, scratch->unpacked[0]);
             else
                 multiply_slice(matmul, &slice, next);

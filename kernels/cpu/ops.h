@@ -33,10 +33,12 @@ struct rotations {
 };
 
 struct product;
+struct strip_product;
 
 /* The arithmetic of a matmul, which linear.c divides among threads. */
 struct product_kernel {
     void (*multiply)(enum format format, int32_t n_rows, const struct product *product);
+    void (*multiply_strips)(const struct strip_product *product); /* instead, for a matrix that has them */
     /* Turns a tile of inputs into what `multiply` reads, or is NULL where that reads them as they are. */
     void (*round_tile)(const float *tile, int32_t n_rows, int32_t n_inputs, void *rounded);
     /* `multiply` for up to `packed_rows`, which may be 0, straight from packed weights. */
@@ -106,10 +108,13 @@ void for_each_row(const struct workspace *workspace, const struct op *op, row_fn
 /* Fills `matrix->data`, whose shape is already set, and any `notes`. Those of a panel stay NULL if memory runs out, or
  * if its exceptions would cost more than packing saves. */
 typedef void pack_fn(struct pool *pool, const struct matrix_source *source, const struct matrix *matrix);
+/* The same for quantized parts. False for lack of memory. */
+typedef bool pack_strips_fn(struct pool *pool, const struct matrix_source *source, const struct strips *strips);
 typedef void op_fn(struct workspace *workspace, const struct op *op);
 
 /* Each is compiled for every instruction set, from one source. */
 pack_fn pack_c, pack_avx2, pack_avx512, pack_neon;
+pack_strips_fn pack_strips_c, pack_strips_avx2, pack_strips_avx512, pack_strips_neon;
 op_fn norm_c, norm_avx2, norm_avx512, norm_neon;
 op_fn pointwise_c, pointwise_avx2, pointwise_avx512, pointwise_neon;
 op_fn route_c, route_avx2, route_avx512, route_neon;
@@ -126,6 +131,10 @@ extern const struct product_kernel product_rounded_c, product_rounded_avx2, prod
 extern const struct product_kernel product_dot_avx512bf16;
 extern const struct product_kernel product_int8_c, product_int8_avx2, product_int8_avx512, product_int8_avx512vnni,
     product_int8_neon, product_int8_neondot;
+extern const struct product_kernel product_codes_c, product_codes_avx2, product_codes_avx512, product_codes_avx512vnni,
+    product_codes_neon, product_codes_neondot;
+extern const struct product_kernel product_decoded_c, product_decoded_avx2, product_decoded_avx512,
+    product_decoded_neon;
 
 /* These do no arithmetic of their own. */
 op_fn embed_tokens, select_rows, join_rows, multiply_linear;

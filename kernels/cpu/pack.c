@@ -8,6 +8,7 @@
 
 #include "kernels/cpu/ops.h"
 #include "kernels/cpu/quantize.h"
+#include "kernels/cpu/strips.h"
 #include "kernels/cpu/tile.h"
 
 enum { SCALES_TRIED = 4 };
@@ -148,6 +149,62 @@ static void quantize_half(const struct matrix *matrix, const struct column colum
     }
 }
 
+/* From -8 to 7. */
+ALWAYS_INLINE vec nearest_int4(vec weight, vec inverse)
+{
+    vec level = vec_sub(round_product(weight, inverse), vec_set(INTEGER_ROUNDER));
+    return vec_min(vec_max(level, vec_set(-8.0f)), vec_set(7.0f));
+}
+
+/* ggml's Q4_0 puts a group's largest weight at level -8. This rounds with it at several levels near that, fits a scale
+ * to each rounding by least squares, and keeps the best, as a bfloat16 value. NaN if a weight is not finite. */
+static vec choose_int4_scales(const vec weights[GROUP])
+{
+    static const float levels[] = {-8.0f, -8.8f, -8.4f, -7.6f, -7.2f, -6.8f, 7.0f};
+    vec extreme = vec_set(LEAST_GROUP_SIZE), best = vec_set(NAN), best_gain = vec_set(-1.0f), share[GROUP];
+    for (int i = 0; i < GROUP; i++)
+        extreme = vec_select(vec_less(vec_abs(extreme), vec_abs(weights[i])), weights[i], extreme);
+    vec inverse = vec_div(vec_set(1.0f), extreme);
+    for (int i = 0; i < GROUP; i++)
+        share[i] = vec_mul(weights[i], inverse);
+    for (size_t trial = 0; trial < COUNT_OF(levels); trial++) {
+        vec products = vec_set(0.0f), squares = vec_set(0x1p-20f); /* all levels may be 0 */
+        for (int i = 0; i < GROUP; i++) {
+            vec level = nearest_int4(share[i], vec_set(levels[trial]));
+            products = vec_fma(level, share[i], products);
+            squares = vec_fma(level, level, squares);
+        }
+        vec scale = vec_div(products, squares), gain = vec_mul(scale, products);
+        vmask better = vec_less(best_gain, gain);
+        best = vec_select(better, scale, best);
+        best_gain = vec_select(better, gain, best_gain);
+    }
+    return vec_from_bits(ivec_shift_left(vec_to_bfloat16(vec_mul(best, extreme)), 16));
+}
+
+static void quantize_strip(struct strip strip, const struct column column[CHUNK])
+{
+    memset(strip_header(strip, strip.part->n_pieces - 1), 0, strip.part->header_bytes);
+    for (int32_t group = 0; group < strip.part->n_groups; group++) {
+        vec weights[GROUP];
+        read_square(weights, column, group * GROUP);
+        read_square(weights + CHUNK, column, group * GROUP + CHUNK);
+        vec scale = choose_int4_scales(weights), zero = vec_set(0.0f);
+        vec inverse = vec_select(vec_less(zero, vec_abs(scale)), vec_div(vec_set(1.0f), scale), zero);
+        for (int line = 0; line < 4; line++) {
+            ivec words = ivec_set(0);
+            UNROLL
+            for (int i = 0; i < 8; i++) {
+                ivec code = vec_truncate(vec_add(nearest_int4(weights[8 * line + i], inverse), vec_set(8.0f)));
+                words = ivec_or(words, ivec_shift_left(code, i % 4 * 8 + i / 4 * 4));
+            }
+            ivec_store(strip_group(strip, group) + line * strip.part->stripe_bytes, words);
+        }
+        ivec_store_halves(strip_header(strip, group / PIECE_GROUPS) + group % PIECE_GROUPS * sizeof(uint16_t[CHUNK]),
+                          ivec_shift_right(vec_to_bits(scale), 16));
+    }
+}
+
 static void widen_half(const struct matrix *matrix, const struct column column[CHUNK], int32_t panel, int half)
 {
     for (int32_t input = 0; input < matrix->n_inputs; input += CHUNK) {
@@ -240,7 +297,10 @@ static void pack_panel(void *context, int32_t panel, int32_t thread)
     struct column column[2][CHUNK];
     for (int i = 0; i < PANEL_COLUMNS; i++)
         column[i / CHUNK][i % CHUNK] = find_column(packing->source, panel, i / CHUNK, i % CHUNK);
-    if (matrix->notes)
+    if (matrix->strips)
+        for (int half = 0; half < 2 && column[half][0].tensor; half++)
+            quantize_strip(strip_at(matrix, panel, half), column[half]);
+    else if (matrix->notes)
         squeeze_panel(matrix, column, panel);
     else if (matrix->format == FORMAT_BFLOAT16)
         narrow_panel(matrix, column, panel, NULL);

@@ -73,8 +73,8 @@ static const struct flag flags[] = {
     TEXT("--device", "auto|cpu|cuda[:N]", device, "auto takes CUDA if it is usable, and otherwise the CPU."),
     CHOICE("--dtype", "auto|float32|bfloat16", dtype,
            "auto is float32 for a float32 checkpoint, and bfloat16 for any other."),
-    CHOICE("--quantization", "none|int8", quantization,
-           "int8 rounds the weights to 8 bits as they load. CPU only. Default: none."),
+    CHOICE("--quantization", "none|int8|int4", quantization,
+           "Rounds float weights to 8 or 4 bits as they load. CPU only. Default: none."),
     INTEGER("--threads", 1, 1024, backend.n_threads,
             "CPU threads. Default: as many as affinity and the cgroup quota allow."),
     TEXT("--instruction-set", "NAME", backend.instruction_set,
@@ -341,7 +341,9 @@ static bool complete(const char *command, struct options *options, struct error 
     if (!options->server.model_name)
         options->server.model_name = options->model;
     complete_lora(options);
-    options->backend.quantization = is_one_of(options->quantization, "int8") ? QUANTIZATION_INT8 : QUANTIZATION_NONE;
+    options->backend.quantization = is_one_of(options->quantization, "int8")   ? QUANTIZATION_INT8
+                                    : is_one_of(options->quantization, "int4") ? QUANTIZATION_INT4
+                                                                               : QUANTIZATION_NONE;
     options->server.processed_logprobs = is_one_of(options->logprobs_mode, "processed|processed_logprobs");
     return true;
 }

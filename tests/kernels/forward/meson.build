@@ -1,6 +1,6 @@
 # The tests that know only the seam. Another back end runs them by linking its own list of targets.
 forward_support = declare_dependency(
-  link_with: static_library('forward_support', 'adapters.c', 'interpreter.c', 'programs.c', 'rig.c',
+  link_with: static_library('forward_support', 'adapters.c', 'interpreter.c', 'programs.c', 'random_quantized.c', 'rig.c',
     dependencies: [test_support, model]),
   dependencies: [test_support, model],
 )
@@ -24,6 +24,8 @@ endforeach
 
 test('program', executable('program_test', 'program_test.c', dependencies: forward_support))
 test('cpu_int8', executable('cpu_int8_test', 'int8_test.c', dependencies: [forward_support, cpu_backend]), timeout: 300)
+test('cpu_quantized', executable('cpu_quantized_test', 'quantized_test.c', dependencies: [forward_support, cpu_backend]),
+  timeout: 300)
 
 vec_probes = []
 foreach name, args : cpu_variants

@@ -2,12 +2,13 @@
 #include <math.h>
 #include <stdio.h>
 
-#include "tests/kernels/forward/rig.h"
+#include "tests/kernels/forward/random_quantized.h"
 
 /* Chunks from 1 token up reach every size of tile, and the end reaches a second split of keys. */
 enum { LONGEST_CHUNK = 23, LENGTH = LONGEST_CHUNK * (LONGEST_CHUNK + 1) / 2 };
 
-static void print_logits(struct backend_config config, enum toy_style style, struct toy_shape shape, bool describe)
+static void print_logits(struct backend_config config, enum toy_style style, struct toy_shape shape,
+                         bool is_stored_quantized, bool describe)
 {
     struct rig rig;
     rig_open(&rig, (struct rig_setup){
@@ -18,6 +19,8 @@ static void print_logits(struct backend_config config, enum toy_style style, str
                        .n_blocks = divide_up(LENGTH, KV_BLOCK_TOKENS),
                        .n_states = 1,
                    });
+    for (int32_t i = 1; is_stored_quantized && i <= rig.program.n_weights; i++)
+        rig_load_quantized(&rig, i, &quantized_types[i % n_quantized_types]);
     if (describe)
         puts(rig.backend->description);
     const int32_t *blocks = rig_shuffled(&rig, rig.n_blocks);
@@ -55,7 +58,12 @@ int main(void)
     for (size_t i = 0; i < COUNT_OF(configs); i++)
         for (enum toy_style style = TOY_LLAMA; style <= TOY_HYBRID; style++) {
             configs[i].n_threads = 1;
-            print_logits(configs[i], style, shapes[style], i == 0 && style == TOY_LLAMA);
+            print_logits(configs[i], style, shapes[style], false, i == 0 && style == TOY_LLAMA);
         }
+    struct backend_config config = {.n_threads = 1};
+    for (config.precision = PRECISION_FLOAT32; config.precision <= PRECISION_BFLOAT16; config.precision++)
+        print_logits(config, TOY_SPARSE, shapes[TOY_SPARSE], true, false);
+    config = (struct backend_config){.n_threads = 1, .quantization = QUANTIZATION_INT4};
+    print_logits(config, TOY_LLAMA, shapes[TOY_LLAMA], false, false);
     return 0;
 }

@@ -136,13 +136,19 @@ void rig_load_from(struct rig *rig, int32_t weight, const float *values, const s
         interpreter_set_weight(rig->interpreter, weight, values);
 }
 
+bool rig_is_gated(const struct rig *rig, int32_t weight)
+{
+    for (const struct op *op = rig->program.op; op < rig->program.op + rig->program.n_ops; op++)
+        if (op->kind == OP_LINEAR && weight >= op->linear.matrix &&
+            weight < op->linear.matrix + MAX(op->linear.n_stacked, 1))
+            return epilogue_is_gated(op->linear.epilogue);
+    return false;
+}
+
 void rig_load(struct rig *rig, int32_t weight, const float *values)
 {
     struct weight_shape shape = rig->program.weight[weight];
-    struct matrix_source source = {0};
-    for (const struct op *op = rig->program.op; op < rig->program.op + rig->program.n_ops; op++)
-        source.gated |= op->kind == OP_LINEAR && epilogue_is_gated(op->linear.epilogue) &&
-                        weight >= op->linear.matrix && weight < op->linear.matrix + MAX(op->linear.n_stacked, 1);
+    struct matrix_source source = {.gated = rig_is_gated(rig, weight)};
     source.n_parts = source.gated ? 2 : 1;
     for (int32_t i = 0, n_outputs = shape.n_outputs / source.n_parts; i < source.n_parts; i++) {
         const float *part = values + (int64_t)i * n_outputs * shape.n_inputs;

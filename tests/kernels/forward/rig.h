@@ -48,6 +48,7 @@ void rig_fill_cache(struct rig *rig, float scale);
 void rig_load(struct rig *rig, int32_t weight, const float *values);
 /* The same, where the back end is to read a matrix's values from `source`. */
 void rig_load_from(struct rig *rig, int32_t weight, const float *values, const struct matrix_source *source);
+bool rig_is_gated(const struct rig *rig, int32_t weight);
 
 /* These last until `rig_close`. */
 void *rig_alloc(struct rig *rig, size_t count, size_t size);
