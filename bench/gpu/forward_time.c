@@ -7,7 +7,7 @@
 #include "model/model.h"
 #include "tests/kernels/forward/rig.h"
 
-enum { MAX_SHAPES = 16, MAX_COUNT = 1 << 14 };
+enum { MAX_SHAPES = 16, MAX_COUNT = 1 << 14, MAX_DEPTH = 1 << 17 };
 
 struct shape {
     int32_t n_sequences, n_tokens, depth, n_blocks_each;
@@ -19,7 +19,7 @@ static bool parse_shape(const char *text, struct shape *shape)
     if (sscanf(text, "%7[0-9]x%7[0-9]@%7[0-9]%c", sequences, tokens, depth, &rest) != 3)
         return false;
     *shape = (struct shape){parse_count(sequences, MAX_COUNT), parse_count(tokens, MAX_COUNT),
-                            parse_count(depth, MAX_COUNT), 0};
+                            parse_count(depth, MAX_DEPTH), 0};
     shape->n_blocks_each = divide_up(shape->depth + shape->n_tokens, KV_BLOCK_TOKENS);
     return shape->n_sequences && shape->n_tokens && (shape->depth || strcmp(depth, "0") == 0);
 }
@@ -53,10 +53,10 @@ static int complain(const char *message)
 
 int main(int argc, char **argv)
 {
-    const char *usage = "the arguments are ROUNDS pinned|unpinned FOLDER SEQUENCESxTOKENS@DEPTH...";
+    const char *usage = "the arguments are ROUNDS pinned|unpinned|int4 FOLDER SEQUENCESxTOKENS@DEPTH...";
     int32_t n_shapes = argc - 4, n_blocks = 0;
     if (n_shapes < 1 || n_shapes > MAX_SHAPES || !parse_count(argv[1], MAX_ROUNDS) ||
-        (strcmp(argv[2], "pinned") != 0 && strcmp(argv[2], "unpinned") != 0))
+        (strcmp(argv[2], "pinned") != 0 && strcmp(argv[2], "unpinned") != 0 && strcmp(argv[2], "int4") != 0))
         return complain(usage);
     struct shape shape[MAX_SHAPES];
     struct step_limits limits = {KV_BLOCK_TOKENS, .max_top = 1};
@@ -73,9 +73,10 @@ int main(int argc, char **argv)
     struct model_config *config = model_config_load(argv[3], (struct config_options){0}, &error);
     if (!config)
         return complain(error.message);
-    struct target target = {.open = strcmp(argv[2], "pinned") == 0 ? cuda_backend_open : cuda_backend_open_unpinned};
+    struct target target = {.open = strcmp(argv[2], "unpinned") == 0 ? cuda_backend_open_unpinned : cuda_backend_open};
     struct rig rig;
     struct rig_setup setup = {&target, .config.precision = PRECISION_BFLOAT16, .limits = limits, .n_blocks = n_blocks};
+    setup.config.quantization = strcmp(argv[2], "int4") == 0 ? QUANTIZATION_INT4 : QUANTIZATION_NONE;
     rig_open_bare(&rig, setup, &config->built.program);
     struct model *model = model_load(argv[3], config, rig.backend, &error);
     if (!model)

@@ -11,10 +11,11 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
 import workloads
-from plan import FORWARD_MODEL, PLANS, SERVED_MODEL, Batch, Plan
+from plan import FORWARD_MODEL, PLANS, SERVED_MODEL, SPARSE_MODEL, TESTED_LAYERS, Batch, Plan
 from servers import Server
 
 N_SERVED_ROUNDS = 3
@@ -78,30 +79,48 @@ def sampler(plan: Plan) -> Any:
     return {name: float(seconds) for name, seconds in map(str.split, lines)}
 
 
-def cost(config: dict[str, Any], batch: Batch) -> dict[str, float]:
-    """The least that a forward pass must read and compute. Only the last token of a sequence gets logits."""
+def cost(config: dict[str, Any], batch: Batch, weight_bits: float = 16) -> dict[str, float]:
+    """The least that a forward pass must read and compute. Only the last token of a sequence gets logits.
+    Rows are taken to choose their experts evenly and independently. A head keeps at least 8.5 bits."""
     queries = config["num_attention_heads"] * config["head_dim"]
     keys = config["num_key_value_heads"] * config["head_dim"]
     width, n_layers = config["hidden_size"], config["num_hidden_layers"]
-    body = n_layers * width * (2 * queries + 2 * keys + 3 * config["intermediate_size"])
+    n_used = n_read = config["intermediate_size"]
+    if n_chosen := config.get("num_experts_per_tok"):
+        n_experts, mlp_width = config.get("num_experts") or config["num_local_experts"], config["moe_intermediate_size"]
+        n_used = mlp_width * n_chosen
+        n_read = mlp_width * n_experts * (1 - (1 - n_chosen / n_experts) ** (batch.n_sequences * batch.n_tokens))
+    body, stored = (n_layers * width * (2 * queries + 2 * keys + 3 * count) for count in (n_used, n_read))
     head = config["vocab_size"] * width
     cached = batch.n_sequences * (batch.depth + batch.n_tokens) * n_layers * 2 * keys
     attention = n_layers * 2 * queries * (batch.depth + (batch.n_tokens + 1) / 2)
     flops = 2 * batch.n_sequences * (batch.n_tokens * (body + attention) + head)
-    return {"bytes": 2 * (body + head + cached), "flops": flops}
+    return {"bytes": (stored * weight_bits + head * max(weight_bits, 8.5)) / 8 + 2 * cached, "flops": flops}
 
 
-def forward(plan: Plan, matmul: str = "pinned") -> Any:
-    folder = plan.checkpoint(FORWARD_MODEL)
+def time_batches(plan: Plan, folder: Path, batches: tuple[tuple[Batch, float], ...], mode: str) -> Any:
     config = json.loads((folder / "config.json").read_text())
     room = 0.8 * float(machine(plan)["memory.total"]) * 2**20
-    costs = {str(batch): cost(config, batch) for batch, _ in plan.batches if cost(config, batch)["bytes"] < room}
-    lines = output_of(plan.tool("forward_time"), plan.n_rounds, matmul, folder, *costs).splitlines()
+    costs = {str(batch): cost(config, batch, 4.5 if mode == "int4" else 16) for batch, _ in batches}
+    fitting = [name for name in costs if costs[name]["bytes"] < room]
+    lines = output_of(plan.tool("forward_time"), plan.n_rounds, mode, folder, *fitting).splitlines()
     return {name: costs[name] | {"seconds": float(seconds)} for name, seconds in map(str.split, lines)}
 
 
+def forward(plan: Plan) -> Any:
+    return time_batches(plan, plan.checkpoint(FORWARD_MODEL), plan.batches, "pinned")
+
+
 def unpinned_forward(plan: Plan) -> Any:
-    return forward(plan, "unpinned")
+    return time_batches(plan, plan.checkpoint(FORWARD_MODEL), plan.batches, "unpinned")
+
+
+def int4_forward(plan: Plan) -> Any:
+    return time_batches(plan, plan.checkpoint(FORWARD_MODEL), plan.int4_batches, "int4")
+
+
+def sparse_forward(plan: Plan) -> Any:
+    return time_batches(plan, plan.checkpoint(SPARSE_MODEL, TESTED_LAYERS), plan.sparse_batches, "pinned")
 
 
 def idle_share(plan: Plan, server: Server, bodies: list[workloads.Body]) -> float:

@@ -11,6 +11,16 @@ BUILD = ROOT / "build-gpu" / "build"
 FORWARD_MODEL, SERVED_MODEL = "Llama-3.1-8B", "Qwen3-0.6B"
 TESTED_MODELS = [SERVED_MODEL, "Qwen2.5-0.5B", FORWARD_MODEL, "GPT-2"]
 TESTED_LAYERS = 4
+SPARSE_MODEL = "Qwen3-30B-A3B"  # only its first layers: all of it would not fit the disk
+SPARSE_SIZES = {
+    "hidden_size": 2048,
+    "num_attention_heads": 32,
+    "num_key_value_heads": 4,
+    "head_dim": 128,
+    "num_experts": 128,
+    "num_experts_per_tok": 8,
+    "moe_intermediate_size": 768,
+}
 LONG_MODEL = FORWARD_MODEL  # its RoPE is scaled for long contexts
 
 
@@ -38,10 +48,12 @@ class Plan:
         (Batch(64, 1, 1000), 0.70),
         (Batch(256, 1, 1000), 0.70),
         (Batch(1, 4096, 0), 0.65),
-        # Halfway through a prefill of 32,768 tokens, and a short turn there. forward_time goes no deeper.
+        # Halfway through a prefill of 32,768 tokens, and a short turn after all of them.
         (Batch(1, 4096, 16384), 0.50),
-        (Batch(1, 64, 16384), 0.50),
+        (Batch(1, 64, 32768), 0.50),
     )
+    int4_batches: tuple[tuple[Batch, float], ...] = ((Batch(1, 1, 128), 0.65),)
+    sparse_batches: tuple[tuple[Batch, float], ...] = ((Batch(64, 1, 1000), 0.60), (Batch(256, 1, 1000), 0.60))
     n_clients: int = 256
     n_scored_tokens: int = 1000
     n_long_tokens: int = 32768
@@ -80,6 +92,10 @@ class Plan:
         if name == "GPT-2":
             sizes = {"n_layer": n_layers, "n_embd": 768, "n_inner": 3072, "n_head": 12, "vocab_size": 50257}
             return Path(checkpoints.tiny_checkpoint("gpt2", dtype="bfloat16", **({} if self.rehearsal else sizes)))
+        if name == SPARSE_MODEL:
+            layers = {"num_hidden_layers": n_layers, "mlp_only_layers": []}
+            shape = layers | ({} if self.rehearsal else SPARSE_SIZES)
+            return Path(checkpoints.tiny_checkpoint("qwen3_moe", dtype="bfloat16", **shape))
         changes: dict[str, Any] = {"num_hidden_layers": n_layers} if n_layers else {}
         if self.rehearsal:
             changes = {"num_hidden_layers": 1, "hidden_size": 64, "intermediate_size": 96, "head_dim": 32}
@@ -95,6 +111,8 @@ REHEARSAL = Plan(
     n_vocab=3001,
     sampler_rows=(1, 4, 8),
     batches=((Batch(1, 1, 16), 0.80), (Batch(8, 1, 50), 0.70), (Batch(1, 64, 0), 0.65), (Batch(1, 16, 600), 0.50)),
+    int4_batches=((Batch(1, 1, 16), 0.65),),
+    sparse_batches=((Batch(8, 1, 50), 0.60),),
     n_clients=4,
     n_scored_tokens=100,
     n_long_tokens=1100,

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from plan import FORWARD_MODEL, SERVED_MODEL, Plan
+from plan import FORWARD_MODEL, SERVED_MODEL, SPARSE_MODEL, TESTED_LAYERS, Plan
 from results import Outcome, Results
 
 SAMPLER_KINDS = ["greedy", "top-k", "top-p", "mixed"]
@@ -75,20 +75,25 @@ class Report:
             target if n_rows == max(self.plan.sampler_rows) else "",
         ]
 
-    def forward_row(self, name: str, target: float) -> Row:
+    def share_row(self, kind: str, name: str, target: float) -> Row:
         def share(m: dict[str, Any]) -> float:
-            cost, limits = m["forward"][name], m["limits"]
+            cost, limits = m[kind][name], m["limits"]
             least = max(cost["bytes"] / limits["bytes_per_second"], cost["flops"] / limits["flops_per_second"])
             return float(least / cost["seconds"])
 
+        return [
+            name,
+            self.cell("{:.2f}", lambda m: m[kind][name]["seconds"] * 1e3),
+            self.cell("{:.0%}", share),
+            f"{target:.0%}: " + self.cell("", lambda m: share(m) >= target),
+        ]
+
+    def forward_row(self, name: str, target: float) -> Row:
         def price(m: dict[str, Any]) -> float:
             return float(m["forward"][name]["seconds"] / m["unpinned_forward"][name]["seconds"] - 1)
 
         return [
-            name,
-            self.cell("{:.2f}", lambda m: m["forward"][name]["seconds"] * 1e3),
-            self.cell("{:.0%}", share),
-            f"{target:.0%}: " + self.cell("", lambda m: share(m) >= target),
+            *self.share_row("forward", name, target),
             self.cell("{:.2f}", lambda m: m["unpinned_forward"][name]["seconds"] * 1e3),
             self.cell("{:+.1%}", price),
             "5%: " + self.cell("", lambda m: price(m) <= 0.05),
@@ -132,6 +137,13 @@ class Report:
         yield f"## Forward passes of {FORWARD_MODEL}"
         header = ["Sequences x tokens @ depth", "ms", "Share of the limit", "Target", "Unpinned, ms", "Cost", "Target"]
         yield table(header, [self.forward_row(str(batch), target) for batch, target in plan.batches])
+
+        for title, kind, batches in [
+            (f"{FORWARD_MODEL} under `--quantization int4`", "int4_forward", plan.int4_batches),
+            (f"{TESTED_LAYERS} layers of {SPARSE_MODEL}", "sparse_forward", plan.sparse_batches),
+        ]:
+            yield f"## Forward passes of {title}"
+            yield table(header[:4], [self.share_row(kind, str(batch), target) for batch, target in batches])
 
         yield f"## `batch` with {plan.n_clients} clients on {SERVED_MODEL}, tokens a second"
         yield table(["Tombola", "generate_batch", "Ratio", "Target", "GPU idle", "Target"], [self.served_row()])

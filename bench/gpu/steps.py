@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 
 import sources
-from plan import BUILD, FORWARD_MODEL, LONG_MODEL, ROOT, SERVED_MODEL, TESTED_LAYERS, TESTED_MODELS
+from plan import BUILD, FORWARD_MODEL, LONG_MODEL, ROOT, SERVED_MODEL, SPARSE_MODEL, TESTED_LAYERS, TESTED_MODELS
 from results import Outcome
 from runner import N_CORES, Command, Runner
 
@@ -96,12 +96,20 @@ def measuring(*names: str) -> Callable[[Runner], None]:
 STEPS = [
     server_tests("startup", 60, "The server starts, passes its self-check and answers; its log is kept"),
     Step("kernels", 100, "The C tests marked on_gpu", kernels),
+    server_tests("cpu-bits", 60, "The CPU's fingerprint and logprobs in float32", [SERVED_MODEL, SPARSE_MODEL]),
     server_tests("parity", 100, "Scores against transformers"),
     server_tests("reproducibility", 150, "Equal bits alone, crowded, cached and preempted"),
     Step("limits", 40, "Bandwidth, the bfloat16 rate and a sort, in PyTorch", measuring("limits")),
     Step("forward", 150, "Times of forward passes", measuring("forward", "unpinned_forward"), [FORWARD_MODEL]),
+    Step(
+        "own-products",
+        70,
+        "Times of forward passes in 4 bits, and with experts",
+        measuring("int4_forward", "sparse_forward"),
+        [FORWARD_MODEL, f"{SPARSE_MODEL}:{TESTED_LAYERS}"],
+    ),
     server_tests("long-context", 180, "Parity and equal bits at 32,768 tokens", [LONG_MODEL]),
     Step("sampler", 30, "Times of the sampler", measuring("sampler")),
     Step("served", 150, "Tokens a second beside transformers", measuring("served", "generate_batch"), [SERVED_MODEL]),
-    Step("sanitizer", 240, "The kernel tests under compute-sanitizer", sanitizer),
+    Step("sanitizer", 210, "The kernel tests under compute-sanitizer", sanitizer),
 ]

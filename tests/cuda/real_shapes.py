@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 from api.test_reproducible import check_echo, check_every_condition
-from gpu.plan import LONG_MODEL, PLANS, TESTED_LAYERS, TESTED_MODELS
+from gpu.plan import LONG_MODEL, PLANS, SERVED_MODEL, SPARSE_MODEL, TESTED_LAYERS, TESTED_MODELS
 from support import reference
 from support.checkpoints import N_TOKENS
 from support.mixed_requests import bits, together
@@ -42,6 +42,17 @@ def test_startup(name):
             finally:
                 print(server.log)
         assert reply["usage"]["completion_tokens"] == 8
+
+
+@pytest.mark.parametrize("name", [SERVED_MODEL, SPARSE_MODEL])
+def test_cpu_bits(name):
+    def reply(device, *flags):
+        with Server(PLAN.checkpoint(name, TESTED_LAYERS), "--dtype", "float32", "--device", device, *flags) as server:
+            whole = server.complete(prompt=random_prompt(300), max_tokens=4, seed=1, echo=True, logprobs=1)
+        return whole["system_fingerprint"], whole["choices"]
+
+    for flags in [], ["--quantization", "int4"]:
+        assert reply("cuda", *flags) == reply("cpu", *flags), flags
 
 
 @pytest.mark.parametrize("name", TESTED_MODELS)
