@@ -74,7 +74,7 @@ static const struct flag flags[] = {
     CHOICE("--dtype", "auto|float32|bfloat16", dtype,
            "auto is float32 for a float32 checkpoint, and bfloat16 for any other."),
     CHOICE("--quantization", "none|int8|int4", quantization,
-           "Rounds float weights to 8 or 4 bits as they load. CPU only. Default: none."),
+           "Rounds float weights to 8 or 4 bits as they load. Default: none."),
     INTEGER("--threads", 1, 1024, backend.n_threads,
             "CPU threads. Default: as many as affinity and the cgroup quota allow."),
     TEXT("--instruction-set", "NAME", backend.instruction_set,

@@ -1,8 +1,10 @@
-/* In float32 the CUDA back end gives the CPU's very bits, and the CPU's name for them. */
+/* In float32 the CUDA back end gives the CPU's very bits, and the CPU's name for them: with quantized weights and
+ * adapters too. */
 #include "cuda/doubles.h"
 #include "kernels/cuda/known_answer.h"
 #include "kernels/cuda_module.h"
-#include "tests/kernels/forward/rig.h"
+#include "tests/kernels/forward/adapters.h"
+#include "tests/kernels/forward/random_quantized.h"
 
 static struct backend *open_cpu_scratch(const struct backend_config *config, const struct step_limits *limits,
                                         struct pools pools, struct error *error)
@@ -48,6 +50,13 @@ static void check_trial(const struct trial *trial, struct backend_config config)
                               .n_blocks = divide_up(length, KV_BLOCK_TOKENS),
                               .n_states = 1,
                           });
+    const struct test_adapter *adapter[2] = {0};
+    for (int i = 0; i < 2; i++) {
+        for (int32_t weight = 1; config.is_stored_quantized && weight <= rig[i].program.n_weights; weight++)
+            rig_load_quantized(&rig[i], weight, &quantized_types[weight % n_quantized_types]);
+        if (config.adapters.max_rank > 0)
+            adapter[i] = rig_make_adapter(&rig[i], 1, config.adapters.max_rank);
+    }
     assert_string_equal(rig[0].backend->identity, rig[1].backend->identity);
     int32_t *tokens = rig_alloc(rig, length, sizeof *tokens), *blocks = rig_shuffled(rig, rig->n_blocks);
     for (int32_t i = 0; i < length; i++)
@@ -55,7 +64,9 @@ static void check_trial(const struct trial *trial, struct backend_config config)
     for (int32_t step = 0, first = 0; first < length; first += trial->chunk[step++]) {
         int32_t count = trial->chunk[step];
         for (int i = 0; i < 2; i++) {
-            rig_add_span(&rig[i], tokens, blocks, first, count, 1)->save[0].n_tokens = count;
+            struct span *span = rig_add_span(&rig[i], tokens, blocks, first, count, 1);
+            span->save[0].n_tokens = count;
+            rig_use_adapter(&rig[i], span, adapter[i]);
             rig_run(&rig[i]);
         }
         if (memcmp((const void *)rig_logits(&rig[0], count), (const void *)rig_logits(&rig[1], count),
@@ -82,11 +93,92 @@ static void float32_has_the_bits_of_the_cpu(void **state)
         check_trial(&trials[i], (struct backend_config){.precision = PRECISION_FLOAT32});
 }
 
+static void check_variation(struct backend_config config)
+{
+    check_trial(&(struct trial){TOY_SPARSE, {4, 48, 40, 2, 1, 16, 37}, {18, 1}}, config);
+    check_trial(&(struct trial){TOY_GPT2, {1, 328, 72, 1, 1, 16, 37}, {17, 1}}, config);
+}
+
+static void stored_codes_have_the_bits_of_the_cpu(void **state)
+{
+    (void)state;
+    check_variation((struct backend_config){.is_stored_quantized = true});
+}
+
+static void integer_products_have_the_bits_of_the_cpu(void **state)
+{
+    (void)state;
+    check_variation((struct backend_config){.quantization = QUANTIZATION_INT8});
+    check_variation((struct backend_config){.quantization = QUANTIZATION_INT4});
+}
+
+static void adapters_have_the_bits_of_the_cpu(void **state)
+{
+    (void)state;
+    check_variation((struct backend_config){.adapters = {.max_in_step = 1, .max_rank = 9}});
+}
+
+/* A stack of one, which cuBLAS never takes. */
+static void open_stack(struct rig *rig, enum precision precision, int32_t n_inputs, int32_t n_outputs, int32_t n_rows)
+{
+    static const struct target cuda = {.open = cuda_backend_open};
+    struct program program = {0};
+    struct op op = {OP_LINEAR, add_given(&program, (struct value){.width = n_inputs}),
+                    .linear = {add_weight(&program, n_outputs, n_inputs), .scale = 1, .n_stacked = 1}};
+    op.output = add_given(&program, (struct value){.width = n_outputs});
+    program_add_op(&program, op);
+    rig_open(rig, (struct rig_setup){
+                      .target = &cuda,
+                      .config.precision = precision,
+                      .program = program,
+                      .limits = {n_rows, 1, 1, 0, n_rows},
+                      .n_blocks = divide_up(n_rows, KV_BLOCK_TOKENS),
+                      .interprets = true,
+                  });
+}
+
+static const float *multiply(struct rig *rig, const float *input, int32_t n_rows)
+{
+    rig_write(rig, rig->program.op->input, input, n_rows);
+    rig_add_span(rig, NULL, rig_shuffled(rig, rig->n_blocks), 0, n_rows, 0);
+    rig_run_op(rig, 0);
+    return rig_read(rig, rig->program.op->output, n_rows);
+}
+
+/* In tiles of each height. Both precisions are held to the interpreter, and to the bits of the widened matrix. */
+static void every_type_multiplies_as_its_widened_matrix(void **state)
+{
+    (void)state;
+    enum { N_INPUTS = 328, N_OUTPUTS = 24, TALL = 400 };
+    for (enum precision precision = PRECISION_FLOAT32; precision <= PRECISION_BFLOAT16; precision++) {
+        struct rig rig;
+        open_stack(&rig, precision, N_INPUTS, N_OUTPUTS, TALL);
+        float *values = rig_alloc(&rig, N_OUTPUTS * N_INPUTS, sizeof *values);
+        const float *input = rig_random(&rig, TALL * N_INPUTS, 1);
+        for (const struct quantized_type *type = quantized_types; type < quantized_types + n_quantized_types; type++) {
+            struct matrix_source source = {{random_quantized(&rig, type, N_OUTPUTS, N_INPUTS, values)}, .n_parts = 1};
+            rig_load_from(&rig, 1, values, &source);
+            int32_t n_rows = type == quantized_types || type->is_scattered ? TALL : 19;
+            const float *low = multiply(&rig, input, 3), *tall = multiply(&rig, input, n_rows);
+            rig_compare(&rig, rig.program.op->output, n_rows, precision == PRECISION_FLOAT32 ? 2e-6 : 0x1p-8, 0);
+            assert_memory_equal(low, tall, sizeof(float[3][N_OUTPUTS]));
+            rig_load(&rig, 1, values);
+            if (!type->is_scattered) /* whose sums go through the inputs in another order */
+                assert_memory_equal(low, multiply(&rig, input, 3), sizeof(float[3][N_OUTPUTS]));
+        }
+        rig_close(&rig);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_known_answer_is_that_of_the_cpu),
         cmocka_unit_test(float32_has_the_bits_of_the_cpu),
+        cmocka_unit_test(stored_codes_have_the_bits_of_the_cpu),
+        cmocka_unit_test(integer_products_have_the_bits_of_the_cpu),
+        cmocka_unit_test(adapters_have_the_bits_of_the_cpu),
+        cmocka_unit_test(every_type_multiplies_as_its_widened_matrix),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
