@@ -10,8 +10,10 @@ unless_tsan = get_option('b_sanitize') == 'thread' ? only_in_full : 'threaded'
 
 cuda_tests += [
   on_the_seam + {'name': 'ops', 'sources': [forward_tests['ops'], targets], 'on_gpu': true, 'suite': unless_tsan},
-  on_the_seam + {'name': 'layers', 'sources': [forward_tests['layers'], targets], 'on_gpu': true},
-  on_the_seam + {'name': 'adapters', 'sources': [forward_tests['adapters'], targets], 'on_gpu': true},
+  on_the_seam + {'name': 'layers', 'sources': [forward_tests['layers'], targets], 'on_gpu': true,
+    'suite': unless_tsan},
+  on_the_seam + {'name': 'adapters', 'sources': [forward_tests['adapters'], targets], 'on_gpu': true,
+    'suite': unless_tsan},
   on_the_seam + {'name': 'devices', 'sources': files('devices_test.c'), 'suite': unless_sanitized},
   on_the_seam + {'name': 'bits', 'sources': files('bits_test.c'), 'dependencies': [forward_support, cpu_backend],
     'on_gpu': true, 'suite': unless_sanitized},
