@@ -4,9 +4,11 @@
 void VARIANT(squeeze)(const uint16_t *plain, const struct matrix *matrix, int32_t panel, int32_t chunk,
                       struct buffer *notes)
 {
-    int16_t largest = N_MAGNITUDES << 8;
-    for (int i = 0; i < CHUNK_WEIGHTS; i++)
-        largest = MAX(largest, (int16_t)(plain[i] & 0x7f00));
+    uint16_t largest = N_MAGNITUDES << 8;
+    for (int i = 0; i < CHUNK_WEIGHTS; i++) {
+        uint16_t magnitude = plain[i] & 0x7f00; /* in 16 bits, or GCC does not vectorise the loop */
+        largest = magnitude > largest ? magnitude : largest;
+    }
     int16_t base = (int16_t)(largest - (N_MAGNITUDES << 8));
     notes->data[chunk] = (char)(base >> 8);
 
