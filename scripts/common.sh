@@ -59,8 +59,9 @@ configure() {
 }
 
 # configure_for_tests FOLDER [MESON OPTIONS]. Line tables suffice, and full debug information takes long to compile.
+# So does each GPU architecture: `scripts/test --full` compiles the rest.
 configure_for_tests() {
-    configure "$1" -Dtests=enabled -Dwerror=true -Ddebug=false -Dc_args=-g1 -Dcpp_args=-g1 "${@:2}"
+    configure "$1" -Dtests=enabled -Dwerror=true -Ddebug=false -Dc_args=-g1 -Dcpp_args=-g1 -Dgpu_targets=80,90 "${@:2}"
 }
 
 # build FOLDER [TARGETS]: prints only what the compiler says.
