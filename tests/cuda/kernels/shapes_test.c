@@ -168,6 +168,45 @@ static void a_span_without_room_for_partials_keeps_its_bits(void **state)
     check_both_schedules(&sequence, 128);
 }
 
+/* One schedule starts its fold from the sink, and the other leaves that to the merge. */
+static void a_sink_counts_once_in_both_schedules(void **state)
+{
+    enum { LENGTH = 9, N_HEADS = 8 };
+    struct program program = attention_program(N_HEADS, 1, 16, 0.1f, false);
+    program.op[ATTEND_OP].attend.sinks = add_weight(&program, N_HEADS, 0);
+    struct sequence sequence = {.length = LENGTH, .qkv_width = (N_HEADS + 2) * 16, .width = N_HEADS * 16};
+    open_rig(&sequence.rig, state, program, (struct step_limits){LENGTH, 1, 1, 0, LENGTH});
+    sequence.op = &sequence.rig.program.op[ATTEND_OP];
+    sequence.qkv = rig_random(&sequence.rig, (size_t)LENGTH * sequence.qkv_width, 1);
+    sequence.blocks = rig_shuffled(&sequence.rig, 1);
+    check_both_schedules(&sequence, LENGTH);
+}
+
+/* Two route ops write one value, so the second stack must not reuse the first one's sorting. */
+static void new_routes_are_sorted_anew(void **state)
+{
+    enum { WIDTH = 8, N_EXPERTS = 8, N_TOKENS = 7 };
+    struct program program = {0};
+    int32_t routes = add_given(&program, (struct value){.width = 2}), output = 0;
+    for (int i = 0; i < 2; i++) {
+        int32_t embed = add_embed(&program, N_TOKENS, WIDTH, false, 1), input = program.op[embed].output;
+        program_add_op(&program, (struct op){OP_ROUTE, input, routes, .route.scale = 1});
+        struct linear_op stack = {.matrix = program.n_weights + 1, .scale = 1, .n_stacked = N_EXPERTS};
+        for (int expert = 0; expert < N_EXPERTS; expert++)
+            add_weight(&program, WIDTH, WIDTH);
+        output = add_given(&program, (struct value){.width = WIDTH});
+        program_add_op(&program, (struct op){OP_LINEAR, input, output, routes, .linear = stack});
+    }
+    program.logits = add_given(&program, (struct value){.width = WIDTH, .rows = ROWS_OF_LOGITS});
+    program_add_op(&program, (struct op){.kind = OP_SELECT, .input = output, .output = program.logits});
+    struct rig rig;
+    open_rig(&rig, state, program, (struct step_limits){N_TOKENS, 1, N_TOKENS, 0, KV_BLOCK_TOKENS});
+    rig_add_span(&rig, rig_shuffled(&rig, N_TOKENS), rig_shuffled(&rig, 1), 0, N_TOKENS, 1);
+    rig_run(&rig);
+    assert_near(&rig, rig.program.logits, N_TOKENS);
+    rig_close(&rig);
+}
+
 int main(int argc, char **argv)
 {
     int n_failed = 0;
@@ -178,6 +217,8 @@ int main(int argc, char **argv)
             cmocka_unit_test_prestate(more_splits_than_a_merge_loads_at_once, &precision),
             cmocka_unit_test_prestate(a_group_larger_than_a_warp_takes, &precision),
             cmocka_unit_test_prestate(a_value_that_is_not_finite_reaches_only_later_positions, &precision),
+            cmocka_unit_test_prestate(a_sink_counts_once_in_both_schedules, &precision),
+            cmocka_unit_test_prestate(new_routes_are_sorted_anew, &precision),
         };
         const struct CMUnitTest slow[] = {
             cmocka_unit_test_prestate(every_head_size, &precision),
