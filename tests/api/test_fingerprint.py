@@ -144,6 +144,7 @@ def test_each_change_gives_a_fingerprint_of_its_own(plain, seen, model, parts, c
 
 def test_every_covered_part_is_tried_here():
     tried = {part for parts, _ in CHANGES for part in parts.split()} | {"unicode", "release"}
+    tried.add("adapter")  # in test_adapters.py
     assert tried == {factor.name for factor in read_factors() if factor.effect == "covered"}
 
 

@@ -67,7 +67,8 @@ def samples(server, prefix="tombola:", model=None):
 
 def test_metrics_count_the_work():
     name = 'a"b\\'
-    with Server(tiny_checkpoint("llama"), "--served-model-name", name, "--metrics-prefix", "vllm") as server:
+    flags = ["--served-model-name", name, "--metrics-prefix", "vllm", "--enable-lora"]
+    with Server(tiny_checkpoint("llama"), *flags) as server:
         for _ in "cold", "cached":
             server.complete(prompt=list(range(20)), max_tokens=3, ignore_eos=True)
         server.complete(prompt=[1], **forced(END_TOKENS[0]))

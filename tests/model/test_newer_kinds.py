@@ -91,7 +91,7 @@ def test_a_model_too_large_for_memory_is_refused_before_it_loads(tmp_path):
         file.write(struct.pack("<Q", len(text)) + text)
         file.truncate(file.tell() + end)
     try:
-        line = refusal(folder, "--device", "cpu")
+        line = refusal(folder, "--device", "cpu", "--no-weight-packing")
     finally:
         path.unlink()
     needed, free = map(int, re.search(r"weights take (\d+) MiB, and .* has only (\d+) MiB", line).groups())
