@@ -93,7 +93,7 @@ class Plan:
             sizes = {"n_layer": n_layers, "n_embd": 768, "n_inner": 3072, "n_head": 12, "vocab_size": 50257}
             return Path(checkpoints.tiny_checkpoint("gpt2", dtype="bfloat16", **({} if self.rehearsal else sizes)))
         if name == SPARSE_MODEL:
-            layers = {"num_hidden_layers": n_layers, "mlp_only_layers": []}
+            layers: dict[str, Any] = {"num_hidden_layers": n_layers, "mlp_only_layers": []}
             shape = layers | ({} if self.rehearsal else SPARSE_SIZES)
             return Path(checkpoints.tiny_checkpoint("qwen3_moe", dtype="bfloat16", **shape))
         changes: dict[str, Any] = {"num_hidden_layers": n_layers} if n_layers else {}

@@ -118,7 +118,7 @@ static void a_token_past_32_bits_is_embedded(void **state)
         .scale = 1,
     };
     float actual[WIDTH];
-    void *on_device;
+    void *on_device = NULL;
     assert_false(cudaMalloc(&args.tokens.rows.data, rows_bytes(args.tokens.rows, token + 1)) ||
                  cudaMalloc(&args.output.data, sizeof actual) || cudaMalloc(&on_device, sizeof token));
     args.token = on_device;
