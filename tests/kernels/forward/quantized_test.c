@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "kernels/cpu/runtime/instruction_set.h"
+#include "tests/kernels/forward/adapters.h"
 #include "tests/kernels/forward/random_quantized.h"
 
 enum { GROUP = 32, MAX_ROWS = 128 };
@@ -233,6 +234,28 @@ static void each_matrix_of_a_stack_has_its_own_type(void **state)
     rig_close(&rig);
 }
 
+static void an_adapter_adds_to_a_quantized_matrix(void **state)
+{
+    enum { N_ROWS = 15 };
+    struct backend_config config = exact;
+    config.adapters = (struct adapter_limits){1, TEST_MAX_RANK};
+    struct rig rig;
+    open_product(&rig, *state, config, WIDTH, N_OUTPUTS, EPILOGUE_STORE);
+    rig_load_quantized(&rig, 1, quantized_type_named("Q4_K"));
+    const float *plain = multiply(&rig, rig_random(&rig, N_ROWS * WIDTH, 1), N_ROWS);
+    int32_t n_changed = 0;
+    for (uint64_t seed = 1; seed <= 3; seed++) {
+        struct span *span = rig_add_span(&rig, NULL, rig_shuffled(&rig, rig.n_blocks), 0, N_ROWS, 1);
+        rig_use_adapter(&rig, span, rig_make_adapter(&rig, seed, 8));
+        rig_run_op(&rig, 0);
+        const float *adapted = rig_compare(&rig, rig.program.op->output, N_ROWS, 1e-5, 0);
+        for (int32_t i = 0; i < N_ROWS * N_OUTPUTS; i++)
+            n_changed += fabsf(adapted[i] - plain[i]) > 0.01f;
+    }
+    assert_true(n_changed > N_ROWS);
+    rig_close(&rig);
+}
+
 static void an_input_that_is_not_finite_spoils_only_its_row(void **state)
 {
     enum { N_ROWS = 5, ZEROS = 2 };
@@ -357,6 +380,7 @@ int main(void)
             cmocka_unit_test_prestate(parts_keep_their_own_types, name),
             cmocka_unit_test_prestate(groups_of_uneven_sizes_are_still_decoded, name),
             cmocka_unit_test_prestate(each_matrix_of_a_stack_has_its_own_type, name),
+            cmocka_unit_test_prestate(an_adapter_adds_to_a_quantized_matrix, name),
             cmocka_unit_test_prestate(an_input_that_is_not_finite_spoils_only_its_row, name),
             cmocka_unit_test_prestate(common_types_take_little_more_than_their_files, name),
             cmocka_unit_test_prestate(int4_errs_less_than_q4_0, name),
