@@ -55,9 +55,9 @@ ALWAYS_INLINE quads quads_load(const char *line)
     return ivec_load(line);
 }
 
-ALWAYS_INLINE __m256i eight_dots(__m256i lender, __m256i other)
+ALWAYS_INLINE __m256i eight_dots(__m256i columns, __m256i factors)
 {
-    __m256i pairs = _mm256_maddubs_epi16(_mm256_abs_epi8(lender), _mm256_sign_epi8(other, lender));
+    __m256i pairs = _mm256_maddubs_epi16(_mm256_abs_epi8(columns), _mm256_sign_epi8(factors, columns));
     return _mm256_madd_epi16(pairs, _mm256_set1_epi16(1));
 }
 
@@ -111,18 +111,6 @@ ALWAYS_INLINE ivec quads_dot(ivec sum, quads columns, uint32_t word)
 
 #endif
 #endif
-
-/* The same, for a row that has the columns to itself. On AVX2 its word then lends its signs to them, not they to it,
- * so that one absolute value serves the whole panel. */
-ALWAYS_INLINE ivec quads_dot_alone(ivec sum, quads columns, uint32_t word)
-{
-#ifdef SIMD_AVX2
-    ivec factors = ivec_set(word);
-    return ivec_add(sum, (ivec){eight_dots(factors.low, columns.low), eight_dots(factors.low, columns.high)});
-#else
-    return quads_dot(sum, columns, word);
-#endif
-}
 
 /* Around a loop, the compiler copies VNNI's sums from register to register. */
 #ifdef __AVX512VNNI__
@@ -179,11 +167,8 @@ ALWAYS_INLINE void int8_registers(struct registers in_use, int first_row, struct
             UNROLL
             for (int row = 0; row < in_use.n_rows; row++) {
                 UNROLL
-                for (int half = in_use.first; half < in_use.end; half++) {
-                    uint32_t word = group->quad[first_row + row][quad];
-                    dot[row][half] = in_use.n_rows == 1 ? quads_dot_alone(dot[row][half], columns[half], word)
-                                                        : quads_dot(dot[row][half], columns[half], word);
-                }
+                for (int half = in_use.first; half < in_use.end; half++)
+                    dot[row][half] = quads_dot(dot[row][half], columns[half], group->quad[first_row + row][quad]);
             }
             offset += product.pair_stride;
             ahead += product.pair_stride;
