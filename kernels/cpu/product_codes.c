@@ -316,6 +316,7 @@ static void rows_times_piece(const struct strip_product *product, const struct s
 static void multiply_strips(const struct strip_product *product)
 {
     struct strip strip[] = {strip_at(product->matrix, product->panel, 0), strip_at(product->matrix, product->panel, 1)};
+    assert(strip[0].part);
     for (int32_t row = 0; product->first_input == 0 && row < product->n_rows; row++)
         for (int half = 0; half < 2; half++)
             vec_store(product->sums + (row / TILE_ROWS * 2 + half) * TILE_CHUNK + row % TILE_ROWS * CHUNK,

@@ -3,6 +3,8 @@
  * multiplied so, and the other types under float32.
  *
  * Half a piece of the panel is decoded at a time, into the first-level cache, for all the rows of the block. */
+#include <assert.h>
+
 #include "kernels/cpu/ops.h"
 #include "kernels/cpu/strip_decode.h"
 
@@ -112,6 +114,7 @@ static void row_times_e4m3(const struct strip_product *product, const struct str
 static void multiply_strips(const struct strip_product *product)
 {
     struct strip strip[] = {strip_at(product->matrix, product->panel, 0), strip_at(product->matrix, product->panel, 1)};
+    assert(strip[0].part);
     if (!strip[1].part)
         strip[1] = strip[0]; /* nothing reads those sums */
     if (product->n_rows == 1 && is_e4m3(strip[0].part) && is_e4m3(strip[1].part)) {

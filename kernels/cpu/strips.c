@@ -1,6 +1,7 @@
 /* Plans the layout of strips.h, and reads single weights back out of it. */
 #include "kernels/cpu/strips.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 enum { RUN_SHIFT = 5, PIECE_SHIFT = 8 };
@@ -167,6 +168,7 @@ void strips_add_column(float *row, const struct matrix *matrix, int32_t column)
 {
     struct strip strip = strip_at(matrix, column / PANEL_COLUMNS, column / CHUNK % 2);
     const struct strip_part *part = strip.part;
+    assert(part);
     const int32_t *order = matrix->strips->order;
     int lane = column % CHUNK;
     for (int32_t first = 0; first < matrix->n_inputs; first += CHUNK) {

@@ -204,9 +204,9 @@ static void groups_of_uneven_sizes_are_still_decoded(void **state)
 {
     struct rig rig;
     open_table(&rig, *state, rounding, N_OUTPUTS);
-    struct matrix_source source = {{random_quantized(&rig, quantized_type_named("GPTQ"), N_OUTPUTS, WIDTH, NULL)},
-                                   .n_parts = 1};
-    int32_t *group_of = (int32_t *)source.part->quantized->group_of;
+    struct host_tensor tensor = random_quantized(&rig, quantized_type_named("GPTQ"), N_OUTPUTS, WIDTH, NULL);
+    struct matrix_source source = {{tensor}, .n_parts = 1};
+    int32_t *group_of = (int32_t *)tensor.quantized->group_of;
     group_of[7] = !group_of[7];
     float *values = rig_alloc(&rig, N_OUTPUTS * WIDTH, sizeof *values);
     assert_true(quantized_widen(source.part, values, &(struct error){0}));
