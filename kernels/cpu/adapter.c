@@ -272,7 +272,7 @@ const struct adapted_row *adapt_shrink(struct workspace *workspace, const struct
     int32_t n_bundles = list_bundles(adapting);
     struct shrinking shrinking = {
         .bundle = adapting->bundle,
-        .n_slices = MIN(divide_up(2 * pool_size(workspace->pool), n_bundles), MOST_SLICES),
+        .n_slices = MIN(divide_up(2 * pool_size(workspace->pool), MAX(n_bundles, 1)), MOST_SLICES),
         .chunk_stride = workspace->value[op->input].chunk_stride,
     };
     pool_for(workspace->pool, n_bundles * shrinking.n_slices, adapting->shrink_item, &shrinking);

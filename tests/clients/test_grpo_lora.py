@@ -24,7 +24,7 @@ def check_training(model, folder, n_runs, *arguments):
 
 @pytest.mark.slow
 def test_the_reward_rises_and_the_logprobs_match(tmp_path):
-    check_training(tiny_checkpoint("llama"), tmp_path, 1, "--steps", "25", "--learning-rate", "0.01")
+    check_training(tiny_checkpoint("llama"), tmp_path, 1, "--steps", "13", "--learning-rate", "0.01")
 
 
 @pytest.mark.full

@@ -85,4 +85,4 @@ static inline void shelf_answer(struct adapter_lease *lease, const struct error 
 }
 
 /* The thread. Its argument is the store. */
-void *loader_main(void *store);
+void *loader_main(void *argument);
