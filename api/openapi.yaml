@@ -138,6 +138,38 @@ paths:
         '500': {$ref: '#/components/responses/Failed'}
         '503': {$ref: '#/components/responses/Unavailable'}
 
+  /inference/v1/generate:
+    post:
+      operationId: generate
+      tags: [Generation]
+      summary: Continue or score token ids, as vLLM's route for trainers does
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: '#/components/schemas/GenerateRequest'}
+            example: {token_ids: [1, 2, 3], sampling_params: {max_tokens: 8, seed: 1, logprobs: 0}}
+      responses:
+        '200':
+          description: The choices. With `stream`, a chunk for each token and then `[DONE]`
+          headers: *body-headers
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/Generation'}
+            text/event-stream:
+              x-event-data:
+                anyOf:
+                  - $ref: '#/components/schemas/Generation'
+                  - $ref: '#/components/schemas/Error'
+                  - const: '[DONE]'
+        '400': {$ref: '#/components/responses/BadRequest'}
+        '401': {$ref: '#/components/responses/Unauthorized'}
+        '404': {$ref: '#/components/responses/NotFound'}
+        '413': {$ref: '#/components/responses/TooLarge'}
+        '429': {$ref: '#/components/responses/Overloaded'}
+        '500': {$ref: '#/components/responses/Failed'}
+        '503': {$ref: '#/components/responses/Unavailable'}
+
   /tokenize:
     post:
       operationId: tokenize
@@ -333,6 +365,68 @@ paths:
         '401': {$ref: '#/components/responses/Unauthorized'}
         '429': {$ref: '#/components/responses/Overloaded'}
 
+  /openapi.json:
+    get:
+      operationId: getOpenApiJson
+      tags: [Server]
+      summary: The routes, each referring to its description in /openapi.yaml
+      responses:
+        '200':
+          description: The answer
+          headers: *headers
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/RouteList'}
+        '401': {$ref: '#/components/responses/Unauthorized'}
+        '429': {$ref: '#/components/responses/Overloaded'}
+
+  /server_info:
+    get:
+      operationId: getServerInfo
+      tags: [Server]
+      summary: The settings that trainers check, under vLLM's names
+      parameters:
+        - {name: config_format, in: query, description: Has no effect, schema: {type: string}}
+      responses:
+        '200':
+          description: The answer
+          headers: *headers
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/ServerInfo'}
+        '401': {$ref: '#/components/responses/Unauthorized'}
+        '429': {$ref: '#/components/responses/Overloaded'}
+
+  /get_world_size:
+    get:
+      operationId: getWorldSize
+      tags: [Server]
+      summary: How many processes serve the model
+      responses:
+        '200':
+          description: The answer
+          headers: *headers
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/WorldSize'}
+        '401': {$ref: '#/components/responses/Unauthorized'}
+        '429': {$ref: '#/components/responses/Overloaded'}
+
+  /is_paused:
+    get:
+      operationId: isPaused
+      tags: [Server]
+      summary: Whether a /pause is in force
+      responses:
+        '200':
+          description: The answer
+          headers: *headers
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/IsPaused'}
+        '401': {$ref: '#/components/responses/Unauthorized'}
+        '429': {$ref: '#/components/responses/Overloaded'}
+
   /:
     get:
       operationId: getPlayground
@@ -354,9 +448,10 @@ paths:
     post:
       operationId: pause
       tags: [Weights]
-      summary: Hold new requests, and wait for those that have started
+      summary: Hold new requests, and wait for, freeze or abort the others
       parameters:
-        - {name: mode, in: query, schema: {const: wait}}
+        - {name: mode, in: query, schema: {enum: [wait, keep, abort], default: wait}}
+        - {name: clear_cache, in: query, description: Has no effect, schema: {type: string}}
       requestBody:
         content:
           application/json:
@@ -375,6 +470,45 @@ paths:
         '429': {$ref: '#/components/responses/Overloaded'}
         '500': {$ref: '#/components/responses/Failed'}
         '503': {$ref: '#/components/responses/Unavailable'}
+
+  /reset_prefix_cache:
+    post:
+      operationId: resetPrefixCache
+      tags: [Weights]
+      summary: Empty the prefix cache
+      parameters:
+        - {name: reset_running_requests, in: query, description: Compute running choices again, schema: {type: boolean}}
+      requestBody: &no-fields
+        content:
+          application/json:
+            schema: {$ref: '#/components/schemas/ResumeRequest'}
+      responses:
+        '200':
+          description: Done, or declined
+          headers: *body-headers
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/ResetResult'}
+        '400': {$ref: '#/components/responses/BadRequest'}
+        '401': {$ref: '#/components/responses/Unauthorized'}
+        '404': {$ref: '#/components/responses/NotFound'}
+        '413': {$ref: '#/components/responses/TooLarge'}
+        '429': {$ref: '#/components/responses/Overloaded'}
+        '500': {$ref: '#/components/responses/Failed'}
+        '503': {$ref: '#/components/responses/Unavailable'}
+
+  /init_weight_transfer_engine:
+    post:
+      operationId: initWeightTransfer
+      tags: [Server]
+      summary: Refuse vLLM's transfers over NCCL, and say what to use instead
+      requestBody: *no-fields
+      responses:
+        '400': {$ref: '#/components/responses/BadRequest'}
+        '401': {$ref: '#/components/responses/Unauthorized'}
+        '413': {$ref: '#/components/responses/TooLarge'}
+        '429': {$ref: '#/components/responses/Overloaded'}
+        '500': {$ref: '#/components/responses/Failed'}
 
   /resume:
     post:
@@ -503,8 +637,8 @@ components:
       headers: *body-headers
       content: *error
     Overloaded:
-      description: The queue is full (`queue_full`), other requests hold the memory (`memory_full`), or too many
-        connections are open (`too_many_connections`)
+      description: The queue is full (`queue_full`), other requests hold the memory (`memory_full`), too many
+        connections are open (`too_many_connections`), or 64 commands are waiting (`too_many_commands`)
       headers:
         x-request-id: {$ref: '#/components/headers/RequestId'}
         x-ignored-fields: {$ref: '#/components/headers/IgnoredFields'}
@@ -716,6 +850,10 @@ components:
           type: [boolean, 'null']
           default: false
           description: Reply with server-sent events
+        return_weight_versions:
+          type: [boolean, 'null']
+          default: false
+          description: Give `weight_versions` even if the reply's own `system_fingerprint` drew every token
         negative_prompt:
           $ref: '#/components/schemas/TextOrTokenIds'
           description: The unconditional branch of guidance. If absent or empty, the prompt's last token
@@ -771,18 +909,14 @@ components:
         lora: {$ref: '#/components/schemas/Unsupported', enum: [[], null]}
         session_params: {$ref: '#/components/schemas/Unsupported', enum: [{}, null]}
         preserved_tokens: {$ref: '#/components/schemas/Unsupported', enum: [[], null]}
-        logprob_token_ids: {$ref: '#/components/schemas/Unsupported', enum: [[], null]}
         n_probs: {$ref: '#/components/schemas/Unsupported', enum: [0, null]}
         post_sampling_probs: {$ref: '#/components/schemas/Unsupported', enum: [false, null]}
         response_fields: {$ref: '#/components/schemas/Unsupported', enum: [[], null]}
         return_tokens: {$ref: '#/components/schemas/Unsupported', enum: [false, null]}
         return_hidden_states: {$ref: '#/components/schemas/Unsupported', enum: [false, null]}
-        return_routed_experts: {$ref: '#/components/schemas/Unsupported', enum: [false, null]}
-        return_sampling_mask: {$ref: '#/components/schemas/Unsupported', enum: [false, null]}
         return_prompt_token_ids: {$ref: '#/components/schemas/Unsupported', enum: [false, null]}
         return_prompt_text: {$ref: '#/components/schemas/Unsupported', enum: [false, null]}
         return_token_offsets: {$ref: '#/components/schemas/Unsupported', enum: [false, null]}
-        return_weight_versions: {$ref: '#/components/schemas/Unsupported', enum: [false, null]}
 
     ChoiceFields:
       description: What the routes that reply with `choices` share
@@ -825,6 +959,27 @@ components:
               type: [boolean, 'null']
               default: false
               description: Put the usage in every chunk
+        logprob_token_ids:
+          type: [array, 'null']
+          items: {type: integer, minimum: 0}
+          description: Give logprobs, with these tokens as the alternatives, up to `--max-logprobs` of them
+        prompt_logprob_start:
+          type: [integer, 'null']
+          minimum: 0
+          default: 0
+          description: Leave the prompt's tokens up to this index unscored
+        return_sampling_mask:
+          type: [boolean, 'null']
+          description: List the tokens that each draw could have taken. On /inference/v1/generate, `--return-sampling-mask`
+            sets the default
+        return_routed_experts:
+          type: [boolean, 'null']
+          description: Give each token's experts. `--enable-return-routed-experts` sets the default
+        routed_experts_prompt_start:
+          type: [integer, 'null']
+          minimum: 0
+          default: 0
+          description: Leave out the experts of this many prompt tokens
 
     TemplateFields:
       description: What goes into the chat template, beside the messages and the tools
@@ -908,9 +1063,10 @@ components:
           description: A full context also stops it
         max_new_tokens: {$ref: '#/components/schemas/CompletionRequest/properties/max_tokens'}
         logprobs:
-          type: [integer, 'null']
+          type: [integer, boolean, 'null']
           minimum: 0
-          description: Give logprobs, with this many alternatives for each token, up to `--max-logprobs`
+          description: Give logprobs, with this many alternatives for each token, up to `--max-logprobs`. True means
+            1
         echo:
           type: [boolean, 'null']
           default: false
@@ -989,7 +1145,57 @@ components:
         prompt: {$ref: '#/components/schemas/Unsupported', enum: [null]}
         background: {$ref: '#/components/schemas/Unsupported', enum: [false, null]}
         top_logprobs: {$ref: '#/components/schemas/Unsupported', enum: [0, null]}
+        logprob_token_ids: {$ref: '#/components/schemas/Unsupported', enum: [[], null]}
+        return_routed_experts: {$ref: '#/components/schemas/Unsupported', enum: [false, null]}
+        return_sampling_mask: {$ref: '#/components/schemas/Unsupported', enum: [false, null]}
         enable_response_messages: {$ref: '#/components/schemas/Unsupported', enum: [false, null]}
+
+    GenerateRequest:
+      allOf:
+        - {$ref: '#/components/schemas/GenerationFields'}
+        - {$ref: '#/components/schemas/ChoiceFields'}
+      type: object
+      required: [token_ids]
+      properties:
+        max_tokens:
+          type: [integer, 'null']
+          minimum: 0
+          description: By default, a reply may run to the end of the context
+        max_new_tokens: {$ref: '#/components/schemas/GenerateRequest/properties/max_tokens'}
+        logprobs:
+          type: [integer, boolean, 'null']
+          minimum: 0
+          description: Give logprobs, with this many alternatives for each token, up to `--max-logprobs`. True means
+            1
+        prompt_logprob_token_ids:
+          type: [array, 'null']
+          minItems: 1
+          items: {type: array, items: {type: integer, minimum: -1}}
+          description: Row i names tokens to score in place of prompt token `prompt_logprob_start` + i + 1. -1 is padding
+        sampling_params:
+          type: [object, 'null']
+          description: Any other field may stand in here, where vLLM has those that are about sampling
+        request_id:
+          type: [string, 'null']
+          maxLength: 128
+          description: Repeated in the reply
+        detokenize: {type: [boolean, 'null'], description: Has no effect}
+        output_kind: {description: Has no effect}
+        flat_logprobs: {type: [boolean, 'null'], description: Has no effect}
+        skip_reading_prefix_cache:
+          type: [boolean, 'null']
+          description: 'Has no effect: a cached prefix changes no reply'
+        token_ids:
+          type: array
+          minItems: 1
+          items: {type: integer, minimum: 0}
+          description: The prompt
+        features: {$ref: '#/components/schemas/Unsupported', enum: [null]}
+        content_parts: {$ref: '#/components/schemas/Unsupported', enum: [null]}
+        kv_transfer_params: {$ref: '#/components/schemas/Unsupported', enum: [{}, null]}
+        trace_decode_token_ids: {$ref: '#/components/schemas/Unsupported', enum: [null]}
+        extra_args: {$ref: '#/components/schemas/Unsupported', enum: [{}, null]}
+        output_mode: {$ref: '#/components/schemas/Unsupported', enum: [tokens, null]}
 
     TokenizeRequest:
       allOf:
@@ -1028,7 +1234,8 @@ components:
 
     PauseRequest:
       type: object
-      properties: {mode: {$ref: '#/components/schemas/Unsupported', enum: [wait, null]}}
+      properties:
+        mode: {enum: [wait, keep, abort, '', null], description: As in the query}
 
     ResumeRequest: {type: object}
 
@@ -1244,7 +1451,7 @@ components:
             type: {enum: [invalid_request_error, rate_limit_error, server_error]}
             param: {type: [string, 'null'], description: The field at fault}
             code: {enum: [context_length_exceeded, invalid_api_key, site_not_allowed, model_not_found, queue_full,
-              memory_full, too_many_connections, unavailable, null]}
+              too_many_commands, memory_full, too_many_connections, unavailable, null]}
 
     Model:
       type: object
@@ -1265,6 +1472,75 @@ components:
       properties:
         status: {enum: [paused, resumed, updated]}
         system_fingerprint: {$ref: '#/components/schemas/Fingerprint'}
+
+    ResetResult:
+      type: object
+      additionalProperties: false
+      required: [success]
+      properties:
+        success: {type: boolean, description: False if choices are running and were not to be reset}
+
+    IsPaused:
+      type: object
+      additionalProperties: false
+      required: [is_paused]
+      properties:
+        is_paused: {type: boolean}
+
+    WorldSize:
+      type: object
+      additionalProperties: false
+      required: [world_size]
+      properties:
+        world_size: {const: 1}
+
+    RouteList:
+      type: object
+      additionalProperties: false
+      required: [openapi, info, paths]
+      properties:
+        openapi: {type: string}
+        info: {type: object}
+        paths: {type: object}
+
+    ServerInfo:
+      type: object
+      additionalProperties: false
+      required: [vllm_config]
+      properties:
+        vllm_config:
+          type: object
+          additionalProperties: false
+          required: [model_config, lora_config, parallel_config]
+          properties:
+            model_config:
+              type: object
+              additionalProperties: false
+              required: [served_model_name, dtype, max_model_len, max_logprobs, logprobs_mode,
+                return_sampling_mask, enable_return_routed_experts]
+              properties:
+                served_model_name: {type: string}
+                dtype: {enum: [torch.float32, torch.bfloat16]}
+                max_model_len: {$ref: '#/components/schemas/Count'}
+                max_logprobs: {$ref: '#/components/schemas/Count'}
+                logprobs_mode: {enum: [raw_logprobs, processed_logprobs]}
+                return_sampling_mask: {type: boolean}
+                enable_return_routed_experts: {type: boolean}
+            lora_config:
+              type: [object, 'null']
+              additionalProperties: false
+              required: [max_loras, max_lora_rank]
+              properties:
+                max_loras: {$ref: '#/components/schemas/Count'}
+                max_lora_rank: {$ref: '#/components/schemas/Count'}
+            parallel_config:
+              type: object
+              additionalProperties: false
+              required: [data_parallel_size, tensor_parallel_size, pipeline_parallel_size]
+              properties:
+                data_parallel_size: {const: 1}
+                tensor_parallel_size: {const: 1}
+                pipeline_parallel_size: {const: 1}
 
     UnixTime: {type: integer, description: Seconds since 1970}
     Seed: {type: integer, description: Replays the whole request}
@@ -1294,7 +1570,7 @@ components:
 
     PromptLogprobs:
       type: array
-      description: For each prompt token, token ids to their scores, its own first. The first token has null
+      description: For each prompt token, token ids to their scores, its own first. An unscored token has null
       items:
         type: [object, 'null']
         propertyNames: {pattern: '^[0-9]+$'}
@@ -1350,9 +1626,12 @@ components:
       properties:
         index: {$ref: '#/components/schemas/Count'}
         text: {type: string}
-        finish_reason: {enum: [stop, length, null], description: Null only in a chunk that is not the choice's last}
+        finish_reason: {enum: [stop, length, abort, null], description: Null in a chunk that is not the choice's last}
         stop_reason: {$ref: '#/components/schemas/StopReason'}
         seed: {$ref: '#/components/schemas/PromptSeed'}
+        sampling_mask: {$ref: '#/components/schemas/SamplingMask'}
+        routed_experts: {$ref: '#/components/schemas/RoutedExperts'}
+        weight_versions: {$ref: '#/components/schemas/WeightVersions'}
         token_ids: {$ref: '#/components/schemas/TokenIds'}
         prompt_token_ids: {$ref: '#/components/schemas/TokenIds'}
         prompt_logprobs: {$ref: '#/components/schemas/PromptLogprobs'}
@@ -1372,6 +1651,84 @@ components:
               items: {type: [object, 'null'], additionalProperties: {$ref: '#/components/schemas/Logprob'}}
               description: The best tokens, and the token itself
             text_offset: {type: array, items: {$ref: '#/components/schemas/Count'}, description: In code points}
+
+    SamplingMask:
+      type: array
+      description: For each token, those that its draw could have taken, ascending
+      items: {$ref: '#/components/schemas/TokenIds'}
+
+    RoutedExperts:
+      type: [string, 'null']
+      contentEncoding: base64
+      description: A .npy file of shape (tokens, layers, experts chosen). Null if the prompt was never computed
+
+    WeightVersions:
+      type: array
+      description: The fingerprint that drew each span of the output. In a stream, only the choice's last chunk has it
+      items:
+        type: object
+        additionalProperties: false
+        required: [version, start, end]
+        properties:
+          version: {$ref: '#/components/schemas/Fingerprint'}
+          start: {$ref: '#/components/schemas/Count'}
+          end: {$ref: '#/components/schemas/Count'}
+
+    Generation:
+      type: object
+      description: A whole reply, or a chunk. What is not in `choices` or `usage` is in the first chunk
+      additionalProperties: false
+      required: [id, object, created, model, system_fingerprint, seed, choices]
+      properties:
+        id: {type: string, pattern: '^gen-'}
+        object: {const: generation}
+        created: {$ref: '#/components/schemas/UnixTime'}
+        model: {type: string}
+        system_fingerprint: {$ref: '#/components/schemas/Fingerprint'}
+        seed: {$ref: '#/components/schemas/Seed'}
+        request_id: {type: string}
+        prompt_token_ids: {$ref: '#/components/schemas/TokenIds'}
+        prompt_logprobs: {$ref: '#/components/schemas/PromptLogprobs'}
+        prompt_token_id_logprobs:
+          type: [string, 'null']
+          contentEncoding: base64
+          description: A .npy file of float32, shaped as `prompt_logprob_token_ids` is once padded
+        choices: {type: array, items: {$ref: '#/components/schemas/GenerationChoice'}}
+        usage: {anyOf: [{$ref: '#/components/schemas/Usage'}, {type: 'null'}]}
+
+    GenerationChoice:
+      type: object
+      additionalProperties: false
+      required: [index, token_ids, logprobs, finish_reason, stop_reason, seed]
+      properties:
+        index: {$ref: '#/components/schemas/Count'}
+        token_ids: {$ref: '#/components/schemas/TokenIds'}
+        prompt_token_ids: {$ref: '#/components/schemas/TokenIds'}
+        finish_reason: {enum: [stop, length, abort, null]}
+        stop_reason: {$ref: '#/components/schemas/StopReason'}
+        seed: {$ref: '#/components/schemas/PromptSeed'}
+        sampling_mask: {$ref: '#/components/schemas/SamplingMask'}
+        routed_experts: {$ref: '#/components/schemas/RoutedExperts'}
+        weight_versions: {$ref: '#/components/schemas/WeightVersions'}
+        logprobs:
+          type: [object, 'null']
+          additionalProperties: false
+          required: [content]
+          properties:
+            content: {type: array, items: {$ref: '#/components/schemas/GenerationLogprob'}}
+
+    GenerationLogprob:
+      type: object
+      additionalProperties: false
+      required: [token_id, logprob, rank]
+      properties:
+        token_id: {$ref: '#/components/schemas/TokenId'}
+        logprob: {$ref: '#/components/schemas/Logprob'}
+        rank: {type: [integer, 'null'], minimum: 1, description: Null for a token that `logprob_token_ids` named}
+        top_logprobs:
+          type: array
+          description: Of a drawn token, itself and then its alternatives
+          items: {$ref: '#/components/schemas/GenerationLogprob'}
 
     ChatCompletion:
       type: object
@@ -1413,9 +1770,12 @@ components:
       properties:
         index: {$ref: '#/components/schemas/Count'}
         message: {$ref: '#/components/schemas/ChatMessage'}
-        finish_reason: {enum: [stop, length, tool_calls]}
+        finish_reason: {enum: [stop, length, tool_calls, abort]}
         stop_reason: {$ref: '#/components/schemas/StopReason'}
         seed: {$ref: '#/components/schemas/PromptSeed'}
+        sampling_mask: {$ref: '#/components/schemas/SamplingMask'}
+        routed_experts: {$ref: '#/components/schemas/RoutedExperts'}
+        weight_versions: {$ref: '#/components/schemas/WeightVersions'}
         logprobs: {anyOf: [{$ref: '#/components/schemas/ChatLogprobs'}, {type: 'null'}]}
         token_ids: {$ref: '#/components/schemas/TokenIds'}
         prompt_token_ids: {$ref: '#/components/schemas/TokenIds'}
@@ -1427,9 +1787,12 @@ components:
       properties:
         index: {$ref: '#/components/schemas/Count'}
         delta: {$ref: '#/components/schemas/ChatDelta'}
-        finish_reason: {enum: [stop, length, tool_calls, null]}
+        finish_reason: {enum: [stop, length, tool_calls, abort, null]}
         stop_reason: {$ref: '#/components/schemas/StopReason'}
         seed: {$ref: '#/components/schemas/PromptSeed'}
+        sampling_mask: {$ref: '#/components/schemas/SamplingMask'}
+        routed_experts: {$ref: '#/components/schemas/RoutedExperts'}
+        weight_versions: {$ref: '#/components/schemas/WeightVersions'}
         logprobs: {anyOf: [{$ref: '#/components/schemas/ChatLogprobs'}, {type: 'null'}]}
         token_ids: {$ref: '#/components/schemas/TokenIds'}
         prompt_token_ids: {$ref: '#/components/schemas/TokenIds'}
@@ -1531,6 +1894,7 @@ components:
         model: {type: string}
         system_fingerprint: {$ref: '#/components/schemas/Fingerprint'}
         seed: {$ref: '#/components/schemas/Seed'}
+        weight_versions: {$ref: '#/components/schemas/WeightVersions'}
         status: {$ref: '#/components/schemas/Progress'}
         error: {type: 'null'}
         incomplete_details: {enum: [{reason: max_output_tokens}, null]}

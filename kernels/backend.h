@@ -140,6 +140,7 @@ struct backend {
     char description[128]; /* for the log: "CPU (avx512, 2 threads)" */
     char identity[128];    /* for the fingerprint, once `reserve` has run: whatever about the device decides the bits */
     bool is_gpu;
+    bool reports_draws, reports_experts; /* see step.h */
 };
 
 /* Refuses, by name, an op that the device cannot run. */

@@ -52,11 +52,16 @@ struct sample_knobs {
     int32_t top_k; /* 0 is off; otherwise below the vocabulary size */
 };
 
+struct token_logprob {
+    int32_t token;
+    float logprob;
+};
+
 /* One draw, or the score of one known token. The sampler leaves the model's logits as they are. */
 struct sample_row {
     int32_t logits;          /* index into the step's logit rows */
     int32_t negative_logits; /* the unconditional branch, or -1 without guidance */
-    int32_t scored_token;    /* -1 draws. Otherwise report this token's raw logprobs; only `logits` and `n_top` count */
+    int32_t scored_token;    /* -1 draws. Otherwise report its raw logprobs; only `logits`, `n_top` and `named` count */
     int32_t n_top;           /* alternatives to report, or -1 for no logprobs at all */
     bool processed;          /* logprobs of the distribution drawn from, not the model's own */
     struct sample_knobs knobs;
@@ -75,6 +80,11 @@ struct sample_row {
      * logits in place. Returning false fails this row alone. */
     bool (*hook)(void *context, float *logits);
     void *hook_context;
+
+    /* Optional, and only for a back end that `reports_draws`. It writes them where the status is SAMPLE_OK. */
+    struct token_logprob *named; /* [n_named], with `n_top` >= 0: gets these tokens' logprobs; -1 gets minus infinity */
+    int32_t n_named;
+    uint32_t *kept; /* [mask_words(n_vocab)]: the tokens that had a chance in the draw */
 };
 
 enum sample_status {
@@ -82,11 +92,6 @@ enum sample_status {
     SAMPLE_NOTHING_LEFT, /* every allowed token is at minus infinity */
     SAMPLE_NOT_A_NUMBER, /* NaN or plus infinity came from the model, or NaN from the hook */
     SAMPLE_HOOK_FAILED,
-};
-
-struct token_logprob {
-    int32_t token;
-    float logprob;
 };
 
 struct sample_result {
@@ -123,6 +128,10 @@ struct step {
     struct sample_row *row;       /* [n_rows] */
     struct sample_result *result; /* [n_rows], written by the back end */
     struct token_logprob *top;    /* [n_rows][max_top], best first, written by the back end */
+
+    /* NULL, or for a back end that `reports_experts` to write: the numbers that each route op chose, op after op. */
+    uint16_t *experts; /* [n_tokens][n_token_experts] */
+    int32_t n_token_experts;
 };
 
 /* What no step exceeds. */

@@ -343,6 +343,19 @@ static void run_kernel(struct cpu_backend *cpu, const struct op *op)
     cpu->kernels.run[op->kind](&cpu->compiled.workspace, op);
 }
 
+/* Copies a route op's choices into the step from column `first` on, and returns how many each token has. */
+static int32_t report_experts(const struct step *step, const struct rows *routes, int32_t first)
+{
+    int32_t n_chosen = routes->width / 2;
+    assert(first + n_chosen <= step->n_token_experts);
+    for (int32_t token = 0; token < step->n_tokens; token++) {
+        uint16_t *experts = step->experts + (int64_t)token * step->n_token_experts + first;
+        for (int32_t i = 0; i < n_chosen; i++)
+            experts[i] = (uint16_t)row_start(routes, token)[i];
+    }
+    return n_chosen;
+}
+
 static bool run(struct backend *backend, const struct bound_program *bound, const struct step *step,
                 struct error *error)
 {
@@ -350,10 +363,13 @@ static bool run(struct backend *backend, const struct bound_program *bound, cons
     struct cpu_backend *cpu = cpu_of(backend);
     const struct program *program = bound->program;
     begin_step(cpu, bound, step);
-    for (int32_t i = 0; i < program->n_ops; i++) {
-        if (i == cpu->compiled.narrowing_op && step->n_logits < step->n_tokens)
+    bool narrows = step->n_logits < step->n_tokens && !step->experts; /* the last layer routes every token too */
+    for (int32_t i = 0, n_reported = 0; i < program->n_ops; i++) {
+        if (i == cpu->compiled.narrowing_op && narrows)
             compiled_narrow(&cpu->compiled);
         run_kernel(cpu, &program->op[i]);
+        if (step->experts && program->op[i].kind == OP_ROUTE)
+            n_reported += report_experts(step, &cpu->compiled.workspace.value[program->op[i].output], n_reported);
     }
     const struct rows *logits = &cpu->compiled.workspace.value[program->logits];
     if (step->n_rows > 0)
@@ -483,6 +499,7 @@ struct backend *cpu_backend_open_with(const struct backend_config *config, const
     }
     int32_t n_threads = config->n_threads ? config->n_threads : host_usable_cpus("");
     cpu->public.ops = &cpu_ops;
+    cpu->public.reports_draws = cpu->public.reports_experts = true;
     cpu->precision = config->precision;
     cpu->quantization = config->quantization;
     cpu->packs_weights = !config->keeps_weights_plain;

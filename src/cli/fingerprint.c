@@ -132,6 +132,7 @@ static const struct factor {
     {NO_EFFECT, "adapters on offer", NULL,
      "--enable-lora --lora-modules --lora-dir --max-loras --max-cpu-loras --max-lora-rank --max-lora-memory",
      "Other requests' adapters, and which are in memory"},
+    {NO_EFFECT, "reports", NULL, "--return-sampling-mask --enable-return-routed-experts", "They only add to a reply"},
     {NO_EFFECT, "access", NULL,
      "--host --port --api-key --ssl-certfile --ssl-keyfile --allowed-origins --allowed-hosts "
      "--enable-weight-reload",

@@ -112,11 +112,66 @@ void batch_seat(struct batch *batch, bool holds_new, const char fingerprint[FING
     for (struct job *job = TAILQ_FIRST(&seating->running); job; job = TAILQ_NEXT(job, link)) {
         struct choice *choice = choice_of(job);
         struct submission *submission = choice->submission;
-        if (!submission->has_fingerprint)
-            submission_take_fingerprint(submission, fingerprint);
+        submission_take_fingerprint(submission, fingerprint);
         if (!choice->has_started)
             histogram_add(&batch->totals.until_start, clock_seconds() - submission->request->arrived);
-        submission->has_fingerprint = choice->has_started = true;
+        choice->has_started = true;
+    }
+}
+
+void batch_forget_cache(struct batch *batch)
+{
+    while (!TAILQ_EMPTY(&batch->scheduler.seating.running))
+        seating_preempt_last(&batch->scheduler.seating);
+    kv_store_forget_all(&batch->scheduler.store);
+}
+
+void batch_change_weights(struct batch *batch)
+{
+    batch_forget_cache(batch);
+    for (struct job_group *group = TAILQ_FIRST(&batch->scheduler.seating.groups); group;
+         group = TAILQ_NEXT(group, link))
+        submission_change_weights(submission_of(group));
+}
+
+static void abort_choice(struct batch *batch, struct choice *choice)
+{
+    struct error error;
+    if (!choice_abort(choice, &error))
+        request_fail(choice->submission->request, &error);
+    drop(batch, choice);
+}
+
+static void abort_unmade(struct submission *submission)
+{
+    for (struct job_group *group = &submission->group; group->n_unmade > 0; group->n_unmade--) {
+        struct output_event event = {
+            .choice = submission->n_choices - group->n_unmade,
+            .token = -1,
+            .finish = FINISH_ABORT,
+            .stop_string = -1,
+        };
+        if (request_append(submission->request, &event))
+            continue;
+        struct error error;
+        fail_no_memory(&error);
+        request_fail(submission->request, &error);
+    }
+}
+
+void batch_abort_all(struct batch *batch, const char fingerprint[FINGERPRINT_SIZE])
+{
+    for (struct job_group *group = TAILQ_FIRST(&batch->scheduler.seating.groups); group;
+         group = TAILQ_NEXT(group, link)) {
+        struct submission *submission = submission_of(group);
+        submission_take_fingerprint(submission, fingerprint);
+        submission->is_aborted = submission->has_output = true;
+        for (struct job *job = TAILQ_FIRST(&group->jobs), *next; job; job = next) {
+            next = TAILQ_NEXT(job, sibling);
+            if (!job->is_held)
+                abort_choice(batch, choice_of(job));
+        }
+        abort_unmade(submission);
     }
 }
 
@@ -129,15 +184,20 @@ static bool read_result(const struct batch *batch, const struct choice *choice, 
                         struct error *error)
 {
     const struct sample_result *result = &batch->step.result[row];
+    const struct sample_row *asked = &batch->step.row[row];
     switch (result->status) {
     case SAMPLE_OK:
-        if (batch->step.row[row].n_top >= 0)
+        if (asked->n_top >= 0)
             *score = (struct token_score){
                 .logprob = result->logprob,
                 .rank = result->rank,
                 .n_top = result->n_top,
                 .top = batch->step.top + (int64_t)row * batch->max_top,
             };
+        if (asked->n_named > 0 && asked->scored_token < 0) {
+            score->n_top = asked->n_named;
+            score->top = asked->named;
+        }
         return true;
     case SAMPLE_NOTHING_LEFT:
         return fail_as(error, ERROR_INVALID, "these settings leave no token to draw");
@@ -145,7 +205,7 @@ static bool read_result(const struct batch *batch, const struct choice *choice, 
         return fail_param(error, "logits_processors", "a logits processor failed");
     default:
         /* The sampler checks the model's logits before any plug-in sees them. */
-        if (batch->step.row[row].hook && choice->row->was_processed)
+        if (asked->hook && choice->row->was_processed)
             return fail_param(error, "logits_processors", "a logits processor wrote logits that are not numbers");
         return fail_as(error, ERROR_SYSTEM, "the model gave logits that are not numbers");
     }
@@ -182,7 +242,7 @@ void batch_hand_back(struct batch *batch, struct choice *choice)
 {
     struct request *request = choice->submission->request;
     struct error error;
-    enum finish_reason finish;
+    enum finish_reason finish = FINISH_NONE;
     choice->job.is_held = false;
     if (choice->is_dropped) {
         free_choice(choice);
@@ -192,6 +252,8 @@ void batch_hand_back(struct batch *batch, struct choice *choice)
     } else if (choice->n_generated > 0 && !report(batch, choice, &finish, &error)) {
         request_fail(request, &error);
         drop(batch, choice);
+    } else if (finish == FINISH_NONE && choice->submission->is_aborted) {
+        abort_choice(batch, choice);
     }
 }
 
@@ -208,6 +270,10 @@ static bool accept_draws(struct batch *batch, const struct work *work, int32_t r
         /* Before the choice appends the token, which overwrites that of the draft. */
         bool was_drafted = i < work->n_drafted && track->tokens[track->n_known] == token;
         choice_accept(choice, token, &score, was_drafted ? &choice->row[i + 1] : NULL);
+        if (draws(work) && !reports_take_draw(&batch->reports, &batch->step, &batch->step.row[row], choice, error)) {
+            choice->job.is_held = false; /* no mask is asked for, so it is freed when it is dropped */
+            return false;
+        }
         if (choice->job.is_held) {
             ask_for_mask(batch, choice);
             return true;
@@ -228,8 +294,9 @@ static bool finish_work(struct batch *batch, const struct work *work, int32_t ro
     struct choice *choice = choice_of(work->job);
     struct token_score score = {0};
     for (int32_t i = 0; i < work->n_scored; i++) {
-        if (!read_result(batch, choice, row++, &score, error))
+        if (!read_result(batch, choice, row, &score, error))
             return false;
+        reports_take_named(&batch->step.row[row++], choice, work->first_scored + i);
         score_sheet_record(work->job->track[0].sheet, work->first_scored + i, &score);
     }
     scheduler_commit(&batch->scheduler, work);
@@ -243,7 +310,8 @@ static bool finish_work(struct batch *batch, const struct work *work, int32_t ro
         batch->totals.n_prompt_tokens += prompt->tokens.count;
         batch->totals.n_cached_tokens += prompt->n_cached;
     }
-    return accept_draws(batch, work, row, error);
+    submission_publish_prompt(choice->submission, choice->index / choice->submission->request->params.n);
+    return choice_note_weights(choice, error) && accept_draws(batch, work, row, error);
 }
 
 /* Shares the step's spare rows among the choices that draw. What one leaves goes to those after it. */
@@ -268,20 +336,24 @@ bool batch_step(struct batch *batch, struct backend *backend, const struct bound
     struct step *step = &batch->step;
     pack_begin(step);
     for (const struct work *work = plan->work; work < plan->work + plan->n_work; work++) {
+        int32_t first_row = step->n_rows;
         struct sample_row *row = pack_work(step, work, draws(work));
         for (int32_t i = 0; row && i <= work->n_drafted; i++)
             row_state_fill(&choice_of(work->job)->row[i], row + i);
+        reports_ask(&batch->reports, step, work, first_row);
     }
     if (!backend->ops->run(backend, program, step, error))
         return false;
     batch->totals.n_steps++;
     batch->totals.n_computed_tokens += step->n_tokens;
 
-    int32_t next_row = 0;
+    int32_t next_row = 0, next_token = 0;
     for (const struct work *work = plan->work; work < plan->work + plan->n_work; work++) {
         struct request *request = choice_of(work->job)->submission->request;
         int32_t row = next_row;
         next_row += work->n_scored + draws(work) + work->n_drafted;
+        reports_take_experts(step, work, next_token);
+        next_token += work_tokens(work) + work->n_drafted;
         struct error failure;
         if (!finish_work(batch, work, row, &failure))
             request_fail(request, &failure);

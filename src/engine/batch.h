@@ -4,6 +4,7 @@
 
 #include "engine/choice.h"
 #include "engine/info.h"
+#include "engine/reports.h"
 #include "engine/schedule/scheduler.h"
 #include "kernels/backend.h"
 
@@ -11,6 +12,7 @@ struct batch {
     struct scheduler scheduler;
     struct step step;
     int32_t max_top;
+    struct reports reports; /* for the caller to set up in `arena`, if any request may ask for them */
     struct arena arena;
     struct choice_list unmasked; /* held, for the caller to take away, give to choice_make_mask and hand back */
     struct engine_stats totals;  /* only the counts of steps, tokens and ends, and the times */
@@ -28,8 +30,15 @@ bool batch_sweep(struct batch *batch);
 void batch_fail_all(struct batch *batch, const struct error *error);
 
 /* Deals the seats, and makes the choices whose turn has come. A request takes `fingerprint` as it begins. `holds_new`
- * keeps back those that have not begun; one that has is never held, so no reply mixes two sets of weights. */
+ * keeps back those that have not begun; one that has is never held, so it can be waited for. */
 void batch_seat(struct batch *batch, bool holds_new, const char fingerprint[FINGERPRINT_SIZE]);
+
+/* Between steps: empties the prefix cache. The choices that run give their blocks back, and are computed again. */
+void batch_forget_cache(struct batch *batch);
+/* The same, once the weights have been replaced. Each request takes the new fingerprint when it is next seated. */
+void batch_change_weights(struct batch *batch);
+/* Between steps: ends every choice with FINISH_ABORT, made or not. One that is out for a mask ends as it comes back. */
+void batch_abort_all(struct batch *batch, const char fingerprint[FINGERPRINT_SIZE]);
 
 /* Between steps: takes back a choice of `unmasked`, once its mask is made or its request has failed. */
 void batch_hand_back(struct batch *batch, struct choice *choice);

@@ -29,16 +29,17 @@ static bool prepare(struct choice *choice, bool speculates, struct error *error)
     choice->max_new_tokens = submission->max_new_tokens[prompt_index];
 
     struct score_sheet *sheet = submission->sheets ? &submission->sheets[prompt_index] : NULL;
-    if (sheet && number == 0) {
-        if (!score_sheet_init(sheet, prompt->tokens.count, params->prompt_logprobs, request_output_arena(request)))
-            return fail_no_memory(error);
-        prompt->scores = sheet->score;
-    }
+    struct expert_sheet *experts = submission->expert_sheets ? &submission->expert_sheets[prompt_index] : NULL;
+    struct arena *arena = request_output_arena(request);
+    if (number == 0 && ((sheet && !score_sheet_init(sheet, prompt->tokens.count, params, arena)) ||
+                        (experts && !expert_sheet_allocate(experts, arena))))
+        return fail_no_memory(error);
     struct token_list negative = submission_negative_prompt(request, prompt_index);
     if (!job_add_track(&choice->job, prompt->tokens, choice->max_new_tokens, &submission->scope, sheet) ||
         (negative.count > 0 &&
          !job_add_track(&choice->job, negative, choice->max_new_tokens, &submission->scope, NULL)))
         return fail_no_memory(error);
+    choice->job.track[0].experts = experts;
     if (!(choice->text = text_stream_create(submission->stops, params->include_stop_str_in_output)))
         return fail_no_memory(error);
 
@@ -180,6 +181,39 @@ void choice_accept(struct choice *choice, int32_t token, const struct token_scor
         event->score.top = memcpy(choice->top, score->top, (size_t)score->n_top * sizeof *score->top);
 }
 
+bool choice_note_weights(struct choice *choice, struct error *error)
+{
+    const struct submission *submission = choice->submission;
+    struct weight_change *last = choice->last_change;
+    if (strcmp(submission->fingerprint, last ? last->fingerprint : submission->request->fingerprint) == 0)
+        return true;
+    struct weight_change *change = request_extend_log(submission->request, sizeof *change);
+    if (!change)
+        return fail_no_memory(error);
+    memcpy(change->fingerprint, submission->fingerprint, FINGERPRINT_SIZE);
+    change->start = choice->n_generated;
+    *(last ? &last->next : &choice->first_change) = change;
+    choice->last_change = change;
+    return true;
+}
+
+static bool log_event(struct choice *choice, struct error *error)
+{
+    struct output_event *event = &choice->event;
+    if (event->finish != FINISH_NONE && event->stop_string < 0)
+        text_stream_finish(choice->text, &choice->released);
+    event->changes = event->finish != FINISH_NONE ? choice->first_change : NULL;
+    event->text = buffer_str(&choice->released);
+    return (!choice->released.failed && request_append(choice->submission->request, event)) || fail_no_memory(error);
+}
+
+bool choice_abort(struct choice *choice, struct error *error)
+{
+    choice_accept(choice, -1, &(struct token_score){0}, NULL);
+    choice->event.finish = FINISH_ABORT;
+    return log_event(choice, error);
+}
+
 bool choice_report(struct choice *choice, enum finish_reason *finish, struct error *error)
 {
     struct output_event *event = &choice->event;
@@ -188,8 +222,5 @@ bool choice_report(struct choice *choice, enum finish_reason *finish, struct err
     if (event->finish == FINISH_NONE && choice->n_generated == choice->max_new_tokens)
         event->finish = FINISH_LENGTH;
     *finish = event->finish;
-    if (event->finish != FINISH_NONE && event->stop_string < 0)
-        text_stream_finish(choice->text, &choice->released);
-    event->text = buffer_str(&choice->released);
-    return (!choice->released.failed && request_append(choice->submission->request, event)) || fail_no_memory(error);
+    return log_event(choice, error);
 }

@@ -16,7 +16,8 @@ struct choice {
     struct ngram_drafter drafter;
     struct text_stream *text;
     struct buffer released;
-    bool has_started; /* it has had a seat */
+    bool has_started;                                 /* it has had a seat */
+    struct weight_change *first_change, *last_change; /* in the request's log */
 
     /* While the job is held, for its mask. */
     struct output_event event; /* of the last token: whether that met the constraint is not known yet */
@@ -50,6 +51,12 @@ int32_t choice_draft(struct choice *choice, int32_t most);
 /* `token` was drawn with `score`; it is -1 for a choice that draws nothing. If it was the draft's next, `supposed` is
  * the row that was readied for it. Otherwise that is NULL, and a choice with a constraint has its job held. */
 void choice_accept(struct choice *choice, int32_t token, const struct token_score *score, struct row_state *supposed);
+
+/* Before each choice_accept: notes it if the weights are no longer those that drew the token before. */
+bool choice_note_weights(struct choice *choice, struct error *error);
+
+/* Logs the end of a choice whose job is not held, with no further token. */
+bool choice_abort(struct choice *choice, struct error *error);
 
 /* For a held job, on any thread, while the engine's leaves all but the job alone. It may take seconds. */
 void choice_make_mask(struct choice *choice);

@@ -6,7 +6,8 @@
  * the counts, so none of them ever waits for that work.
  *
  * A pause or a reload runs only once every request that has begun is over, and none begins while a command waits. So
- * each reply comes from one set of weights, the one that its fingerprint names.
+ * each reply comes from one set of weights, the one that its fingerprint names. The exception is asked for by name: a
+ * frozen engine takes no steps, so a reload runs at once, and the choices note where their weights changed.
  *
  * Locks are taken in this order: the engine's, then a request's or a command's, then the front end's, to wake it. The
  * memory budget's lock is taken last of all. */
@@ -38,12 +39,13 @@ struct engine {
     /* The engine thread's own. */
     struct weights weights;
     char fingerprint[FINGERPRINT_SIZE];
-    bool paused;
+    bool frozen; /* it takes no steps. Only while it is paused */
     struct batch batch;
     struct maskers *maskers;
     double step_seconds; /* of the last one */
 
     atomic_uint_fast64_t n_submitted;
+    atomic_bool paused; /* the engine thread writes it */
 
     pthread_mutex_t lock; /* for all below; never held during a step */
     pthread_cond_t has_work;
@@ -67,6 +69,11 @@ struct engine_stats engine_stats(struct engine *engine)
     struct engine_stats stats = engine->stats;
     pthread_mutex_unlock(&engine->lock);
     return stats;
+}
+
+bool engine_is_paused(const struct engine *engine)
+{
+    return engine->paused;
 }
 
 static const struct error shutting_down = {.kind = ERROR_UNAVAILABLE, .message = "the server is shutting down"};
@@ -145,8 +152,10 @@ bool engine_send(struct engine *engine, struct engine_command *command, struct e
 {
     pthread_mutex_lock(&engine->lock);
     bool queued = check_running(engine, error);
-    if (queued && engine->n_commands == MAX_COMMANDS)
+    if (queued && engine->n_commands == MAX_COMMANDS) {
         queued = fail_as(error, ERROR_OVERLOADED, "%d commands are waiting already", MAX_COMMANDS);
+        error->code = "too_many_commands";
+    }
     if (queued) {
         engine_command_retain(command);
         STAILQ_INSERT_TAIL(&engine->commands, command, link);
@@ -184,7 +193,7 @@ static bool update_weights(struct engine *engine, const char *folder, struct err
 {
     if (!weights_replace(&engine->weights, folder, engine->capacity.max_context, error))
         return false;
-    kv_store_forget_all(&engine->batch.scheduler.store); /* its keys and values are those of the old weights */
+    batch_change_weights(&engine->batch);
     weights_fingerprint(&engine->weights, engine->fingerprint);
     log_info("serving the weights of %s, with fingerprint %s", folder, engine->fingerprint);
     return true;
@@ -194,24 +203,59 @@ static void run_command(struct engine *engine, struct engine_command *command)
 {
     struct command_result result = {0};
     struct error error;
-    if (command->kind != ENGINE_UPDATE_WEIGHTS)
-        engine->paused = command->kind == ENGINE_PAUSE;
-    else if (!update_weights(engine, command->folder, &error))
-        result.error = error;
+    switch (command->kind) {
+    case ENGINE_ABORT:
+    case ENGINE_PAUSE:
+    case ENGINE_FREEZE:
+    case ENGINE_RESUME:
+        engine->paused = command->kind != ENGINE_RESUME;
+        engine->frozen = command->kind == ENGINE_FREEZE;
+        if (command->kind == ENGINE_ABORT)
+            batch_abort_all(&engine->batch, engine->fingerprint);
+        break;
+    case ENGINE_UPDATE_WEIGHTS:
+        if (!update_weights(engine, command->folder, &error))
+            result.error = error;
+        break;
+    case ENGINE_RESET_IDLE_CACHE:
+    case ENGINE_RESET_CACHE:
+        result.was_declined =
+            command->kind == ENGINE_RESET_IDLE_CACHE && !TAILQ_EMPTY(&engine->batch.scheduler.seating.running);
+        if (!result.was_declined)
+            batch_forget_cache(&engine->batch);
+        break;
+    }
     memcpy(result.fingerprint, engine->fingerprint, FINGERPRINT_SIZE);
     engine_command_finish(command, &result);
 }
 
-/* Holds the lock, but lets go of it to run the command. False if none is due. */
-static bool run_next_command(struct engine *engine, struct seating_counts counts)
+static void add_all(struct batch *batch, struct submission_list *submissions)
+{
+    for (struct submission *submission; (submission = TAILQ_FIRST(submissions));) {
+        TAILQ_REMOVE(submissions, submission, link);
+        batch_add(batch, submission);
+    }
+}
+
+/* Holds the lock, but lets go of it to run the command, which may change the counts. False if none is due. */
+static bool run_next_command(struct engine *engine, struct seating_counts *counts)
 {
     struct engine_command *command = STAILQ_FIRST(&engine->commands);
-    if (!command || (command->kind != ENGINE_RESUME && counts.n_begun > 0))
+    if (!command)
+        return false;
+    if (command->kind == ENGINE_PAUSE)
+        engine->frozen = false; /* it waits for requests to finish, so they must go on */
+    bool waits = command->kind == ENGINE_PAUSE || (command->kind == ENGINE_UPDATE_WEIGHTS && !engine->frozen);
+    if (waits && counts->n_begun > 0)
         return false;
     STAILQ_REMOVE_HEAD(&engine->commands, link);
     engine->n_commands--;
+    struct submission_list arrivals = TAILQ_HEAD_INITIALIZER(arrivals); /* an abort ends them too */
+    TAILQ_CONCAT(&arrivals, &engine->arrivals, link);
     pthread_mutex_unlock(&engine->lock);
+    add_all(&engine->batch, &arrivals);
     run_command(engine, command);
+    *counts = seating_count(&engine->batch.scheduler.seating);
     pthread_mutex_lock(&engine->lock);
     return true;
 }
@@ -229,14 +273,6 @@ static void wait_for_work(struct engine *engine)
     pthread_cond_timedwait(&engine->has_work, &engine->lock, &deadline);
 }
 
-static void add_all(struct batch *batch, struct submission_list *submissions)
-{
-    for (struct submission *submission; (submission = TAILQ_FIRST(submissions));) {
-        TAILQ_REMOVE(submissions, submission, link);
-        batch_add(batch, submission);
-    }
-}
-
 /* All that takes the lock between two steps. If the thread `is_stuck`, it sleeps until there is news. False once the
  * engine is to halt. */
 static bool gather_work(struct engine *engine, bool is_stuck, bool *holds_new)
@@ -245,7 +281,7 @@ static bool gather_work(struct engine *engine, bool is_stuck, bool *holds_new)
     struct seating_counts counts = seating_count(&engine->batch.scheduler.seating);
     pthread_mutex_lock(&engine->lock);
     publish_stats(engine, counts);
-    while (!engine->halting && run_next_command(engine, counts)) {
+    while (!engine->halting && run_next_command(engine, &counts)) {
         publish_stats(engine, counts);
         is_stuck = false;
     }
@@ -290,6 +326,11 @@ static bool serve(struct engine *engine, struct error *error)
 {
     struct batch *batch = &engine->batch;
     for (bool is_stuck = true, holds_new; gather_work(engine, is_stuck, &holds_new);) {
+        if (engine->frozen) {
+            bool got_masks = exchange_masks(engine);
+            is_stuck = !batch_sweep(batch) && !got_masks;
+            continue;
+        }
         batch_seat(batch, holds_new, engine->fingerprint);
         bool got_masks = exchange_masks(engine);
         double start = clock_seconds();
@@ -395,9 +436,16 @@ static bool prepare(struct engine *engine, struct error *error)
         .max_logprobs = step_limits.max_top,
         .start_token = choose_start_token(config, setup->tokenizer),
         .end_tokens = engine->vocabulary.end_tokens,
+        .max_loras = setup->adapter_limits.max_in_step,
+        .max_lora_rank = setup->adapter_limits.max_rank,
+        .is_float32 = setup->precision == PRECISION_FLOAT32,
+        .reports_draws = backend->reports_draws,
+        .reports_experts = backend->reports_experts,
     };
-    if (!engine->info.grammars)
+    if (!engine->info.grammars || !expert_layout_init(&engine->info.experts, &config->spec, &engine->batch.arena) ||
+        !reports_init(&engine->batch.reports, &step_limits, &engine->info, &engine->batch.arena))
         return fail_no_memory(error);
+    engine->capacity.n_token_experts = engine->info.experts.width;
     publish_stats(engine, seating_count(&engine->batch.scheduler.seating));
     log_info("context of %d tokens, KV cache of %d; a step takes up to %d sequences and %d tokens",
              step_limits.max_context, limits.pools.n_blocks * KV_BLOCK_TOKENS, count_seats(&limits), limits.max_tokens);

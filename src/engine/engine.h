@@ -36,6 +36,8 @@ void engine_free(struct engine *engine);
 
 const struct engine_info *engine_info(const struct engine *engine);
 struct engine_stats engine_stats(struct engine *engine);
+/* As the commands that have finished left it. */
+bool engine_is_paused(const struct engine *engine);
 
 /* The last refusal: a prompt that leaves no room in the context or could not fit the KV pool alone, an adapter that has
  * just been unloaded, or a full queue. The engine takes its own reference; the caller closes the request either way. */

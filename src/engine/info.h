@@ -16,6 +16,14 @@ struct engine_limits {
     bool ignores_priority;
 };
 
+/* How a token's experts are reported: `n_chosen` numbers for each layer that has any, in order. */
+struct expert_layout {
+    int32_t width; /* all of those; 0 for a model with no experts */
+    int32_t n_experts, n_chosen;
+    int32_t n_layers;
+    bool *is_routed; /* [n_layers] */
+};
+
 /* What the front end needs to validate requests. Constant while the engine lives. */
 struct engine_info {
     const struct tokenizer *tokenizer;
@@ -27,6 +35,10 @@ struct engine_info {
     int32_t max_logprobs;
     int32_t start_token; /* what an empty prompt starts from, or -1 */
     struct token_list end_tokens;
+    int32_t max_loras, max_lora_rank; /* in a step; only if there are `adapters` */
+    bool is_float32;
+    bool reports_draws, reports_experts; /* what the device can do: see kernels/step.h */
+    struct expert_layout experts;
 };
 
 /* Counts of choices, blocks and tokens as of the last step. Reading them never waits for a step. */

@@ -1,9 +1,10 @@
 engine_needs = [base, text, model, sampling, xxhash, gnutls]
 engine = declare_dependency(
   link_with: static_library('engine',
-    'batch.c', 'choice.c', 'engine.c', 'maskers.c', 'pools.c', 'sizing.c', 'submission.c', 'weights.c',
+    'batch.c', 'choice.c', 'engine.c', 'maskers.c', 'pools.c', 'reports.c', 'sizing.c', 'submission.c', 'weights.c',
     'adapters/loader.c', 'adapters/store.c',
-    'cache/annex.c', 'cache/blocks.c', 'cache/claims.c', 'cache/kv_store.c', 'cache/prefix.c', 'cache/scores.c',
+    'cache/annex.c', 'cache/blocks.c', 'cache/claims.c', 'cache/experts.c', 'cache/kv_store.c', 'cache/prefix.c',
+    'cache/scores.c',
     'cache/states.c', 'cache/track.c', 'cache/windows.c',
     'draft/ngram.c',
     'request/budget.c', 'request/command.c', 'request/request.c',

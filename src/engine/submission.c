@@ -82,6 +82,18 @@ static bool prepare_stops(struct submission *submission, struct arena *arena)
     return submission->stops && arena_adopt_counted(arena, submission->stops, free_stops, n_bytes);
 }
 
+static bool prepare_expert_sheets(struct submission *submission, int32_t width, struct arena *arena)
+{
+    const struct request *request = submission->request;
+    if (!request->params.reports_experts)
+        return true;
+    struct expert_sheet *sheets = arena_alloc(arena, (size_t)request->n_prompts, sizeof *sheets);
+    for (int32_t i = 0; sheets && i < request->n_prompts; i++)
+        sheets[i] = expert_sheet_for(request->prompts[i].tokens.count, request->params.n_unreported_experts, width);
+    submission->expert_sheets = sheets;
+    return sheets != NULL;
+}
+
 static bool digest_salt(struct str salt, struct cache_scope *scope, struct error *error)
 {
     uint8_t digest[32] = {0};
@@ -108,7 +120,7 @@ static bool prepare(struct submission *submission, const struct vocabulary *voca
     if (params->prompt_logprobs >= 0 &&
         !(submission->sheets = arena_alloc(arena, n_prompts, sizeof(struct score_sheet))))
         return fail_no_memory(error);
-    if (!prepare_stops(submission, arena))
+    if (!prepare_stops(submission, arena) || !prepare_expert_sheets(submission, capacity.n_token_experts, arena))
         return fail_no_memory(error);
     return digest_salt(params->cache_salt, &submission->scope, error) &&
            row_rules_init(&submission->rules, params, vocabulary, serial, arena, error);
@@ -139,7 +151,12 @@ bool submission_reserve(const struct submission *submission, int64_t n_choice_by
         return true;
     int64_t n_bytes = MIN(submission->n_choices, request->charge.budget->max_live_choices) * n_choice_bytes;
     for (int32_t i = 0; submission->sheets && i < request->n_prompts; i++)
-        n_bytes += score_sheet_bytes(request->prompts[i].tokens.count, request->params.prompt_logprobs);
+        n_bytes += score_sheet_bytes(request->prompts[i].tokens.count, &request->params);
+    for (int32_t i = 0; submission->expert_sheets && i < request->n_prompts; i++)
+        n_bytes += expert_sheet_bytes(&submission->expert_sheets[i]);
+    size_t n_experts = submission->expert_sheets ? (size_t)submission->expert_sheets->width : 0;
+    request->n_report_bytes = log_extension_bytes((size_t)request->params.n_likely_kept * sizeof(int32_t)) +
+                              log_extension_bytes(n_experts * sizeof(uint16_t));
     return request_reserve(request, submission->max_new_tokens, n_bytes, error);
 }
 
@@ -167,13 +184,45 @@ void submission_poll_adapter(struct submission *submission)
 
 void submission_take_fingerprint(struct submission *submission, const char fingerprint[FINGERPRINT_SIZE])
 {
-    char *own = submission->request->fingerprint;
-    memcpy(own, fingerprint, FINGERPRINT_SIZE);
-    if (!submission->lease)
+    if (submission->has_fingerprint)
         return;
-    uint64_t seed = XXH3_64bits(fingerprint, strlen(fingerprint));
-    uint64_t hash = XXH3_64bits_withSeed(adapter_lease_poll(submission->lease)->digest, LEASE_DIGEST_BYTES, seed);
-    snprintf(own, FINGERPRINT_SIZE, "fp_%016" PRIx64, hash);
+    submission->has_fingerprint = true;
+    memcpy(submission->fingerprint, fingerprint, FINGERPRINT_SIZE);
+    if (submission->group.adapter) { /* not yet, if it is aborted while it waits for one */
+        uint64_t seed = XXH3_64bits(fingerprint, strlen(fingerprint));
+        uint64_t hash = XXH3_64bits_withSeed(adapter_lease_poll(submission->lease)->digest, LEASE_DIGEST_BYTES, seed);
+        snprintf(submission->fingerprint, FINGERPRINT_SIZE, "fp_%016" PRIx64, hash);
+    }
+    if (!submission->has_output)
+        memcpy(submission->request->fingerprint, submission->fingerprint, FINGERPRINT_SIZE);
+}
+
+void submission_publish_prompt(struct submission *submission, int32_t prompt_index)
+{
+    struct prompt *prompt = &submission->request->prompts[prompt_index];
+    if (prompt->is_computed)
+        return;
+    prompt->is_computed = submission->has_output = true;
+    if (submission->sheets) {
+        prompt->scores = submission->sheets[prompt_index].score;
+        prompt->named_scores = submission->sheets[prompt_index].named;
+    }
+    if (submission->expert_sheets)
+        prompt->experts = submission->expert_sheets[prompt_index].experts;
+}
+
+void submission_change_weights(struct submission *submission)
+{
+    submission->has_fingerprint = false;
+    for (int32_t i = 0; i < submission->request->n_prompts; i++) {
+        bool stays = submission->request->prompts[i].is_computed;
+        struct score_sheet *scores = submission->sheets ? &submission->sheets[i] : NULL;
+        struct expert_sheet *experts = submission->expert_sheets ? &submission->expert_sheets[i] : NULL;
+        if (scores && !(scores->is_stale = stays))
+            scores->n_scored = scores->first;
+        if (experts && !(experts->is_stale = stays))
+            experts->n_noted = experts->first;
+    }
 }
 
 void submission_free(struct submission *submission)

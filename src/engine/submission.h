@@ -13,6 +13,7 @@ struct capacity {
     int32_t max_context;
     int32_t n_blocks; /* a job that fits these alone fits the window blocks too */
     int32_t n_states; /* 0 if the model has none */
+    int32_t n_token_experts;
 };
 
 /* What it points to lives in the request's output arena. */
@@ -25,10 +26,14 @@ struct submission {
     struct cache_scope scope;
     int32_t *max_new_tokens;    /* [n_prompts]: `max_tokens`, or less where the context or the pool ends first */
     struct score_sheet *sheets; /* [n_prompts] or NULL; each is set up by its prompt's first choice */
+    struct expert_sheet *expert_sheets; /* the same */
 
     int32_t n_choices;
     int32_t n_live; /* made and not yet freed */
     bool has_fingerprint;
+    char fingerprint[FINGERPRINT_SIZE]; /* of the weights that now compute it */
+    bool has_output;                    /* so the request's own fingerprint is final */
+    bool is_aborted;
     TAILQ_ENTRY(submission) link; /* until the engine thread collects it */
 };
 
@@ -49,6 +54,11 @@ void submission_poll_adapter(struct submission *submission);
 /* As it begins, under the weights that have `fingerprint`. */
 void submission_take_fingerprint(struct submission *submission, const char fingerprint[FINGERPRINT_SIZE]);
 void submission_free(struct submission *submission);
+
+/* Lets readers see what is known of a prompt, now that all of it is computed. */
+void submission_publish_prompt(struct submission *submission, int32_t prompt_index);
+/* After a change of weights. What is published stays, and the rest starts again, so that no prompt's scores mix two. */
+void submission_change_weights(struct submission *submission);
 
 /* The prompt of the unconditional branch; empty without guidance. */
 struct token_list submission_negative_prompt(const struct request *request, int32_t prompt_index);

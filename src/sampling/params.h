@@ -28,6 +28,16 @@ struct sampling_params {
     int32_t logprobs;        /* alternatives for each drawn token, or -1 for no logprobs */
     int32_t prompt_logprobs; /* alternatives for each prompt token, or -1 to leave the prompt unscored */
     bool processed_logprobs;
+    struct token_list named_tokens; /* none, or `logprobs` distinct ones, which are reported in place of the best */
+
+    int32_t n_unscored_rows; /* the prompt's first positions, whose predictions are not wanted */
+    /* NULL, or with one scored prompt, [n_named_rows]: more tokens to score at each later position. -1 is padding. */
+    struct token_list *named_rows;
+    int32_t n_named_rows, named_row_width;
+
+    int32_t n_likely_kept; /* 0, or list the tokens that each draw could have taken, which may be more than this */
+    bool reports_experts;
+    int32_t n_unreported_experts; /* the first positions, whose experts are not wanted */
 
     struct token_bias *biases; /* [n_biases], ascending and distinct by token */
     int32_t n_biases;

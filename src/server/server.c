@@ -22,6 +22,7 @@
 #include "server/chat/chat_model.h"
 #include "server/fields/bounds.h"
 #include "server/fields/read.h"
+#include "server/fields/reports.h"
 #include "server/http/http.h"
 #include "server/routes/routes.h"
 
@@ -46,6 +47,7 @@ static const struct route routes[] = {
     {"/v1/completions", .start = route_completions, .scope = SCOPE_COMPLETIONS, .admit = admit_unless_draining},
     {"/v1/chat/completions", .start = route_chat, .scope = SCOPE_CHAT, .admit = admit_unless_draining},
     {"/v1/responses", .start = route_responses, .scope = SCOPE_RESPONSES, .admit = admit_unless_draining},
+    {"/inference/v1/generate", .start = route_generate, .scope = SCOPE_GENERATE, .admit = admit_unless_draining},
     {"/v1/models", .start = route_models},
     {MODEL_PATH_PREFIX, .start = route_model},
     {"/tokenize", .start = route_tokenize, .scope = SCOPE_TOKENIZE},
@@ -55,8 +57,14 @@ static const struct route routes[] = {
     {"/version", .start = route_version},
     {"/metrics", .start = route_metrics},
     {"/openapi.yaml", .start = route_openapi},
+    {"/openapi.json", .start = route_openapi_json},
+    {"/server_info", .start = route_server_info},
+    {"/get_world_size", .start = route_world_size},
+    {"/is_paused", .start = route_is_paused},
     {"/", .start = route_playground},
-    {"/pause", .start = route_pause, .scope = SCOPE_PAUSE, .admit = admit_reload},
+    {"/pause", .start = route_pause, .scope = SCOPE_PAUSE, .admit = admit_pause},
+    {"/reset_prefix_cache", .start = route_reset_prefix_cache, .scope = SCOPE_RESUME, .admit = admit_cache_reset},
+    {"/init_weight_transfer_engine", .start = route_weight_transfer, .scope = SCOPE_RESUME},
     {"/resume", .start = route_resume, .scope = SCOPE_RESUME, .admit = admit_reload},
     {"/update_weights", .start = route_update_weights, .scope = SCOPE_UPDATE_WEIGHTS, .admit = admit_reload},
     {"/v1/load_lora_adapter", .start = route_load_adapter, .scope = SCOPE_LOAD_ADAPTER, .admit = admit_adapter_change},
@@ -232,8 +240,16 @@ static void release(void *context, struct http_exchange *exchange)
     charge_drop(&call->charge);
 }
 
+static bool check_reports(const struct server_options *options, const struct engine_info *engine, struct error *error)
+{
+    return (!options->returns_sampling_mask || reports_check_draws(engine, "--return-sampling-mask", error)) &&
+           (!options->returns_routed_experts || reports_check_experts(engine, "--enable-return-routed-experts", error));
+}
+
 struct server *server_create(const struct server_options *options, struct engine *engine, struct error *error)
 {
+    if (!check_reports(options, engine_info(engine), error))
+        return NULL;
     struct server *server = calloc(1, sizeof *server);
     if (!server) {
         fail_no_memory(error);
@@ -245,6 +261,8 @@ struct server *server_create(const struct server_options *options, struct engine
         .fields = {.engine = engine_info(engine),
                    .model_name = options->model_name,
                    .base_name = options->base_name,
+                   .returns_sampling_mask = options->returns_sampling_mask,
+                   .returns_routed_experts = options->returns_routed_experts,
                    .schema_options = options->schema_options,
                    .processed_logprobs = options->processed_logprobs},
         .log = &server->log,

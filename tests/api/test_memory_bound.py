@@ -203,6 +203,11 @@ def nested(depth, width):
             lambda: conversation("a") | {"n": 4, "logprobs": True, "top_logprobs": N_TOKENS, **forced(0)},
             id="chat logprobs",
         ),
+        pytest.param(
+            COMPLETIONS,
+            lambda: {"prompt": [0], "n": 64, "max_tokens": 500, "ignore_eos": True, "return_sampling_mask": True},
+            id="sampling masks",
+        ),
     ],
 )
 def test_a_request_takes_no_more_than_it_is_charged(path, make):

@@ -19,7 +19,6 @@ REFUSED = [
     ("repetition_detection", {"max_pattern_size": 3, "min_count": 2}, {}),
     ("watermarking", True, False),
     ("vllm_xargs", {"target_token": 1}, {}),
-    ("logprob_token_ids", [1], []),
     ("custom_logit_processor", "{}", None),
     ("custom_params", {"thinking_budget": 5}, {}),
     ("watermark", {"enabled": True}, {}, {"enabled": False}),
@@ -41,8 +40,7 @@ REFUSED = [
     ("post_sampling_probs", True, False),
     *(
         (f"return_{what}", True, False)
-        for what in ["tokens", "hidden_states", "routed_experts", "sampling_mask", "prompt_token_ids", "prompt_text"]
-        + ["token_offsets", "weight_versions"]
+        for what in ["tokens", "hidden_states", "prompt_token_ids", "prompt_text", "token_offsets"]
     ),
 ]
 REFUSED_IN_CHAT = [
@@ -59,6 +57,9 @@ REFUSED_IN_CHAT = [
     *(("thinking", {key: 1}, {}) for key in ("budget_tokens", "effort")),
 ]
 REFUSED_IN_RESPONSES = [
+    ("logprob_token_ids", [1], []),
+    ("return_routed_experts", True, False),
+    ("return_sampling_mask", True, False),
     ("previous_input_messages", [{"role": "user"}], None),
     ("include", ["message.output_text.logprobs"], ["reasoning.encrypted_content"]),
     ("include_reasoning", False, True),

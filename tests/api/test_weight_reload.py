@@ -109,8 +109,10 @@ def test_a_bad_folder_leaves_the_old_weights_serving(server, expected, tmp_path)
 
 def test_what_is_not_offered_is_refused(server, tiny):
     for path, body, param in [
-        ("/pause?mode=abort", b"", "mode"),
-        ("/pause", {"mode": "keep"}, "mode"),
+        ("/pause?mode=later", b"", "mode"),
+        ("/pause", {"mode": "later"}, "mode"),
+        ("/pause?mode=abort", {"mode": "keep"}, "mode"),
+        ("/reset_prefix_cache?reset_running_requests=perhaps", b"", "reset_running_requests"),
         ("/update_weights", {"update_info": {"names": ["a"]}}, "update_info"),
         ("/update_weights", {}, "weight_dir"),
         ("/update_weights", {"weight_dir": f"{checkpoint(1)}\0x"}, "weight_dir"),

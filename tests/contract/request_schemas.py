@@ -15,10 +15,12 @@ END = "    # The end of what scripts/openapi writes.\n"
 NO_LIMIT = 2**31 - 1
 
 COMPLETIONS, CHAT, RESPONSES = "/v1/completions", "/v1/chat/completions", "/v1/responses"
+GENERATE = "/inference/v1/generate"
 REQUESTS = {
     COMPLETIONS: "CompletionRequest",
     CHAT: "ChatRequest",
     RESPONSES: "ResponseRequest",
+    GENERATE: "GenerateRequest",
     "/tokenize": "TokenizeRequest",
     "/detokenize": "DetokenizeRequest",
     "/pause": "PauseRequest",
@@ -30,11 +32,11 @@ REQUESTS = {
 # A field that all of a group's routes take is described once, in the first such group.
 GROUPS = {
     "GenerationFields": (
-        {COMPLETIONS, CHAT, RESPONSES},
+        {COMPLETIONS, CHAT, RESPONSES, GENERATE},
         "What the generating routes share. A field and its alias may both be sent only if they are equal. Under "
         "`--generation-config model`, the model's own sampling defaults replace those given here",
     ),
-    "ChoiceFields": ({COMPLETIONS, CHAT}, "What the routes that reply with `choices` share"),
+    "ChoiceFields": ({COMPLETIONS, CHAT, GENERATE}, "What the routes that reply with `choices` share"),
     "TemplateFields": (
         {CHAT, RESPONSES, "/tokenize"},
         "What goes into the chat template, beside the messages and the tools",

@@ -77,6 +77,12 @@ static void check_params(const struct sampling_params *params)
     check_tokens(params->allowed_tokens, 0);
     check_tokens(params->negative_prompt, 0);
     check_tokens(params->stop_tokens, 0);
+    check_tokens(params->named_tokens, 0);
+    require(params->named_tokens.count == 0 || params->named_tokens.count == params->logprobs);
+    require(params->named_row_width <= MAX_LOGPROBS && (!params->named_rows || params->prompt_logprobs >= 0));
+    for (int32_t i = 0; i < params->n_named_rows; i++)
+        for (int32_t k = 0; k < params->named_rows[i].count; k++)
+            require(params->named_rows[i].ids[k] >= -1 && params->named_rows[i].ids[k] < N_VOCAB);
     for (int32_t i = 0; i < params->n_bad_words; i++)
         check_tokens(params->bad_words[i], 1);
     for (int32_t i = 0; i < params->n_stops; i++)
@@ -134,7 +140,7 @@ static void read_for(enum field_scope scope, const struct field_context *context
     struct fields fields;
     struct error error = {0};
     bool accepted = fields_read(context, scope, body, &request->arena, &fields, &error);
-    if (accepted && (scope & (SCOPE_COMPLETIONS | SCOPE_CHAT | SCOPE_RESPONSES)))
+    if (accepted && (scope & (SCOPE_COMPLETIONS | SCOPE_CHAT | SCOPE_RESPONSES | SCOPE_GENERATE)))
         accepted = submit(request, &fields, vocabulary, &error);
     if (accepted) {
         check_tokens(fields.tokens, 0);
@@ -165,11 +171,15 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         .n_vocab = N_VOCAB,
         .max_model_len = MAX_CONTEXT,
         .max_logprobs = MAX_LOGPROBS,
+        .reports_draws = true,
+        .reports_experts = true,
+        .experts.width = 4,
         .start_token = tokenizer_info(vocabulary->tokenizer)->bos,
     };
     struct field_context context = {.engine = &engine, .model_name = "m", .chat = models[size % COUNT_OF(models)].chat};
     for (enum field_scope scope = 1; scope <= SCOPE_UNLOAD_ADAPTER; scope <<= 1)
         read_for(scope, &context, vocabulary, body);
+    read_for(SCOPE_GENERATE, &context, vocabulary, body);
     grammar_compiler_free(engine.grammars);
     json_decref(body);
     return 0;

@@ -112,6 +112,13 @@ COMPLETION_KINDS = {
     "logprobs": completion(logprobs=2, logprobs_mode="processed", max_tokens=2),
     "echo": completion(prompt=list(range(120, 138)), echo=True, logprobs=1, max_tokens=1),
     "cached scores": completion(prompt=list(range(18)), prompt_logprobs=0, max_tokens=0, cache_salt="same"),
+    "reports": _generation(
+        "/inference/v1/generate",
+        token_ids=[1, 2, 3],
+        sampling_params={"logprob_token_ids": [4, 5], "prompt_logprob_token_ids": [[6], [7, 8]], "top_k": 3},
+        return_sampling_mask=True,
+        request_id="r",
+    ),
     "guidance": completion(cfg_scale=2, negative_prompt="the cat", logprobs=0),
     "penalties": completion(repetition_penalty=1.5, frequency_penalty=1, logit_bias={"65": 9, "66": 9}, logprobs=0),
     "bias list": completion(
@@ -165,6 +172,8 @@ OTHER_KINDS = {
     "version": Kind("/version"),
     "metrics": Kind("/metrics"),
     "description": Kind("/openapi.yaml"),
+    "route list": Kind("/openapi.json"),
+    "server info": Kind("/server_info"),
     "playground": Kind("/"),
 }
 INVALID_KINDS = {

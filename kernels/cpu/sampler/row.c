@@ -148,13 +148,59 @@ static enum sample_status apply_mask(struct row_workspace *workspace, const stru
     return view->largest_key > 0 ? SAMPLE_OK : SAMPLE_NOTHING_LEFT;
 }
 
+static bool is_filtered(const struct sample_knobs *knobs)
+{
+    return knobs->temperature > 0.0f && (knobs->top_k > 0 || knobs->top_p < 1.0f || knobs->min_p > 0.0f);
+}
+
 static struct draw draw_token(struct row_workspace *workspace, const struct sample_row *row)
 {
     const struct sample_knobs *knobs = &row->knobs;
     if (knobs->temperature == 0.0f)
         return (struct draw){sample_standing_token(view_best(&workspace->edited)), workspace->edited.n_vocab, 0};
-    bool filtered = knobs->top_k > 0 || knobs->top_p < 1.0f || knobs->min_p > 0.0f;
-    return filtered ? draw_filtered(workspace, row) : draw_unfiltered(workspace, row);
+    return is_filtered(knobs) ? draw_filtered(workspace, row) : draw_unfiltered(workspace, row);
+}
+
+/* Just after the draw, while the list is still the one that a filter left. */
+static uint64_t find_worst_kept(const struct shortlist *list, const struct sample_row *row)
+{
+    if (!is_filtered(&row->knobs))
+        return 0;
+    uint64_t worst = UINT64_MAX;
+    for (int32_t i = 0; i < list->count; i++)
+        worst = MIN(worst, list->standing[i]);
+    return worst;
+}
+
+/* The same. A token whose weight rounds to 0 had no chance. */
+static void report_kept(struct row_workspace *workspace, const struct sample_row *row, int32_t drawn)
+{
+    struct view *view = &workspace->edited;
+    struct shortlist *list = &workspace->list;
+    memset(row->kept, 0, mask_words(view->n_vocab) * sizeof *row->kept);
+    row->kept[drawn / 32] = 1u << (drawn % 32);
+    if (row->knobs.temperature == 0.0f)
+        return;
+    if (!is_filtered(&row->knobs)) {
+        shortlist_at_least(list, view, sample_lowest_key(1, view->largest_key, view->curve));
+        shortlist_weigh(list, view, view->curve);
+    }
+    for (int32_t i = 0; i < list->count; i++) {
+        int32_t token = sample_standing_token(list->standing[i]);
+        row->kept[token / 32] |= (uint32_t)(list->weight[i] > 0) << (token % 32);
+    }
+}
+
+/* A token that stands below `worst_kept` was filtered out. */
+static void report_named(const struct view *view, struct sample_normaliser normaliser, uint64_t worst_kept,
+                         const struct sample_row *row)
+{
+    for (int32_t i = 0; i < row->n_named; i++) {
+        int32_t token = row->named[i].token;
+        float logit = token >= 0 ? view_logit(view, token) : -INFINITY;
+        bool is_kept = sample_standing(sample_key(logit), token) >= worst_kept;
+        row->named[i].logprob = is_kept ? sample_logprob(logit, normaliser) : -INFINITY;
+    }
 }
 
 enum sample_status row_draw(struct row_workspace *workspace, const struct sample_row *row, struct sample_result *result,
@@ -172,15 +218,22 @@ enum sample_status row_draw(struct row_workspace *workspace, const struct sample
             return status;
         struct draw draw = draw_token(workspace, row);
         result->token = draw.token;
+        uint64_t worst_kept = row->n_named > 0 ? find_worst_kept(&workspace->list, row) : 0;
+        if (row->kept)
+            report_kept(workspace, row, draw.token);
         if (row->n_top >= 0 && row->processed) {
             float temperature = row->knobs.temperature;
             struct sample_normaliser normaliser =
                 temperature == 0.0f ? log_softmax(edited, raw)
                                     : sample_normaliser_for(view_largest(edited), temperature, draw.total);
             report_logprobs(&workspace->list, edited, normaliser, MIN(row->n_top, draw.n_kept), result, top);
+            report_named(edited, normaliser, worst_kept, row);
         }
     }
-    if (wants_raw)
-        report_logprobs(&workspace->list, raw, log_softmax(raw, NULL), row->n_top, result, top);
+    if (wants_raw) {
+        struct sample_normaliser normaliser = log_softmax(raw, NULL);
+        report_logprobs(&workspace->list, raw, normaliser, row->n_top, result, top);
+        report_named(raw, normaliser, 0, row);
+    }
     return SAMPLE_OK;
 }

@@ -81,11 +81,19 @@ static bool take_scores(struct track *track, const struct block_scores *scores)
 {
     struct score_sheet *sheet = track->sheet;
     while (score_sheet_lacks(sheet, next_end(track))) {
-        if (!scores || scores->width < sheet->width)
+        if (!scores || scores->width < sheet->width || sheet->named)
             return false;
         score_sheet_record(sheet, sheet->n_scored, &scores->score[sheet->n_scored - next_start(track)]);
     }
     return true;
+}
+
+/* The same for its experts. */
+static bool take_experts(struct track *track, const uint16_t *experts)
+{
+    if (experts)
+        expert_sheet_record(track->experts, next_start(track), next_end(track), experts);
+    return !expert_sheet_lacks(track->experts, next_end(track));
 }
 
 /* The last position up to `position` at which the track can resume, or else one that it has reached already. */
@@ -109,7 +117,8 @@ void kv_store_catch_up(struct kv_store *store, struct track *track)
     while (could_take_next(store, track)) {
         struct prefix_key key = next_key(store, track);
         block_id hit = prefix_cache_find(&store->prefixes, &key);
-        if (hit == BLOCK_NONE || !take_scores(track, store->prefixes.entry[hit].scores))
+        if (hit == BLOCK_NONE || !take_scores(track, store->prefixes.entry[hit].scores) ||
+            !take_experts(track, store->prefixes.entry[hit].experts))
             break;
         block_pool_retain(&store->pool, hit);
         track->blocks[track->n_blocks++] = hit;
@@ -130,15 +139,22 @@ void kv_store_catch_up(struct kv_store *store, struct track *track)
 
 static bool scores_next(const struct track *track)
 {
-    return track->sheet && next_end(track) <= track->sheet->n_tokens;
+    return score_sheet_covers(track->sheet, next_start(track));
+}
+
+/* Whether `track`, which lacks scores, will have those of their next block once `leader` has computed it. */
+static bool passes_scores_on(const struct track *leader, const struct track *track)
+{
+    if (leader->sheet == track->sheet)
+        return next_end(track) <= track->sheet->n_tokens;
+    return scores_next(leader) && leader->sheet->width >= track->sheet->width && !track->sheet->named;
 }
 
 static bool is_making_next_block(const struct kv_store *store, const struct track *track, const struct track *leader)
 {
     if (!could_take_next(store, track) || leader->n_shared != track->n_shared || next_end(leader) > leader->n_known)
         return false;
-    if (score_sheet_lacks(track->sheet, next_end(track)) &&
-        !(scores_next(leader) && leader->sheet->width >= track->sheet->width))
+    if (score_sheet_lacks(track->sheet, next_end(track)) && !passes_scores_on(leader, track))
         return false;
     struct prefix_key wanted = next_key(store, track), coming = next_key(store, leader);
     return memcmp(&wanted, &coming, sizeof wanted) == 0;
@@ -218,7 +234,10 @@ void kv_store_publish(struct kv_store *store, struct track *track)
             block_pool_release(&store->pool, *own, KEEP_NOT);
             *own = twin;
         }
-        offer_scores(track, &store->prefixes.entry[*own]);
+        struct prefix_entry *entry = &store->prefixes.entry[*own];
+        offer_scores(track, entry);
+        if (!entry->experts)
+            entry->experts = expert_sheet_copy_block(track->experts, next_start(track));
     }
     if (has_windows(store))
         windows_publish(&store->windows, track);

@@ -36,7 +36,7 @@ int32_t kv_store_grow(struct kv_store *store, struct track *track, int32_t n_tok
 /* Once every track has grown, since it takes only what is left. `end` is where the track's certain tokens end. */
 void kv_store_plan_snapshot(struct kv_store *store, struct track *track, int32_t end);
 
-/* After the track's span has run: shares its full, computed blocks, with their scores, and its snapshot. */
+/* After the track's span has run: shares its full, computed blocks, with their scores and experts, and its snapshot. */
 void kv_store_publish(struct kv_store *store, struct track *track);
 
 /* Takes back all that the track holds; it must start again from position 0. */

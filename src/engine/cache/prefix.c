@@ -72,6 +72,7 @@ void prefix_cache_forget(struct prefix_cache *cache, block_id id)
     struct prefix_entry *entry = &cache->entry[id];
     *find_link(cache, &entry->key) = entry->next;
     free(entry->scores);
+    free(entry->experts);
     *entry = (struct prefix_entry){0};
 }
 

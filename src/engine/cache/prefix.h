@@ -21,6 +21,7 @@ struct prefix_entry {
     uint64_t serial;             /* 0 while the block is not in the cache */
     block_id next;               /* in its bucket */
     struct block_scores *scores; /* owned; may be NULL */
+    uint16_t *experts;           /* the same: its part of an expert sheet */
 };
 
 struct prefix_cache {

@@ -12,21 +12,40 @@ static void copy_score(struct token_score *to, const struct token_score *from, i
         to->top[i] = from->top[i];
 }
 
-int64_t score_sheet_bytes(int32_t n_tokens, int32_t width)
+static int32_t first_scored(int32_t n_tokens, const struct sampling_params *params)
 {
-    return n_tokens * (int64_t)(sizeof(struct token_score) + (size_t)width * sizeof(struct token_logprob));
+    return 1 + MIN(params->n_unscored_rows, n_tokens - 1);
 }
 
-bool score_sheet_init(struct score_sheet *sheet, int32_t n_tokens, int32_t width, struct arena *arena)
+static int64_t count_named(const struct sampling_params *params)
 {
-    struct token_score *score = arena_alloc(arena, (size_t)n_tokens, sizeof *score);
-    struct token_logprob *top = arena_alloc(arena, (size_t)n_tokens * (size_t)width, sizeof *top);
-    if (!score || !top)
+    return (int64_t)params->n_named_rows * params->named_row_width;
+}
+
+int64_t score_sheet_bytes(int32_t n_tokens, const struct sampling_params *params)
+{
+    int64_t n_top = (int64_t)(n_tokens - first_scored(n_tokens, params)) * params->prompt_logprobs;
+    return n_tokens * (int64_t)sizeof(struct token_score) + n_top * (int64_t)sizeof(struct token_logprob) +
+           count_named(params) * (int64_t)sizeof(float);
+}
+
+bool score_sheet_init(struct score_sheet *sheet, int32_t n_tokens, const struct sampling_params *params,
+                      struct arena *arena)
+{
+    int32_t first = first_scored(n_tokens, params), width = params->prompt_logprobs;
+    *sheet = (struct score_sheet){
+        .score = arena_alloc(arena, (size_t)n_tokens, sizeof *sheet->score),
+        .n_tokens = n_tokens,
+        .first = first,
+        .n_scored = first,
+        .width = width,
+    };
+    struct token_logprob *top = arena_alloc(arena, (size_t)(n_tokens - first) * (size_t)width, sizeof *top);
+    if (!sheet->score || !top)
         return false;
-    for (int64_t i = 0; i < n_tokens; i++)
-        score[i].top = top + i * width;
-    *sheet = (struct score_sheet){.score = score, .n_tokens = n_tokens, .n_scored = 1, .width = width};
-    return true;
+    for (int64_t i = first; i < n_tokens; i++)
+        sheet->score[i].top = top + (i - first) * width;
+    return !params->named_rows || (sheet->named = arena_alloc(arena, (size_t)count_named(params), sizeof(float)));
 }
 
 void score_sheet_record(struct score_sheet *sheet, int32_t index, const struct token_score *score)

@@ -1,6 +1,7 @@
 /* One sequence, and what it holds of each kind of cache. Engine thread only. */
 #pragma once
 
+#include "engine/cache/experts.h"
 #include "engine/cache/prefix.h"
 
 /* `n_computed` chases `n_known`; when it arrives, a token is drawn. Boundary b lies before block b. */
@@ -32,7 +33,8 @@ struct track {
     bool *is_landmark;
 
     struct cache_scope scope;
-    struct score_sheet *sheet; /* borrowed; NULL unless the prompt is to be scored */
+    struct score_sheet *sheet;    /* borrowed; NULL unless the prompt is to be scored */
+    struct expert_sheet *experts; /* borrowed; NULL unless its owner sets it, before it first runs */
 };
 
 static inline int32_t blocks_for(int32_t n_tokens)

@@ -1,5 +1,5 @@
-/* An order to the engine itself: pause, resume or load other weights. The sender and the engine share it until both
- * have let go, so it runs even if its client has left. */
+/* An order to the engine itself: pause, resume, load other weights or drop the cache. The sender and the engine share
+ * it until both have let go, so it runs even if its client has left. */
 #pragma once
 
 #include <pthread.h>
@@ -8,14 +8,19 @@
 #include "engine/request/request.h"
 
 enum engine_command_kind {
-    ENGINE_PAUSE, /* holds requests that have not started, and is done when the others have finished */
+    ENGINE_PAUSE,  /* holds requests that have not started, and is done when the others have finished */
+    ENGINE_FREEZE, /* holds them all where they are */
+    ENGINE_ABORT,  /* ends every choice where it is, and holds later requests */
     ENGINE_RESUME,
-    ENGINE_UPDATE_WEIGHTS, /* holds them too, for as long as it takes */
+    ENGINE_UPDATE_WEIGHTS,   /* pauses for as long as it takes, unless the engine is frozen */
+    ENGINE_RESET_IDLE_CACHE, /* declines while any choice runs */
+    ENGINE_RESET_CACHE,      /* running choices are computed again */
 };
 
 struct command_result {
     struct error error;                 /* of kind ERROR_NONE after success */
     char fingerprint[FINGERPRINT_SIZE]; /* of the weights that then served */
+    bool was_declined;
 };
 
 struct engine_command {

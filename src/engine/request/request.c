@@ -108,7 +108,8 @@ bool request_reserve(struct request *request, const int32_t *max_new_tokens, int
                      struct error *error)
 {
     struct shared_request *shared = shared_of(request);
-    int64_t per_position = request->params.n * event_bytes(MAX(request->params.logprobs, 0), LIKELY_TOKEN_BYTES);
+    int64_t per_event = event_bytes(MAX(request->params.logprobs, 0), LIKELY_TOKEN_BYTES) + request->n_report_bytes;
+    int64_t per_position = request->params.n * per_event;
     int64_t longest_log = 0;
     for (int32_t i = 0; i < request->n_prompts; i++) {
         int64_t n_events = MAX(max_new_tokens[i], 1);
@@ -121,9 +122,9 @@ bool request_reserve(struct request *request, const int32_t *max_new_tokens, int
            charge_advise(error, LOWER_THE_OUTPUT);
 }
 
-static bool charge_event(struct shared_request *shared, const struct output_event *event)
+static bool charge_log(struct shared_request *shared, int64_t n_bytes)
 {
-    shared->log_room -= event_bytes(event->score.n_top, event->text.length);
+    shared->log_room -= n_bytes;
     if (shared->log_room >= 0)
         return true;
     struct error error;
@@ -136,10 +137,16 @@ static bool charge_event(struct shared_request *shared, const struct output_even
     return false;
 }
 
+void *request_extend_log(struct request *request, size_t n_bytes)
+{
+    struct shared_request *shared = shared_of(request);
+    return charge_log(shared, log_extension_bytes(n_bytes)) ? arena_alloc(&shared->output, 1, n_bytes) : NULL;
+}
+
 bool request_append(struct request *request, const struct output_event *event)
 {
     struct shared_request *shared = shared_of(request);
-    if (!charge_event(shared, event))
+    if (!charge_log(shared, event_bytes(event->score.n_top, event->text.length)))
         return false;
     size_t top_bytes = (size_t)event->score.n_top * sizeof *event->score.top;
     struct logged_event *logged = arena_alloc(&shared->output, 1, sizeof *logged + top_bytes + event->text.length);

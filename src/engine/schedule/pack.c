@@ -31,6 +31,7 @@ bool pack_init(struct step *step, const struct step_limits *limits, bool has_win
 void pack_begin(struct step *step)
 {
     step->n_tokens = step->n_spans = step->n_table_blocks = step->n_adapters = step->n_logits = step->n_rows = 0;
+    step->experts = NULL;
 }
 
 static int32_t slot_of(const block_id *blocks, int32_t n_shared, int32_t position)

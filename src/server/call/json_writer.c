@@ -63,6 +63,11 @@ void json_write_null(struct buffer *json, const char *key)
     buffer_append_text(json, "null");
 }
 
+void json_write_boolean(struct buffer *json, const char *key, bool value)
+{
+    json_write_raw(json, key, str_from(value ? "true" : "false"));
+}
+
 void json_write_integer(struct buffer *json, const char *key, int64_t value)
 {
     begin_value(json, key);

@@ -18,6 +18,7 @@ void json_write_separator(struct buffer *json);
 /* A value, or members of an object, that are JSON already. */
 void json_write_raw(struct buffer *json, const char *key, struct str text);
 void json_write_null(struct buffer *json, const char *key);
+void json_write_boolean(struct buffer *json, const char *key, bool value);
 void json_write_integer(struct buffer *json, const char *key, int64_t value);
 /* Reads back as the same float. Minus infinity, which JSON lacks, is -9999. */
 void json_write_logprob(struct buffer *json, const char *key, float value);

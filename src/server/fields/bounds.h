@@ -13,6 +13,7 @@ enum {
     MAX_BAD_WORDS = 1024,
     MAX_BAD_WORD_BYTES = 1024,
     MAX_CACHE_SALT_BYTES = 1024,
+    MAX_ECHOED_ID_BYTES = 128,
     MAX_MESSAGES = 32768, /* a conversation may be rendered many times over: see chat/prompt.c */
     MAX_TOOLS = 1024,
     MAX_TOOL_NAME_BYTES = 256,

@@ -9,6 +9,7 @@
 #include "server/fields/bounds.h"
 #include "server/fields/messages.h"
 #include "server/fields/prompts.h"
+#include "server/fields/reports.h"
 #include "server/fields/sampler_chain.h"
 #include "server/fields/seeds.h"
 
@@ -202,6 +203,8 @@ static bool make_inputs(struct parsed_body *parsed, enum field_scope scope, cons
     struct fields *fields = &parsed->fields;
     if (scope == SCOPE_COMPLETIONS && !prompts_make(&parsed->given.prompt, fields))
         return false;
+    if (scope == SCOPE_GENERATE && !prompts_make_from_ids(&parsed->given.prompt, fields))
+        return false;
     if (!prompts_make_negative(&parsed->given.negative_prompt, fields) || !add_thinking_variables(parsed))
         return false;
     struct constraint *constraint = &parsed->constraints.asked[0];
@@ -227,5 +230,6 @@ bool fields_combine(struct parsed_body *parsed, enum field_scope scope, const js
         fields->sampling.logprobs = parsed->top_logprobs;
     /* An echoed prompt is scored too. */
     fields->sampling.prompt_logprobs = MAX(fields->prompt_logprobs, fields->echo ? fields->sampling.logprobs : -1);
-    return make_inputs(parsed, scope, body);
+    return make_inputs(parsed, scope, body) &&
+           reports_combine(fields, scope, &parsed->given.sampling_mask, &parsed->given.routed_experts);
 }

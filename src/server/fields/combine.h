@@ -18,6 +18,7 @@ struct parsed_body {
     /* The readings of the fields that mean nothing without others, or that combining may have to blame. */
     struct {
         struct field_reading best_of, seed, max_completion_tokens;
+        struct field_reading sampling_mask, routed_experts;
         struct field_reading samplers, repeat_last_n;
         struct field_reading prompt, negative_prompt, text_to_tokenize;
         struct field_reading messages, negative_messages, instructions;

@@ -15,12 +15,13 @@ enum field_scope {
     SCOPE_TOKENIZE = 1 << 1,
     SCOPE_DETOKENIZE = 1 << 2,
     SCOPE_PAUSE = 1 << 3,
-    SCOPE_RESUME = 1 << 4,
+    SCOPE_RESUME = 1 << 4, /* and the other commands that have no fields */
     SCOPE_UPDATE_WEIGHTS = 1 << 5,
     SCOPE_CHAT = 1 << 6,
     SCOPE_RESPONSES = 1 << 7,
     SCOPE_LOAD_ADAPTER = 1 << 8,
     SCOPE_UNLOAD_ADAPTER = 1 << 9,
+    SCOPE_GENERATE = 1 << 10, /* its fields may also stand in the object `sampling_params` */
 };
 
 /* What the server lends to the table. Read-only, so threads share what it points to. */
@@ -31,6 +32,7 @@ struct field_context {
     bool processed_logprobs;              /* the default of `logprobs_mode` */
     struct schema_options schema_options; /* the defaults of `structured_outputs` */
     json_t *defaults;                     /* values for fields that a body leaves out, or NULL */
+    bool returns_sampling_mask, returns_routed_experts; /* the defaults of those fields */
     struct chat_model *chat;
     struct scratch *scratch;     /* in one call's copy; otherwise NULL */
     const atomic_bool *unwanted; /* the same, if the call may be dropped: true once its client has left */
@@ -62,6 +64,8 @@ struct fields {
     struct reply_syntax syntax;      /* of chat and Responses */
     struct str settings;             /* what a response repeats of its request, as members of a JSON object */
     struct str loosened_tools;       /* a header's value: those whose arguments may be any object, for want of better */
+    struct str pause_mode;
+    struct str request_id;      /* of /inference/v1/generate */
     struct schema_options schema_options; /* as the body and the flags ask; `strict` may add to it */
 
     bool has_fallback_prompt; /* for its tools */
@@ -71,6 +75,6 @@ struct fields {
     bool load_inplace;
     bool wants_logprobs;     /* chat's `logprobs` */
     int32_t prompt_logprobs; /* as asked, or -1; `echo` may make the engine score more */
-    bool return_token_ids, return_tokens_as_token_ids;
+    bool return_token_ids, return_tokens_as_token_ids, return_weight_versions;
     bool stream, include_usage, continuous_usage_stats;
 };

@@ -101,6 +101,13 @@ bool prompts_make(const struct field_reading *reading, struct fields *fields)
     return true;
 }
 
+bool prompts_make_from_ids(const struct field_reading *reading, struct fields *fields)
+{
+    if (json_array_size(reading->value) == 0 || is_batch(reading->value))
+        return fail_field(reading, "must be a list of at least one token id");
+    return prompts_make(reading, fields);
+}
+
 bool prompts_make_negative(const struct field_reading *reading, struct fields *fields)
 {
     bool empty = !reading->value || (json_is_string(reading->value) && json_string_length(reading->value) == 0);

@@ -8,6 +8,7 @@ size_t prompts_count(const json_t *value);
 
 /* Sets the prompts of `fields`, and their echoes. */
 bool prompts_make(const struct field_reading *reading, struct fields *fields);
+bool prompts_make_from_ids(const struct field_reading *reading, struct fields *fields);
 bool prompts_make_negative(const struct field_reading *reading, struct fields *fields);
 
 /* Tokenizing a prompt for the model stops past this many tokens. The refusal of such a prompt is always false. */

@@ -22,22 +22,39 @@ static const json_t *look_up(const json_t *body, const char *name)
     return json_member(json_member(body, parent), dot + 1);
 }
 
+/* vLLM's /inference/v1/generate has most fields one level down. NULL on any other route. */
+static const json_t *nested_fields(enum field_scope scope, const json_t *body)
+{
+    return scope == SCOPE_GENERATE ? json_member(body, "sampling_params") : NULL;
+}
+
+/* Takes a further place where the field may stand, which must agree with those before. */
+static bool look_further(struct field_reading *reading, const json_t *object, const char *name)
+{
+    const json_t *value = name ? look_up(object, name) : NULL;
+    if (value && reading->value && !json_equal(value, reading->value))
+        return name == reading->name
+                   ? fail_field(reading, "is in 'sampling_params' too, and the values differ")
+                   : fail_field(reading, "and '%s' are the same field, and their values differ", name);
+    if (value && !reading->value) {
+        reading->name = name;
+        reading->value = value;
+    }
+    return true;
+}
+
 /* `reading` comes with what all of the body's fields share. */
 static bool read_field(struct field_reading reading, const struct field *field, const json_t *body,
-                       struct parsed_body *parsed)
+                       const json_t *nested, struct parsed_body *parsed)
 {
     reading.field = field;
     reading.name = field->name;
     reading.value = look_up(body, field->name);
     reading.target = (char *)parsed + field->target_at;
 
-    const json_t *aliased = field->alias ? look_up(body, field->alias) : NULL;
-    if (aliased && reading.value && !json_equal(aliased, reading.value))
-        return fail_field(&reading, "and '%s' are the same field, and their values differ", field->alias);
-    if (aliased && !reading.value) {
-        reading.name = field->alias;
-        reading.value = aliased;
-    }
+    if (!look_further(&reading, nested, field->name) || !look_further(&reading, body, field->alias) ||
+        !look_further(&reading, nested, field->alias))
+        return false;
     if (!reading.value)
         reading.value = json_member(reading.context->defaults, field->name);
     if (field->kept_at)
@@ -53,9 +70,10 @@ bool fields_read(const struct field_context *context, enum field_scope scope, co
     struct parsed_body parsed = {.fields = {.sampling.logprobs = -1, .prompt_logprobs = -1}};
     struct arena temporary = {0};
     struct field_reading reading = {.context = context, .arena = arena, .temporary = &temporary, .error = error};
+    const json_t *nested = nested_fields(scope, body);
     bool valid = true;
     for (size_t i = 0; valid && i < field_table_size; i++)
-        valid = !(field_table[i].scopes & scope) || read_field(reading, &field_table[i], body, &parsed);
+        valid = !(field_table[i].scopes & scope) || read_field(reading, &field_table[i], body, nested, &parsed);
     valid = valid && fields_combine(&parsed, scope, body, error);
     arena_free(&temporary);
     *fields = parsed.fields;
@@ -98,7 +116,7 @@ static bool list_unknown(enum field_scope scope, const char *prefix, const json_
     return true;
 }
 
-void fields_list_unknown(enum field_scope scope, const json_t *body, struct buffer *names)
+static bool list_all_unknown(enum field_scope scope, const json_t *body, struct buffer *names)
 {
     bool has_room = list_unknown(scope, "", body, names);
     for (size_t i = 0; has_room && i < field_table_size; i++) {
@@ -108,6 +126,13 @@ void fields_list_unknown(enum field_scope scope, const json_t *body, struct buff
         snprintf(prefix, sizeof prefix, "%s.", field_table[i].name);
         has_room = list_unknown(scope, prefix, json_member(body, field_table[i].name), names);
     }
+    return has_room;
+}
+
+void fields_list_unknown(enum field_scope scope, const json_t *body, struct buffer *names)
+{
+    if (list_all_unknown(scope, body, names))
+        list_all_unknown(scope, nested_fields(scope, body), names);
 }
 
 static bool copy_defaults(const json_t *config, json_t *defaults)
@@ -137,7 +162,8 @@ static bool check_defaults(const struct field_context *context, struct error *er
     struct parsed_body unused = {0};
     struct field_reading reading = {.context = context, .error = error};
     for (size_t i = 0; i < field_table_size; i++)
-        if (json_member(context->defaults, field_table[i].name) && !read_field(reading, &field_table[i], NULL, &unused))
+        if (json_member(context->defaults, field_table[i].name) &&
+            !read_field(reading, &field_table[i], NULL, NULL, &unused))
             return fail_within(error, "generation_config.json");
     return true;
 }

@@ -135,6 +135,11 @@ bool read_stored_state(const struct field_reading *reading)
                       "is not supported: this server stores nothing, so send the whole conversation in 'input'");
 }
 
+bool read_weight_transfer(const struct field_reading *reading)
+{
+    return !reading->value || fail_field(reading, "is not supported: " NO_WEIGHT_TRANSFER);
+}
+
 bool read_model(const struct field_reading *reading)
 {
     if (!read_text(reading))
@@ -172,6 +177,14 @@ bool read_top_k(const struct field_reading *reading)
 bool read_logprob_count(const struct field_reading *reading)
 {
     return read_integer_up_to(reading, reading->context->engine->max_logprobs);
+}
+
+bool read_logprob_count_or_switch(const struct field_reading *reading)
+{
+    if (!json_is_boolean(reading->value))
+        return read_logprob_count(reading);
+    *(int32_t *)reading->target = json_is_true(reading->value) ? MIN(reading->context->engine->max_logprobs, 1) : -1;
+    return true;
 }
 
 bool read_logprobs_mode(const struct field_reading *reading)

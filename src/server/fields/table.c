@@ -10,6 +10,7 @@
 #include "server/fields/combine.h"
 #include "server/fields/lists.h"
 #include "server/fields/messages.h"
+#include "server/fields/reports.h"
 #include "server/fields/scalars.h"
 
 /* The target: a member of `struct fields`, one of the sampler's knobs, or something that only combine.c sees. */
@@ -46,8 +47,8 @@ const struct field field_table[] = {
      .about = NO_EFFECT ". Above `n` it gets a 400"},
     {"max_tokens", SCOPE_COMPLETIONS, read_integer, AT(sampling.max_tokens), .max = DBL_MAX, .neutral = 16,
      .alias = "max_new_tokens", .about = "A full context also stops it"},
-    {"max_tokens", CONVERSING, read_integer, AT(sampling.max_tokens), .max = DBL_MAX, .neutral = INT32_MAX,
-     .alias = "max_new_tokens", .about = "By default, a reply may run to the end of the context"},
+    {"max_tokens", CONVERSING | SCOPE_GENERATE, read_integer, AT(sampling.max_tokens), .max = DBL_MAX,
+     .neutral = INT32_MAX, .alias = "max_new_tokens", .about = "By default, a reply may run to the end of the context"},
     {"max_completion_tokens", GENERATING, read_integer, PARSED(max_completion_tokens), KEEP(max_completion_tokens),
      .max = DBL_MAX, .neutral = INT32_MAX, .alias = "max_output_tokens", .about = "Wins over `max_tokens`"},
     {"n_predict", GENERATING, read_integer, PARSED(n_predict), .min = -1, .max = DBL_MAX, .neutral = -1,
@@ -167,24 +168,28 @@ const struct field field_table[] = {
     {"prompt", SCOPE_RESPONSES, .read = read_stored_state},
     {"background", SCOPE_RESPONSES, read_unimplemented, .neutral_json = "false"},
     {"top_logprobs", SCOPE_RESPONSES, read_unimplemented, .neutral_json = "0"},
-    {"mode", SCOPE_PAUSE, read_unimplemented, .neutral_json = "\"wait\""},
-    {"update_info", SCOPE_UPDATE_WEIGHTS, .read = read_unimplemented}, /* vLLM's transfers over NCCL */
+    {"update_info", SCOPE_UPDATE_WEIGHTS, .read = read_weight_transfer},
+    {"features", SCOPE_GENERATE, .read = read_unimplemented},
+    {"content_parts", SCOPE_GENERATE, .read = read_unimplemented},
+    {"kv_transfer_params", SCOPE_GENERATE, read_unimplemented, .neutral_json = "{}"},
+    {"trace_decode_token_ids", SCOPE_GENERATE, .read = read_unimplemented},
+    {"extra_args", SCOPE_GENERATE, read_unimplemented, .neutral_json = "{}"},
+    {"output_mode", SCOPE_GENERATE, read_unimplemented, .neutral_json = "\"tokens\""},
 
     /* Their fields that ask for data which the reply would then lack. */
-    {"logprob_token_ids", GENERATING, read_unimplemented, .neutral_json = "[]"},
+    {"logprob_token_ids", SCOPE_RESPONSES, read_unimplemented, .neutral_json = "[]"},
     {"n_probs", GENERATING, read_unimplemented, .neutral_json = "0"},
     {"post_sampling_probs", GENERATING, read_unimplemented, .neutral_json = "false"},
     {"response_fields", GENERATING, read_unimplemented, .neutral_json = "[]"},
     {"return_tokens", GENERATING, read_unimplemented, .neutral_json = "false"},
     {"return_hidden_states", GENERATING, read_unimplemented, .neutral_json = "false"},
-    {"return_routed_experts", GENERATING, read_unimplemented, .neutral_json = "false"},
-    {"return_sampling_mask", GENERATING, read_unimplemented, .neutral_json = "false"},
+    {"return_routed_experts", SCOPE_RESPONSES, read_unimplemented, .neutral_json = "false"},
+    {"return_sampling_mask", SCOPE_RESPONSES, read_unimplemented, .neutral_json = "false"},
     {"return_prompt_token_ids", GENERATING, read_unimplemented, .neutral_json = "false"},
     {"return_input_ids_in_sglext", SCOPE_CHAT, read_unimplemented, .neutral_json = "false"},
     {"return_output_ids_in_sglext", SCOPE_CHAT, read_unimplemented, .neutral_json = "false"},
     {"return_prompt_text", GENERATING, read_unimplemented, .neutral_json = "false"},
     {"return_token_offsets", GENERATING, read_unimplemented, .neutral_json = "false"},
-    {"return_weight_versions", GENERATING, read_unimplemented, .neutral_json = "false"},
     {"enable_response_messages", SCOPE_RESPONSES, read_unimplemented, .neutral_json = "false"},
     {"return_token_strs", SCOPE_TOKENIZE, read_unimplemented, .neutral_json = "false"},
 
@@ -217,8 +222,9 @@ const struct field field_table[] = {
      .about = "A constraint on the text"},
 
     /* What to reply. */
-    {"logprobs", SCOPE_COMPLETIONS, read_logprob_count, AT(sampling.logprobs), .neutral = -1,
-     .about = "Give logprobs, with this many alternatives for each token, up to `--max-logprobs`"},
+    {"logprobs", SCOPE_COMPLETIONS | SCOPE_GENERATE, read_logprob_count_or_switch, AT(sampling.logprobs), .neutral = -1,
+     .schema = "{type: [integer, boolean, 'null'], minimum: 0}",
+     .about = "Give logprobs, with this many alternatives for each token, up to `--max-logprobs`. True means 1"},
     {"logprobs", SCOPE_CHAT, read_boolean, AT(wants_logprobs), .about = "Give each token's logprob"},
     {"top_logprobs", SCOPE_CHAT, read_logprob_count, PARSED(top_logprobs),
      .about = "Alternatives for each token, up to `--max-logprobs`. Needs `logprobs`"},
@@ -249,7 +255,36 @@ const struct field field_table[] = {
     {"stream_options.continuous_usage_stats", LISTING_CHOICES, read_boolean, AT(continuous_usage_stats),
      .about = "Put the usage in every chunk"},
 
+    /* What trainers ask to know. */
+    {"logprob_token_ids", LISTING_CHOICES, read_named_tokens, AT(sampling.named_tokens),
+     .schema = "{type: [array, 'null'], items: {type: integer, minimum: 0}}",
+     .about = "Give logprobs, with these tokens as the alternatives, up to `--max-logprobs` of them"},
+    {"prompt_logprob_start", LISTING_CHOICES, read_integer, AT(sampling.n_unscored_rows), .max = DBL_MAX,
+     .about = "Leave the prompt's tokens up to this index unscored"},
+    {"prompt_logprob_token_ids", SCOPE_GENERATE, read_named_rows, AT(sampling),
+     .schema = "{type: [array, 'null'], minItems: 1, items: {type: array, items: {type: integer, minimum: -1}}}",
+     .about = "Row i names tokens to score in place of prompt token `prompt_logprob_start` + i + 1. -1 is padding"},
+    {"return_sampling_mask", LISTING_CHOICES, read_switch, KEEP(sampling_mask),
+     .about = "List the tokens that each draw could have taken. On /inference/v1/generate, `--return-sampling-mask` "
+              "sets the default"},
+    {"return_routed_experts", LISTING_CHOICES, read_switch, KEEP(routed_experts),
+     .about = "Give each token's experts. `--enable-return-routed-experts` sets the default"},
+    {"routed_experts_prompt_start", LISTING_CHOICES, read_integer, AT(sampling.n_unreported_experts), .max = DBL_MAX,
+     .about = "Leave out the experts of this many prompt tokens"},
+    {"return_weight_versions", GENERATING, read_boolean, AT(return_weight_versions),
+     .about = "Give `weight_versions` even if the reply's own `system_fingerprint` drew every token"},
+    {"sampling_params", SCOPE_GENERATE, read_map,
+     .about = "Any other field may stand in here, where vLLM has those that are about sampling"},
+    {"request_id", SCOPE_GENERATE, read_string, AT(request_id), .max = MAX_ECHOED_ID_BYTES,
+     .about = "Repeated in the reply"},
+    {"detokenize", SCOPE_GENERATE, read_switch, .about = NO_EFFECT},
+    {"output_kind", SCOPE_GENERATE, .about = NO_EFFECT},
+    {"flat_logprobs", SCOPE_GENERATE, read_switch, .about = NO_EFFECT},
+    {"skip_reading_prefix_cache", SCOPE_GENERATE, read_switch, .about = NO_EFFECT ": a cached prefix changes no reply"},
+
     /* Prompts. */
+    {"token_ids", SCOPE_GENERATE, KEEP(prompt), .required = true,
+     .schema = "{type: array, minItems: 1, items: {type: integer, minimum: 0}}", .about = "The prompt"},
     {"prompt", SCOPE_COMPLETIONS, KEEP(prompt), .required = true, .schema = "Prompts",
      .about = "Text, token ids, or a list of either, for at most 4,096 choices in all. Nothing is added to ids. An "
               "empty prompt starts from the model's BOS or end-of-text token"},
@@ -298,6 +333,8 @@ const struct field field_table[] = {
      .about = "Go on with the last message, and open no turn"},
 
     /* Weights. */
+    {"mode", SCOPE_PAUSE, read_string, AT(pause_mode), .max = MAX_ECHOED_ID_BYTES,
+     .schema = "{enum: [wait, keep, abort, '', null]}", .about = "As in the query"},
     {"weight_dir", SCOPE_UPDATE_WEIGHTS, read_folder, AT(weight_dir), .required = true, .max = PATH_MAX - 1,
      .about = "A folder on the server, with config.json and safetensors"},
     {"lora_name", SCOPE_LOAD_ADAPTER | SCOPE_UNLOAD_ADAPTER, read_string, AT(lora_name), .required = true,

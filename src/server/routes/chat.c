@@ -125,19 +125,6 @@ static void write_choice(struct buffer *json, const struct call *call, struct ch
     json_close_object(json);
 }
 
-/* Where vLLM has them in chat. */
-static void write_prompt(struct buffer *json, const struct call *call)
-{
-    const struct prompt *prompt = &call->request->prompts[0];
-    if (call->fields.return_token_ids)
-        json_write_tokens(json, "prompt_token_ids", prompt->tokens);
-    if (call->fields.prompt_logprobs < 0)
-        return;
-    struct logprob_writer writer = logprob_writer_open(json, call);
-    logprob_write_prompt(&writer, prompt, call->fields.prompt_logprobs);
-    logprob_writer_close(&writer);
-}
-
 static int64_t part_bytes(const struct call *call, struct choice_part part)
 {
     /* Any of the text may be reasoning, which is written under two names. */
@@ -153,7 +140,7 @@ static const struct choice_list list = {
     .object = "chat.completion",
     .chunk_object = "chat.completion.chunk",
     .write_choice = write_choice,
-    .write_opening = write_prompt,
+    .write_opening = choice_list_write_prompt,
 };
 
 enum http_next route_chat(struct call *call)

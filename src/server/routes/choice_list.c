@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "server/call/json_writer.h"
+#include "server/routes/reports.h"
 
 enum { SEED_BYTES = sizeof "-9223372036854775808" };
 
@@ -99,7 +100,7 @@ void choice_list_end_stream(struct call *call, const struct error *failure)
 int64_t choice_list_part_bytes(const struct call *call, struct choice_part part, enum logprob_shape shape)
 {
     struct logprob_list drawn = logprob_list_of(call, shape);
-    int64_t n_bytes = generation_text_bytes(part);
+    int64_t n_bytes = generation_text_bytes(part) + reports_choice_bytes(call, part);
     if (!part.events)
         n_bytes += part.n_events * logprob_token_bytes(drawn, -1, NULL);
     for (int32_t i = 0; part.events && i < part.n_events; i++)
@@ -115,9 +116,30 @@ int64_t choice_list_part_bytes(const struct call *call, struct choice_part part,
     return n_bytes + logprob_prompt_bytes(logprob_list_of(call, LOGPROBS_PROMPT), prompt, part.events != NULL);
 }
 
+void choice_list_write_prompt(struct buffer *json, const struct call *call)
+{
+    const struct prompt *prompt = &call->request->prompts[0];
+    if (call->fields.return_token_ids)
+        json_write_tokens(json, "prompt_token_ids", prompt->tokens);
+    if (call->fields.prompt_logprobs < 0)
+        return;
+    struct logprob_writer writer = logprob_writer_open(json, call);
+    logprob_write_prompt(&writer, prompt, call->fields.prompt_logprobs);
+    logprob_writer_close(&writer);
+}
+
+void choice_write_token_ids(struct buffer *json, struct choice_part part)
+{
+    json_open_array(json, "token_ids");
+    for (int32_t i = 0; i < part_tokens(part); i++)
+        json_write_integer(json, NULL, part.events[i]->token);
+    json_close_array(json);
+}
+
 void choice_write_outcome(struct buffer *json, const struct call *call, struct choice_part part, const char *stopped)
 {
-    const char *const reasons[] = {[FINISH_NONE] = NULL, [FINISH_STOP] = stopped, [FINISH_LENGTH] = "length"};
+    const char *const reasons[] = {
+        [FINISH_NONE] = NULL, [FINISH_STOP] = stopped, [FINISH_LENGTH] = "length", [FINISH_ABORT] = "abort"};
     const struct output_event *last = part.events[part.n_events - 1];
     json_write_text(json, "finish_reason", reasons[last->finish]);
     if (last->finish == FINISH_STOP && last->stop_string >= 0)
@@ -127,13 +149,11 @@ void choice_write_outcome(struct buffer *json, const struct call *call, struct c
     else
         json_write_null(json, "stop_reason");
     json_write_integer(json, "seed", call->request->prompts[part.prompt].seed);
+    reports_write_choice(json, call, part);
 
     if (!call->fields.return_token_ids)
         return;
-    json_open_array(json, "token_ids");
-    for (int32_t i = 0; i < part.n_events && part.events[i]->token >= 0; i++)
-        json_write_integer(json, NULL, part.events[i]->token);
-    json_close_array(json);
+    choice_write_token_ids(json, part);
     if (part.is_first)
         json_write_tokens(json, "prompt_token_ids", call->request->prompts[part.prompt].tokens);
 }

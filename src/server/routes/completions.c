@@ -21,12 +21,13 @@ static int32_t token_at(const struct scored_tokens *tokens, int32_t i)
     return i < tokens->n_echoed ? tokens->prompt->tokens.ids[i] : tokens->events[i - tokens->n_echoed]->token;
 }
 
-/* NULL for the prompt's first token, which nothing predicted. */
-static const struct token_score *score_at(const struct scored_tokens *tokens, int32_t i)
+/* NULL for a token of the prompt that has none. */
+static const struct token_score *score_at(const struct logprob_writer *writer, const struct scored_tokens *tokens,
+                                          int32_t i)
 {
     if (i >= tokens->n_echoed)
         return &tokens->events[i - tokens->n_echoed]->score;
-    return i > 0 ? &tokens->prompt->scores[i] : NULL;
+    return logprob_of_prompt(writer, tokens->prompt, i);
 }
 
 /* The characters that end within text[start, end). */
@@ -83,7 +84,7 @@ static void write_logprobs(struct logprob_writer *writer, const struct call *cal
     struct buffer *json = writer->json;
     struct scored_tokens tokens = {.prompt = &call->request->prompts[part.prompt], .events = part.events};
     tokens.n_echoed = call->fields.echo && part.is_first ? tokens.prompt->tokens.count : 0;
-    tokens.count = tokens.n_echoed + (part.events[0]->token >= 0 ? part.n_events : 0);
+    tokens.count = tokens.n_echoed + part_tokens(part);
 
     json_open_object(json, "logprobs");
     json_open_array(json, "tokens");
@@ -93,7 +94,7 @@ static void write_logprobs(struct logprob_writer *writer, const struct call *cal
 
     json_open_array(json, "token_logprobs");
     for (int32_t i = 0; i < tokens.count; i++) {
-        const struct token_score *score = score_at(&tokens, i);
+        const struct token_score *score = score_at(writer, &tokens, i);
         if (score)
             json_write_logprob(json, NULL, score->logprob);
         else
@@ -103,7 +104,7 @@ static void write_logprobs(struct logprob_writer *writer, const struct call *cal
 
     json_open_array(json, "top_logprobs");
     for (int32_t i = 0; i < tokens.count; i++) {
-        const struct token_score *score = score_at(&tokens, i);
+        const struct token_score *score = score_at(writer, &tokens, i);
         if (score)
             logprob_write_top(writer, token_at(&tokens, i), score, call->request->params.logprobs);
         else

@@ -2,6 +2,7 @@
  * bytes. */
 #include <stdio.h>
 
+#include "server/call/json_writer.h"
 #include "server/routes/routes.h"
 
 static const unsigned char page[] = {
@@ -51,5 +52,42 @@ enum http_next route_openapi(struct call *call)
 {
     http_add_header(call->http, "Content-Type", "application/yaml");
     buffer_append(&call->http->output, openapi, sizeof openapi);
+    return HTTP_FINISH;
+}
+
+static void write_path_reference(struct buffer *json, struct str path)
+{
+    json_write_key(json, path);
+    json_open_object(json, NULL);
+    json_open_string(json, "$ref");
+    json_continue_string(json, str_from("openapi.yaml#/paths/"));
+    for (const char *at = path.data; at < path.data + path.length; at++) {
+        const char *escape = *at == '/' ? "~1" : *at == '{' ? "%7B" : *at == '}' ? "%7D" : NULL;
+        json_continue_string(json, escape ? str_from(escape) : (struct str){at, 1});
+    }
+    json_close_string(json);
+    json_close_object(json);
+}
+
+/* Clients look here for whether a route exists. Each path refers to its item in the YAML, whose keys are the only lines
+ * that start with two spaces and a slash. */
+enum http_next route_openapi_json(struct call *call)
+{
+    static const char opening[] = "\n  /";
+    struct buffer *json = call_begin_json(call);
+    json_open_object(json, NULL);
+    json_write_text(json, "openapi", "3.1.0");
+    json_open_object(json, "info");
+    json_write_text(json, "title", "Tombola");
+    json_write_text(json, "version", TOMBOLA_VERSION);
+    json_close_object(json);
+    json_open_object(json, "paths");
+    const char *at = (const char *)openapi, *end = at + sizeof openapi;
+    while ((at = memmem(at, (size_t)(end - at), opening, strlen(opening)))) {
+        at += strlen(opening) - 1;
+        write_path_reference(json, (struct str){at, strcspn(at, ":")});
+    }
+    json_close_object(json);
+    json_close_object(json);
     return HTTP_FINISH;
 }

@@ -19,8 +19,8 @@ enum {
      */
     STREAM_BATCH_BYTES = 32 << 10,
     PLAIN_BATCH_BYTES = 1 << 20,
-    /* A chunk that repeats more of the prompt's tokens and scores than this is written on a worker. */
-    MAX_INLINE_PROMPT_ENTRIES = 1024,
+    /* A chunk that lists more tokens and scores than this is written on a worker. */
+    MAX_INLINE_ENTRIES = 1024,
     PART_FRAME_BYTES = 2048,
     PARSER_BYTES = 512, /* a choice's reply parser, before it has any text */
 };
@@ -49,7 +49,7 @@ static void count_event(struct call *call, const struct output_event *event)
 }
 
 static struct choice_part part_of(const struct call *call, const struct output_event *const *events, int32_t n_events,
-                                  bool is_first, bool opens_reply)
+                                  int32_t n_earlier, bool opens_reply)
 {
     int32_t choice = events[0]->choice;
     return (struct choice_part){
@@ -57,7 +57,8 @@ static struct choice_part part_of(const struct call *call, const struct output_e
         .prompt = choice / call->request->params.n,
         .events = events,
         .n_events = n_events,
-        .is_first = is_first,
+        .n_earlier = n_earlier,
+        .is_first = n_earlier == 0,
         .opens_reply = opens_reply,
     };
 }
@@ -101,7 +102,7 @@ static enum http_next write_choices(struct call *call)
         if (call->http->output.length >= PLAIN_BATCH_BYTES)
             return HTTP_FLUSH;
         const struct choice_log *log = &generation->choices[generation->n_written++];
-        call->format->write_part(call, part_of(call, log->events, log->n_events, true, log == generation->choices));
+        call->format->write_part(call, part_of(call, log->events, log->n_events, 0, log == generation->choices));
     }
     return HTTP_FINISH;
 }
@@ -128,7 +129,7 @@ static bool gather_events(struct call *call, struct error *error)
         logs[event->choice].events[logs[event->choice].n_events++] = event;
     int64_t largest = 0;
     for (const struct choice_log *log = logs; log < logs + call->generation->n_choices; log++) {
-        struct choice_part part = part_of(call, log->events, log->n_events, true, false);
+        struct choice_part part = part_of(call, log->events, log->n_events, 0, false);
         int64_t n_bytes = call->format->part_bytes(call, part);
         largest = MAX(largest, n_bytes);
     }
@@ -179,8 +180,10 @@ static bool is_slow_to_write(const struct call *call, const struct output_event 
     const struct sampling_params *params = &call->request->params;
     bool repeats_prompt = call->fields.echo || call->fields.return_token_ids || params->prompt_logprobs >= 0;
     int64_t n_tokens = call->request->prompts[event->choice / params->n].tokens.count;
-    return repeats_prompt && call->generation->choices[event->choice].n_events == 0 &&
-           n_tokens * (params->prompt_logprobs + 2) > MAX_INLINE_PROMPT_ENTRIES;
+    int64_t n_entries = event->kept.count;
+    if ((repeats_prompt || params->reports_experts) && call->generation->choices[event->choice].n_events == 0)
+        n_entries += n_tokens * (params->prompt_logprobs + 2 + params->named_row_width);
+    return n_entries > MAX_INLINE_ENTRIES;
 }
 
 static enum http_next continue_stream(struct call *call)
@@ -202,7 +205,7 @@ static enum http_next continue_stream(struct call *call)
             return HTTP_OFFLOAD;
         bool opens_reply = !call->generation->cursor;
         struct choice_part part =
-            part_of(call, &event, 1, call->generation->choices[event->choice].n_events == 0, opens_reply);
+            part_of(call, &event, 1, call->generation->choices[event->choice].n_events, opens_reply);
         struct error error;
         if (!charge_buffer(call, call->format->part_bytes(call, part), &error))
             return end_stream(call, &error);

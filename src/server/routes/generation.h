@@ -9,7 +9,8 @@ struct choice_part {
     int32_t choice, prompt;
     const struct output_event *const *events; /* [n_events], not empty; NULL in a part that is only foreseen */
     int32_t n_events;
-    bool is_first; /* it starts the choice */
+    int32_t n_earlier; /* events of the choice */
+    bool is_first;     /* it starts the choice */
     bool opens_reply;
 };
 
@@ -29,6 +30,12 @@ enum http_next generation_start(struct call *call, const struct reply_format *fo
 
 /* What a part takes in any format: the JSON around it, and the text and id of each token. */
 int64_t generation_text_bytes(struct choice_part part);
+
+/* Its events that drew a token: all, or all but the last. */
+static inline int32_t part_tokens(struct choice_part part)
+{
+    return part.n_events - (part.events[part.n_events - 1]->token < 0);
+}
 
 /* Around the JSON of a server-sent event. `name` may be NULL. */
 void generation_open_event(struct buffer *output, const char *name);

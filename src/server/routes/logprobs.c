@@ -11,6 +11,7 @@ struct logprob_writer logprob_writer_open(struct buffer *json, const struct call
         .json = json,
         .tokenizer = call->service->fields.engine->tokenizer,
         .as_token_ids = call->fields.return_tokens_as_token_ids,
+        .n_unscored_rows = call->fields.sampling.n_unscored_rows,
     };
 }
 
@@ -111,13 +112,22 @@ static void write_ranked_entry(struct logprob_writer *writer, int32_t token, flo
     json_close_object(writer->json);
 }
 
+const struct token_score *logprob_of_prompt(const struct logprob_writer *writer, const struct prompt *prompt,
+                                            int32_t position)
+{
+    return prompt->scores && position > writer->n_unscored_rows ? &prompt->scores[position] : NULL;
+}
+
 void logprob_write_prompt(struct logprob_writer *writer, const struct prompt *prompt, int32_t n_top)
 {
     json_open_array(writer->json, "prompt_logprobs");
-    json_write_null(writer->json, NULL);
-    for (int32_t position = 1; position < prompt->tokens.count; position++) {
+    for (int32_t position = 0; position < prompt->tokens.count; position++) {
         int32_t token = prompt->tokens.ids[position];
-        const struct token_score *score = &prompt->scores[position];
+        const struct token_score *score = logprob_of_prompt(writer, prompt, position);
+        if (!score) {
+            json_write_null(writer->json, NULL);
+            continue;
+        }
         json_open_object(writer->json, NULL);
         write_ranked_entry(writer, token, score->logprob, score->rank);
         for (int32_t i = 0; i < MIN(n_top, score->n_top); i++)
@@ -134,6 +144,7 @@ struct logprob_list logprob_list_of(const struct call *call, enum logprob_shape 
         .tokenizer = call->service->fields.engine->tokenizer,
         .shape = shape,
         .n_top = shape == LOGPROBS_PROMPT ? call->fields.prompt_logprobs : call->fields.sampling.logprobs,
+        .n_unscored_rows = call->fields.sampling.n_unscored_rows,
     };
 }
 
@@ -160,10 +171,13 @@ int64_t logprob_token_bytes(struct logprob_list list, int32_t token, const struc
 
 int64_t logprob_prompt_bytes(struct logprob_list list, const struct prompt *prompt, bool is_scored)
 {
-    if (!is_scored || list.n_top < 0)
-        return prompt->tokens.count * logprob_token_bytes(list, -1, NULL);
+    static const struct token_score unscored;
+    if (list.n_top < 0)
+        return 0;
     int64_t n_bytes = 0;
-    for (int32_t i = 0; i < prompt->tokens.count; i++)
-        n_bytes += logprob_token_bytes(list, prompt->tokens.ids[i], &prompt->scores[i]);
+    for (int32_t i = 0; i < prompt->tokens.count; i++) {
+        const struct token_score *score = !is_scored ? NULL : prompt->scores ? &prompt->scores[i] : &unscored;
+        n_bytes += logprob_token_bytes(list, prompt->tokens.ids[i], i < list.n_unscored_rows ? &unscored : score);
+    }
     return n_bytes;
 }

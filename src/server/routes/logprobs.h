@@ -7,6 +7,7 @@ struct logprob_writer {
     struct buffer *json;
     const struct tokenizer *tokenizer;
     bool as_token_ids;
+    int32_t n_unscored_rows;
     struct buffer spelling; /* scratch */
 };
 
@@ -22,6 +23,10 @@ void logprob_write_top(struct logprob_writer *writer, int32_t token, const struc
 /* One element of chat's `logprobs.content`: the token, its bytes and the best `n_top`. */
 void logprob_write_entry(struct logprob_writer *writer, int32_t token, const struct token_score *score, int32_t n_top);
 
+/* NULL for a token that nothing predicts, that was not to be scored, or whose request was aborted first. */
+const struct token_score *logprob_of_prompt(const struct logprob_writer *writer, const struct prompt *prompt,
+                                            int32_t position);
+
 /* The member `prompt_logprobs`, in vLLM's shape. */
 void logprob_write_prompt(struct logprob_writer *writer, const struct prompt *prompt, int32_t n_top);
 
@@ -33,6 +38,7 @@ struct logprob_list {
     const struct tokenizer *tokenizer;
     enum logprob_shape shape;
     int32_t n_top; /* -1 if it is not asked for, and so takes nothing */
+    int32_t n_unscored_rows;
 };
 
 struct logprob_list logprob_list_of(const struct call *call, enum logprob_shape shape);

@@ -4,6 +4,7 @@
 #include "server/call/json_writer.h"
 #include "server/routes/generation.h"
 #include "server/routes/reply_tokens.h"
+#include "server/routes/reports.h"
 #include "server/routes/routes.h"
 
 struct response {
@@ -11,6 +12,7 @@ struct response {
     struct buffer *json;
     struct reply_parser parser;
     enum finish_reason finish;
+    const struct output_event *last; /* so far */
     int64_t n_reasoning_tokens, n_events_sent;
     int64_t n_text_bytes; /* of all the text so far, as JSON */
 };
@@ -78,7 +80,8 @@ static const char *item_status(const struct response *response, int32_t item, bo
 {
     const struct reply_parser *parser = &response->parser;
     bool is_call = reply_segment(parser, item)->kind == SEGMENT_CALL;
-    bool was_cut = is_call ? parser->state == PARSER_ARGUMENTS : response->finish == FINISH_LENGTH;
+    bool was_cut = is_call ? parser->state == PARSER_ARGUMENTS
+                           : response->finish == FINISH_LENGTH || response->finish == FINISH_ABORT;
     if (!is_done)
         return "in_progress";
     return was_cut && item == parser->n_segments - 1 ? "incomplete" : "completed";
@@ -131,8 +134,10 @@ static void write_usage(const struct response *response)
 
 static void write_response(const struct response *response, const char *key)
 {
-    static const char *const statuses[] = {
-        [FINISH_NONE] = "in_progress", [FINISH_STOP] = "completed", [FINISH_LENGTH] = "incomplete"};
+    static const char *const statuses[] = {[FINISH_NONE] = "in_progress",
+                                           [FINISH_STOP] = "completed",
+                                           [FINISH_LENGTH] = "incomplete",
+                                           [FINISH_ABORT] = "incomplete"};
     struct buffer *json = response->json;
     const struct call *call = response->call;
     char id[64];
@@ -157,6 +162,8 @@ static void write_response(const struct response *response, const char *key)
         json_write_null(json, "usage");
     else
         write_usage(response);
+    if (response->finish != FINISH_NONE)
+        reports_write_versions(json, call, response->last, (int32_t)call->usage.n_output_tokens);
     json_close_object(json);
 }
 
@@ -259,6 +266,7 @@ static void write_part(struct call *call, struct choice_part part)
             part.events[i]->token >= 0 && (was_reasoning || parser->state == PARSER_REASONING);
         response->n_text_bytes += json_string_bytes(part.events[i]->text);
         response->finish = part.events[i]->finish;
+        response->last = part.events[i];
     }
     if (call->fields.stream)
         send_news(response, n_begun, first_new_byte);
@@ -273,7 +281,7 @@ static int64_t part_bytes(const struct call *call, struct choice_part part)
         N_TEXT_REPEATS = 4,      /* a stream gives its text again as that ends, and its part, item and response */
     };
     const struct response *response = call->state;
-    int64_t n_bytes = generation_text_bytes(part);
+    int64_t n_bytes = generation_text_bytes(part) + reports_versions_bytes(part);
     if (part.is_first)
         n_bytes += N_OPENING_RESPONSES * (int64_t)call->fields.settings.length;
     if (call->fields.stream && part.events)
@@ -285,7 +293,7 @@ static void end_stream(struct call *call, const struct error *failure)
 {
     struct response *response = call->state;
     if (!failure) {
-        send_response(response, response->finish == FINISH_LENGTH ? "response.incomplete" : "response.completed");
+        send_response(response, response->finish == FINISH_STOP ? "response.completed" : "response.incomplete");
         return;
     }
     open_event(response, "error");

@@ -25,6 +25,7 @@ static const char *kind_of(field_reader *read)
         {read_object, "object"},
         {read_unimplemented, "unsupported"},
         {read_stored_state, "unsupported"},
+        {read_weight_transfer, "unsupported"},
         {read_switch, "switch"},
         {read_text, "text"},
         {read_model, "text"},
