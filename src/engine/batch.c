@@ -35,6 +35,14 @@ void batch_add(struct batch *batch, struct submission *submission)
     seating_add_group(&batch->scheduler.seating, &submission->group);
 }
 
+void batch_add_all(struct batch *batch, struct submission_list *submissions)
+{
+    for (struct submission *submission; (submission = TAILQ_FIRST(submissions));) {
+        TAILQ_REMOVE(submissions, submission, link);
+        batch_add(batch, submission);
+    }
+}
+
 static void free_choice(struct choice *choice)
 {
     choice->submission->n_live--;
@@ -254,6 +262,14 @@ void batch_hand_back(struct batch *batch, struct choice *choice)
         drop(batch, choice);
     } else if (finish == FINISH_NONE && choice->submission->is_aborted) {
         abort_choice(batch, choice);
+    }
+}
+
+void batch_hand_all_back(struct batch *batch, struct choice_list *choices)
+{
+    for (struct choice *choice; (choice = TAILQ_FIRST(choices));) {
+        TAILQ_REMOVE(choices, choice, link);
+        batch_hand_back(batch, choice);
     }
 }
 

@@ -24,6 +24,7 @@ void batch_destroy(struct batch *batch);
 
 /* Takes the submission, and frees it once it is over. */
 void batch_add(struct batch *batch, struct submission *submission);
+void batch_add_all(struct batch *batch, struct submission_list *submissions); /* empties the list */
 /* Drops the choices of requests that have failed or been cancelled, and frees the submissions that are over. False if
  * that changed nothing. */
 bool batch_sweep(struct batch *batch);
@@ -42,6 +43,7 @@ void batch_abort_all(struct batch *batch, const char fingerprint[FINGERPRINT_SIZ
 
 /* Between steps: takes back a choice of `unmasked`, once its mask is made or its request has failed. */
 void batch_hand_back(struct batch *batch, struct choice *choice);
+void batch_hand_all_back(struct batch *batch, struct choice_list *choices); /* empties the list */
 
 /* After batch_seat. False only when the device is lost; a bad row fails just its own request. */
 bool batch_step(struct batch *batch, struct backend *backend, const struct bound_program *program, struct error *error);

@@ -229,14 +229,6 @@ static void run_command(struct engine *engine, struct engine_command *command)
     engine_command_finish(command, &result);
 }
 
-static void add_all(struct batch *batch, struct submission_list *submissions)
-{
-    for (struct submission *submission; (submission = TAILQ_FIRST(submissions));) {
-        TAILQ_REMOVE(submissions, submission, link);
-        batch_add(batch, submission);
-    }
-}
-
 /* Holds the lock, but lets go of it to run the command, which may change the counts. False if none is due. */
 static bool run_next_command(struct engine *engine, struct seating_counts *counts)
 {
@@ -253,7 +245,7 @@ static bool run_next_command(struct engine *engine, struct seating_counts *count
     struct submission_list arrivals = TAILQ_HEAD_INITIALIZER(arrivals); /* an abort ends them too */
     TAILQ_CONCAT(&arrivals, &engine->arrivals, link);
     pthread_mutex_unlock(&engine->lock);
-    add_all(&engine->batch, &arrivals);
+    batch_add_all(&engine->batch, &arrivals);
     run_command(engine, command);
     *counts = seating_count(&engine->batch.scheduler.seating);
     pthread_mutex_lock(&engine->lock);
@@ -293,16 +285,8 @@ static bool gather_work(struct engine *engine, bool is_stuck, bool *holds_new)
     engine->stats.step_began = clock_seconds();
     bool goes_on = !engine->halting;
     pthread_mutex_unlock(&engine->lock);
-    add_all(&engine->batch, &arrivals);
+    batch_add_all(&engine->batch, &arrivals);
     return goes_on;
-}
-
-static void hand_all_back(struct batch *batch, struct choice_list *choices)
-{
-    for (struct choice *choice; (choice = TAILQ_FIRST(choices));) {
-        TAILQ_REMOVE(choices, choice, link);
-        batch_hand_back(batch, choice);
-    }
 }
 
 /* A row that sits a step out loses its part of that step, so its mask is worth waiting for up to half of that part.
@@ -317,7 +301,7 @@ static bool exchange_masks(struct engine *engine)
     struct choice_list back = TAILQ_HEAD_INITIALIZER(back);
     maskers_exchange(engine->maskers, &batch->unmasked, MAX(engine->step_seconds * part / 2, LEAST_MASK_WAIT), &back);
     bool any = !TAILQ_EMPTY(&back);
-    hand_all_back(batch, &back);
+    batch_hand_all_back(batch, &back);
     return any;
 }
 
@@ -357,10 +341,10 @@ static void wind_up(struct engine *engine, const struct error *error, bool devic
         engine_command_finish(command, &(struct command_result){.error = *error});
     }
     struct batch *batch = &engine->batch;
-    add_all(batch, &engine->arrivals);
+    batch_add_all(batch, &engine->arrivals);
     batch_fail_all(batch, error);
     maskers_stop(engine->maskers, &batch->unmasked);
-    hand_all_back(batch, &batch->unmasked);
+    batch_hand_all_back(batch, &batch->unmasked);
     batch_sweep(batch);
 
     pthread_mutex_lock(&engine->lock);

@@ -177,9 +177,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         .start_token = tokenizer_info(vocabulary->tokenizer)->bos,
     };
     struct field_context context = {.engine = &engine, .model_name = "m", .chat = models[size % COUNT_OF(models)].chat};
-    for (enum field_scope scope = 1; scope <= SCOPE_UNLOAD_ADAPTER; scope <<= 1)
+    for (enum field_scope scope = 1; scope <= SCOPE_GENERATE; scope <<= 1)
         read_for(scope, &context, vocabulary, body);
-    read_for(SCOPE_GENERATE, &context, vocabulary, body);
     grammar_compiler_free(engine.grammars);
     json_decref(body);
     return 0;

@@ -17,8 +17,8 @@ struct server_options {
     int32_t stall_timeout; /* in seconds */
     bool logs_requests;
     bool reloads_weights, changes_adapters;
-    bool processed_logprobs;              /* the default of `logprobs_mode` */
-    struct schema_options schema_options; /* the defaults of `structured_outputs` */
+    bool processed_logprobs;                            /* the default of `logprobs_mode` */
+    struct schema_options schema_options;               /* the defaults of `structured_outputs` */
     bool returns_sampling_mask, returns_routed_experts; /* the defaults of those fields */
     /* The folder whose generation_config.json supplies sampling defaults, or NULL for neutral ones. */
     const char *generation_config_folder;

@@ -27,11 +27,11 @@ enum field_scope {
 /* What the server lends to the table. Read-only, so threads share what it points to. */
 struct field_context {
     const struct engine_info *engine;
-    const char *model_name;               /* of the model that a request gets if it names none */
-    const char *base_name;                /* NULL unless that is an adapter */
-    bool processed_logprobs;              /* the default of `logprobs_mode` */
-    struct schema_options schema_options; /* the defaults of `structured_outputs` */
-    json_t *defaults;                     /* values for fields that a body leaves out, or NULL */
+    const char *model_name;                             /* of the model that a request gets if it names none */
+    const char *base_name;                              /* NULL unless that is an adapter */
+    bool processed_logprobs;                            /* the default of `logprobs_mode` */
+    struct schema_options schema_options;               /* the defaults of `structured_outputs` */
+    json_t *defaults;                                   /* values for fields that a body leaves out, or NULL */
     bool returns_sampling_mask, returns_routed_experts; /* the defaults of those fields */
     struct chat_model *chat;
     struct scratch *scratch;     /* in one call's copy; otherwise NULL */
@@ -65,7 +65,7 @@ struct fields {
     struct str settings;             /* what a response repeats of its request, as members of a JSON object */
     struct str loosened_tools;       /* a header's value: those whose arguments may be any object, for want of better */
     struct str pause_mode;
-    struct str request_id;      /* of /inference/v1/generate */
+    struct str request_id;                /* of /inference/v1/generate */
     struct schema_options schema_options; /* as the body and the flags ask; `strict` may add to it */
 
     bool has_fallback_prompt; /* for its tools */
