@@ -21,7 +21,7 @@ static bool pull(struct options *options, struct error *error)
 
 const struct command pull_command = {
     .name = "pull",
-    .summary = "downloads or updates one ahead of time, and prints its folder.",
+    .summary = "downloads or updates one ahead of time, and prints where it is.",
     .flags = "--revision|--log-format",
     .run = pull,
 };

@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "base/buffer.h"
+#include "base/json_input.h"
 #include "base/log.h"
 
 enum {
@@ -19,6 +20,8 @@ enum {
     CONNECT_SECONDS = 10,
     DEFAULT_SILENCE_SECONDS = 30,
     MAX_SILENCE_SECONDS = 3600,
+    MAX_LISTING_BYTES = 16 << 20,
+    MAX_LISTING_VALUES = 1 << 20,
     ORIGIN_SIZE = 320,
     VALUE_SIZE = 160,
 };
@@ -186,7 +189,7 @@ static bool append_file_name(struct buffer *url, CURL *curl, const char *name)
     }
 }
 
-/* Succeeds on any final status. */
+/* Succeeds on any final status. With no name, it asks what the revision has. */
 static bool follow_redirects(struct hub_client *client, const char *revision, const char *name, int64_t offset,
                              struct exchange *exchange)
 {
@@ -196,9 +199,9 @@ static bool follow_redirects(struct hub_client *client, const char *revision, co
     char range[32];
     snprintf(range, sizeof range, "%" PRId64 "-", offset);
     struct buffer url = {0};
-    buffer_printf(&url, "%s/%s/resolve", client->endpoint.data, client->repo);
-    bool ok = (append_escaped(&url, curl, str_from(revision)) && append_file_name(&url, curl, name) && !url.failed &&
-               !curl_easy_setopt(curl, exchange->sink ? CURLOPT_HTTPGET : CURLOPT_NOBODY, 1L) &&
+    buffer_printf(&url, name ? "%s/%s/resolve" : "%s/api/models/%s/revision", client->endpoint.data, client->repo);
+    bool ok = (append_escaped(&url, curl, str_from(revision)) && (!name || append_file_name(&url, curl, name)) &&
+               !url.failed && !curl_easy_setopt(curl, exchange->sink ? CURLOPT_HTTPGET : CURLOPT_NOBODY, 1L) &&
                !curl_easy_setopt(curl, CURLOPT_RANGE, offset > 0 ? range : NULL) &&
                !curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, (long)MIN(silence, MAX_SILENCE_SECONDS)) &&
                !curl_easy_setopt(curl, CURLOPT_HEADERDATA, &exchange->headers) &&
@@ -326,6 +329,54 @@ bool hub_client_describe(struct hub_client *client, const char *revision, const 
         if (!hub_client_back_off(client, name, n_failures, error))
             return false;
     return true;
+}
+
+static bool keep_listing(void *context, int64_t offset, struct str bytes, struct error *error)
+{
+    struct buffer *listing = context;
+    (void)offset;
+    if (listing->length + bytes.length > MAX_LISTING_BYTES)
+        return fail_as(error, ERROR_SYSTEM, "the hub's list of files has more than %d MiB", MAX_LISTING_BYTES >> 20);
+    buffer_append(listing, bytes.data, bytes.length);
+    return !listing->failed || fail_no_memory(error);
+}
+
+static json_t *list_once(struct hub_client *client, const char *revision, struct error *error)
+{
+    struct buffer text = {0};
+    struct exchange exchange = {.sink = keep_listing, .context = &text, .error = error};
+    json_t *listing = NULL;
+    if (perform(client, revision, NULL, 0, &exchange) && check_status(client, revision, &exchange) &&
+        !(listing = json_input_parse(buffer_str(&text), MAX_LISTING_VALUES, error)))
+        fail_within(error, "the hub's list of files");
+    buffer_free(&text);
+    return listing;
+}
+
+json_t *hub_client_list(struct hub_client *client, const char *revision, char commit[HUB_COMMIT_LENGTH + 1],
+                        struct error *error)
+{
+    json_t *listing;
+    for (int n_failures = 1; !(listing = list_once(client, revision, error)); n_failures++)
+        if (!hub_client_back_off(client, "the list of files", n_failures, error))
+            return NULL;
+    const char *hash = json_to_str(json_member(listing, "sha")).data;
+    const json_t *files = json_member(listing, "siblings");
+    json_t *names = json_array();
+    bool ok = (hub_is_hash(hash, HUB_COMMIT_LENGTH) && json_is_array(files)) ||
+              fail_as(error, ERROR_SYSTEM, "the list of files has no valid sha or siblings: is HF_ENDPOINT a hub?");
+    for (size_t i = 0; ok && i < json_array_size(files); i++) {
+        json_t *name = json_member(json_array_get(files, i), "rfilename");
+        ok = !name || json_array_append(names, name) == 0 || fail_no_memory(error);
+    }
+    if (ok && (names || fail_no_memory(error))) {
+        memcpy(commit, hash, HUB_COMMIT_LENGTH + 1);
+    } else {
+        json_decref(names);
+        names = NULL;
+    }
+    json_decref(listing);
+    return names;
 }
 
 bool hub_client_get(struct hub_client *client, const struct hub_file *file, int64_t offset, hub_sink_fn *sink,

@@ -1,6 +1,8 @@
 /* HTTP with the hub, and all of libcurl. Redirects are followed here, so that the token goes to the hub alone. */
 #pragma once
 
+#include <jansson.h>
+
 #include "base/error.h"
 
 enum { HUB_COMMIT_LENGTH = 40, HUB_SHA1_LENGTH = 40, HUB_SHA256_LENGTH = 64 };
@@ -33,6 +35,10 @@ bool hub_client_back_off(const struct hub_client *client, const char *name, int 
 /* A missing file is no failure; a missing or forbidden model or revision is. Borrows `name`. */
 bool hub_client_describe(struct hub_client *client, const char *revision, const char *name, struct hub_file *file,
                          struct error *error);
+
+/* The commit of a revision, and the names of its files, as a list of strings that the caller owns. NULL on failure. */
+json_t *hub_client_list(struct hub_client *client, const char *revision, char commit[HUB_COMMIT_LENGTH + 1],
+                        struct error *error);
 
 /* Asks for the file from `offset` on, but the server may start again from 0. It tries only once. */
 bool hub_client_get(struct hub_client *client, const struct hub_file *file, int64_t offset, hub_sink_fn *sink,

@@ -6,9 +6,11 @@
 #include <strings.h>
 #include <sys/stat.h>
 
+#include "base/file.h"
 #include "base/json_input.h"
 #include "base/log.h"
 #include "hub/cache.h"
+#include "hub/gguf_choice.h"
 #include "model/config.h"
 #include "weights/gguf/open.h"
 #include "weights/skipped.h"
@@ -31,7 +33,9 @@ struct gathering {
     const struct hub_cache *cache;
     struct hub_client *client;
     char commit[HUB_COMMIT_LENGTH + 1];
-    char *folder;        /* [PATH_MAX]: the commit's snapshot */
+    const char *tag;     /* of the one GGUF model that is wanted, or NULL */
+    json_t *listed;      /* then: the commit's files, once the hub has said */
+    char *folder;        /* [PATH_MAX]: the commit's snapshot, and in the end any GGUF file */
     bool uncertain;      /* the cache does not know whether some file exists */
     bool doubts_absence; /* asks again about files that the cache has as absent, which another client may have got wrong
                           */
@@ -169,6 +173,36 @@ static bool check_config(const char *folder, struct error *error)
     return ok;
 }
 
+static bool gather_gguf_part(struct gathering *gathering, const char *name)
+{
+    char path[PATH_MAX];
+    struct arena arena = {0};
+    struct watched_file file;
+    struct gguf_header header;
+    bool present = path_join(path, gathering->folder, name, gathering->error) &&
+                   gguf_read_header(path, &file, &arena, &header, gathering->error);
+    arena_free(&arena);
+    if (!present && gathering->error->kind != ERROR_NOT_FOUND)
+        return fetch_again(gathering, name, &present) && (present || fail_missing(gathering, name));
+    return present || gather_required(gathering, name);
+}
+
+static bool gather_gguf(struct gathering *gathering)
+{
+    char name[PATH_MAX], path[PATH_MAX];
+    json_t *names = gathering->client ? json_incref(gathering->listed) : gguf_list_snapshot(gathering->folder);
+    bool ok = names ? gguf_choose(names, gathering->tag, name, gathering->error) : fail_no_memory(gathering->error);
+    json_decref(names);
+    for (int32_t i = 0; ok && i < MIN(gguf_count_parts(name), GGUF_MAX_PARTS); i++) {
+        gguf_name_part(name, i, path);
+        ok = gather_gguf_part(gathering, path);
+    }
+    if (!ok || !path_join(path, gathering->folder, name, gathering->error))
+        return false;
+    memcpy(gathering->folder, path, strlen(path) + 1);
+    return true;
+}
+
 static bool gather_optional_files(struct gathering *gathering)
 {
     bool present;
@@ -191,8 +225,11 @@ static bool gather_adapter(struct gathering *gathering)
 static bool gather(struct gathering *gathering)
 {
     bool is_adapter;
-    if (!hub_cache_snapshot(gathering->cache, gathering->commit, gathering->folder, gathering->error) ||
-        !gather_optional(gathering, CHECKPOINT_ADAPTER_FILE, &is_adapter))
+    if (!hub_cache_snapshot(gathering->cache, gathering->commit, gathering->folder, gathering->error))
+        return false;
+    if (gathering->tag)
+        return gather_gguf(gathering);
+    if (!gather_optional(gathering, CHECKPOINT_ADAPTER_FILE, &is_adapter))
         return false;
     if (is_adapter)
         return gather_adapter(gathering);
@@ -204,13 +241,21 @@ static bool gather(struct gathering *gathering)
 static bool resolve_revision(struct gathering *gathering, const char *revision)
 {
     struct hub_file file;
-    if (!hub_client_describe(gathering->client, revision, "config.json", &file, gathering->error) ||
+    if (gathering->tag) {
+        gathering->listed = hub_client_list(gathering->client, revision, file.commit, gathering->error);
+        if (!gathering->listed)
+            return false;
+        file.exists = true;
+    } else if (!hub_client_describe(gathering->client, revision, "config.json", &file, gathering->error) ||
         (!file.exists &&
-         !hub_client_describe(gathering->client, revision, CHECKPOINT_ADAPTER_FILE, &file, gathering->error)))
+         !hub_client_describe(gathering->client, revision, CHECKPOINT_ADAPTER_FILE, &file, gathering->error))) {
         return false;
+    }
     if (!file.exists)
         return fail_as(gathering->error, ERROR_NOT_FOUND,
-                       "there is no such folder, and the hub has no config.json for it at revision %s", revision);
+                       "there is no such folder, and the hub has no config.json for it at revision %s (for GGUF files, "
+                       "add a type such as :Q4_K_M)",
+                       revision);
     if (hub_is_hash(revision, HUB_COMMIT_LENGTH) && strcmp(revision, file.commit) != 0)
         return fail_as(gathering->error, ERROR_SYSTEM, "the hub offers another commit than %s", revision);
     memcpy(gathering->commit, file.commit, sizeof file.commit);
@@ -229,7 +274,9 @@ static bool open_client(struct gathering *gathering, const char *repo)
 static void close_client(struct gathering *gathering)
 {
     hub_client_close(gathering->client);
+    json_decref(gathering->listed);
     gathering->client = NULL;
+    gathering->listed = NULL;
 }
 
 /* After the hub has failed us. The snapshot is looked over again, since what did arrive may rule it out. */
@@ -279,13 +326,13 @@ static bool is_offline(void)
                        strcasecmp(setting, "true") == 0);
 }
 
-static bool locate_repo(const char *repo, const char *revision, bool refreshes, char folder[PATH_MAX],
+static bool locate_repo(const char *repo, const char *tag, const char *revision, bool refreshes, char folder[PATH_MAX],
                         struct error *error)
 {
     struct hub_cache cache;
     if (!hub_cache_find(repo, &cache, error))
         return false;
-    struct gathering gathering = {.cache = &cache, .folder = folder, .error = error};
+    struct gathering gathering = {.cache = &cache, .tag = tag, .folder = folder, .error = error};
     bool usable =
         hub_cache_read_ref(&cache, revision, gathering.commit)
             ? gather(&gathering)
@@ -336,11 +383,14 @@ bool hub_locate(const char *model, const char *revision, bool refreshes, char fo
             snprintf(folder, PATH_MAX, "%s", model);
         return true;
     }
-    if (!is_plain_path(model, "-.", 2) || strstr(model, "--") || strstr(model, ".."))
+    char repo[4 * MAX_ID_PART];
+    snprintf(repo, sizeof repo, "%.*s", (int)strcspn(model, ":"), model);
+    const char *tag = strchr(model, ':') ? strchr(model, ':') + 1 : NULL;
+    if (!is_plain_path(repo, "-.", 2) || strstr(repo, "--") || strstr(repo, "..") || (tag && !is_word_byte(tag[0])))
         return fail_as(error, ERROR_NOT_FOUND, "%s is neither a folder nor a hub id such as openai-community/gpt2",
                        model);
     if (revision && !is_plain_path(revision, "-.+@=,", 8))
         return fail_as(error, ERROR_INVALID, "--revision must be a branch, a tag or a commit, not \"%s\"", revision);
-    return locate_repo(model, revision ? revision : "main", refreshes, folder, error) ||
+    return locate_repo(repo, tag, revision ? revision : "main", refreshes, folder, error) ||
            fail_within(error, "%s", model);
 }

@@ -5,7 +5,8 @@
 
 #include "base/error.h"
 
-/* `model` is a folder or a hub id, and `revision` may be NULL. Downloads what is missing, then writes the folder that
- * holds the files. With `refreshes` it follows the revision to its newest commit, even if an older one is cached. Call
- * it before any thread but the log's starts. */
+/* `model` is a folder, a GGUF file or a hub id, which may end in a GGUF file's tag: org/repo:Q4_K_M. `revision` may be
+ * NULL. Downloads what is missing, then writes the folder that holds the files, or the GGUF file. With `refreshes` it
+ * follows the revision to its newest commit, even if an older one is cached. Call it before any thread but the log's
+ * starts. */
 bool hub_locate(const char *model, const char *revision, bool refreshes, char folder[PATH_MAX], struct error *error);

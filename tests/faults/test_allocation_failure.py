@@ -13,6 +13,7 @@ from support.adapters import write_adapter
 from support.chat import saying
 from support.failing_allocator import Mode, failing_program, source_line
 from support.model_files import copy_of, edit_json
+from support.gguf_files import tiny_gguf
 from support.request_kinds import (
     CHAT_KINDS,
     COMPLETION_KINDS,
@@ -233,8 +234,12 @@ def test_the_first_constraint_which_indexes_the_vocabulary():
 
 
 @pytest.mark.parametrize("sweeps", SWEEPS)
-def test_a_reload_leaves_the_old_weights_or_the_new(sweeps):
-    models = [least_checkpoint(), least_checkpoint(seed=1, max_shard_size="30KB")]
+@pytest.mark.parametrize("kind", ["safetensors", pytest.param("gguf", marks=pytest.mark.full)])
+def test_a_reload_leaves_the_old_weights_or_the_new(kind, sweeps):
+    if kind == "gguf":
+        models = [tiny_gguf("Q8_0")[0], tiny_gguf("Q4_0", seed=1)[0]]
+    else:
+        models = [least_checkpoint(), least_checkpoint(seed=1, max_shard_size="30KB")]
     old, new = (references({"probe": PROBE}, None, model)["probe"] for model in models)
     assert old != new
     restore, update = (Kind("/update_weights", {"weight_dir": str(model)}) for model in models)

@@ -11,8 +11,9 @@ import pytest
 from gguf import GGMLQuantizationType as Type
 from support import reference
 from support.checkpoints import END_TOKENS, N_TOKENS
-from support.gguf_files import ABSENT, FLOAT_TYPES, QUANTIZED_TYPES, edited_gguf, read_gguf, tiny_gguf
+from support.gguf_files import FLOAT_TYPES, QUANTIZED_TYPES, edited_gguf, read_gguf, tiny_gguf
 from support.mixed_requests import bits, together, tokens
+from support.model_files import ABSENT
 from support.server import Server, refusal
 
 PROMPT = np.random.default_rng(1).integers(N_TOKENS, size=70).tolist()

@@ -1,5 +1,6 @@
 """GGUF files that ggml's own Python package writes and decodes, and the same weights for transformers."""
 
+import itertools
 import json
 from importlib.metadata import version
 from pathlib import Path
@@ -9,7 +10,7 @@ import numpy as np
 from gguf import GGMLQuantizationType as Type
 from safetensors.numpy import load_file, save_file
 from support.checkpoints import BOS_TOKEN, CHAT_TEMPLATE, END_TOKENS, SPECIAL_TOKENS, cached_folder, tiny_checkpoint
-from support.model_files import copy_of
+from support.model_files import ABSENT, copy_of
 
 FLOAT_TYPES = ["F32", "F16", "BF16"]
 QUANTIZED_TYPES = ["Q8_0", "Q6_K", "Q5_K", "Q5_0", "Q5_1", "Q4_K", "Q4_0", "Q4_1", "Q3_K", "Q2_K"]
@@ -17,7 +18,6 @@ QUANTIZED_TYPES += ["IQ4_NL", "IQ4_XS", "MXFP4", "NVFP4"]
 # Rows of one and of two of the largest blocks.
 WIDE = {"hidden_size": 256, "intermediate_size": 512, "num_attention_heads": 4, "head_dim": 64}
 PLAIN_ROPE = {"rope_parameters": {"rope_type": "default", "rope_theta": 500.0}}
-ABSENT = object()
 
 
 def _random_blocks(weights, kind, generator):
@@ -107,22 +107,29 @@ def _stored_rows(name, count):
     return rows.reshape(-1, 2, WIDE["head_dim"] // 2).swapaxes(1, 2).ravel() if is_turned else rows
 
 
+def _gguf_name(name):
+    return gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, 2).get_name(name, try_suffixes=[".weight"])
+
+
+def decode_llama(path, source, folder):
+    """A copy of the folder that a tiny Llama's file was made from, with the weights that the file decodes to."""
+    weights, tensors = load_file(source / "model.safetensors"), read_gguf(path)[2]
+    for name, array in weights.items():
+        array[_stored_rows(name, len(array))] = gguf.dequantize(*tensors[_gguf_name(name)])
+    save_file(weights, copy_of(source, folder) / "model.safetensors", {"format": "pt"})
+    return folder
+
+
 def tiny_gguf(*kinds, seed=0):
     """A Llama whose matrices take turns at these types, and a folder of its decoded weights."""
     source = tiny_checkpoint("llama", seed=seed, **WIDE, **PLAIN_ROPE)
 
     def write(folder):
-        generator, names = np.random.default_rng(seed), gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, 2)
-        weights, tensors, n_matrices = load_file(source / "model.safetensors"), {}, 0
-        for name, array in sorted(weights.items()):
-            kind = Type[kinds[n_matrices % len(kinds)]] if array.ndim == 2 else Type.F32
-            n_matrices += array.ndim == 2
-            rows = _stored_rows(name, len(array))
-            data = encode(array[rows], kind, generator)
-            tensors[names.get_name(name, try_suffixes=[".weight"])] = data, kind
-            array[rows] = gguf.dequantize(data, kind)
-        write_gguf(folder / "model.gguf", "llama", _llama_keys(source), tensors)
-        save_file(weights, copy_of(source, folder / "decoded") / "model.safetensors", {"format": "pt"})
+        generator, turns, tensors = np.random.default_rng(seed), itertools.cycle(kinds), {}
+        for name, array in sorted(load_file(source / "model.safetensors").items()):
+            kind = Type[next(turns)] if array.ndim == 2 else Type.F32
+            tensors[_gguf_name(name)] = encode(array[_stored_rows(name, len(array))], kind, generator), kind
+        decode_llama(write_gguf(folder / "model.gguf", "llama", _llama_keys(source), tensors), source, folder / "decoded")
 
     folder = cached_folder("gguf", [kinds, source.name, version("gguf"), Path(__file__).read_text()], write)
     return folder / "model.gguf", folder / "decoded"

@@ -2,6 +2,7 @@
 through a redirect to a store at another origin."""
 
 import hashlib
+import json
 import re
 import threading
 from dataclasses import dataclass, field
@@ -35,7 +36,7 @@ class Fault:
 
 
 def etag_of(name, data):
-    if name.endswith((".safetensors", ".bin")):
+    if name.endswith((".safetensors", ".bin", ".gguf")):
         return hashlib.sha256(data).hexdigest()
     return hashlib.sha1(b"blob %d\0" % len(data) + data).hexdigest()
 
@@ -134,6 +135,8 @@ class _Handler(BaseHTTPRequestHandler):
             self.reply(401, {"X-Error-Message": "Invalid credentials in Authorization header"})
         elif resolving:
             self.resolve(resolving[1], unquote(resolving[2]), name)
+        elif listing := re.fullmatch(r"/api/models/(.+)/revision/([^/]+)", path):
+            self.list_files(listing[1], unquote(listing[2]))
         elif fetching:
             data = hub.files[fetching[1]][name]
             described = {"ETag": f'W/"{etag_of(name, data)}"', "X-Repo-Commit": fetching[1]}
@@ -142,6 +145,13 @@ class _Handler(BaseHTTPRequestHandler):
             self.reply(404)
 
     do_HEAD = do_GET
+
+    def list_files(self, repo, revision):
+        hub = self.server.hub
+        if not (commit := hub.commits.get((repo, revision))):
+            return self.refuse(404, "RevisionNotFound")
+        listing = {"id": repo, "sha": commit, "siblings": [{"rfilename": name} for name in hub.files[commit]]}
+        return self.reply(200, body=json.dumps(listing).encode())
 
     def resolve(self, repo, revision, name):
         hub = self.server.hub

@@ -51,6 +51,11 @@ bool gguf_is_model_name(const char *name)
     return matches(is_part(last) ? "*-00001-of-?????.gguf" : "*.gguf", last);
 }
 
+size_t gguf_stem_length(const char *name)
+{
+    return strlen(name) - (is_part(name) ? PART_AT + 1 : strlen(".gguf"));
+}
+
 int32_t gguf_count_parts(const char *name)
 {
     return is_part(name) ? (int32_t)MAX(strtol(strchr(name, '\0') - COUNT_AT, NULL, 10), 1) : 1;

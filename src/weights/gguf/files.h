@@ -12,6 +12,8 @@ bool gguf_is_file(const char *path);
 
 /* Whether a file of this name is a whole model or its first part, and no helper such as an image projector. */
 bool gguf_is_model_name(const char *name);
+/* Of such a name, without its part numbers and ".gguf". */
+size_t gguf_stem_length(const char *name);
 /* How many parts the name says that there are, and the name of one of them, from 0. */
 int32_t gguf_count_parts(const char *name);
 void gguf_name_part(const char *name, int32_t part, char part_name[PATH_MAX]);
