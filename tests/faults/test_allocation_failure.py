@@ -12,8 +12,8 @@ import pytest
 from support.adapters import write_adapter
 from support.chat import saying
 from support.failing_allocator import Mode, failing_program, source_line
-from support.model_files import copy_of, edit_json
 from support.gguf_files import tiny_gguf
+from support.model_files import copy_of, edit_json
 from support.request_kinds import (
     CHAT_KINDS,
     COMPLETION_KINDS,

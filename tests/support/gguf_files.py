@@ -129,7 +129,9 @@ def tiny_gguf(*kinds, seed=0):
         for name, array in sorted(load_file(source / "model.safetensors").items()):
             kind = Type[next(turns)] if array.ndim == 2 else Type.F32
             tensors[_gguf_name(name)] = encode(array[_stored_rows(name, len(array))], kind, generator), kind
-        decode_llama(write_gguf(folder / "model.gguf", "llama", _llama_keys(source), tensors), source, folder / "decoded")
+        decode_llama(
+            write_gguf(folder / "model.gguf", "llama", _llama_keys(source), tensors), source, folder / "decoded"
+        )
 
     folder = cached_folder("gguf", [kinds, source.name, version("gguf"), Path(__file__).read_text()], write)
     return folder / "model.gguf", folder / "decoded"

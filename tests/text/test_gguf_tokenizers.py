@@ -3,10 +3,10 @@
 import json
 
 import pytest
-from probe import assert_same_as, run, texts
 from support import tokenizer_files
 from support.gguf_files import write_gguf
 from support.llama_cpp import source_tree
+from text.probe import assert_same_as, run, texts
 from tokenizers import Tokenizer
 
 
