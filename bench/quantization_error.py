@@ -69,6 +69,7 @@ def gguf_commands(build: Path, folder: Path, model: str, kinds: list[str]) -> di
         commands[f"{kind}, Tombola"] = [ours, file, "bfloat16", "none"]
         commands[f"{kind}, Tombola --dtype float32"] = [ours, file, "float32", "none"]
         commands[f"{kind}, llama.cpp"] = [theirs, file, "f16"]
+    commands["--quantization int4"] = [ours, folder, "bfloat16", "int4"]
     return commands
 
 

@@ -247,8 +247,8 @@ static bool resolve_revision(struct gathering *gathering, const char *revision)
             return false;
         file.exists = true;
     } else if (!hub_client_describe(gathering->client, revision, "config.json", &file, gathering->error) ||
-        (!file.exists &&
-         !hub_client_describe(gathering->client, revision, CHECKPOINT_ADAPTER_FILE, &file, gathering->error))) {
+               (!file.exists &&
+                !hub_client_describe(gathering->client, revision, CHECKPOINT_ADAPTER_FILE, &file, gathering->error))) {
         return false;
     }
     if (!file.exists)
