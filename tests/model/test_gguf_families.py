@@ -31,6 +31,7 @@ AS_PUBLISHED = {
     "qwen3_moe": {"mlp_only_layers": [], "norm_topk_prob": True},
     "qwen3_next": {"mlp_only_layers": [], "norm_topk_prob": True},
     "glm4_moe_lite": {"rope_interleave": True, "first_k_dense_replace": 1},
+    "gpt_oss": {"swiglu_limit": 7.0},
     "lfm2": {"conv_bias": False},
     "nemotron_h": {"mamba_num_heads": 8, "hybrid_override_pattern": "ME*E"},
 }
@@ -127,4 +128,5 @@ def test_stacked_and_reordered_matrices_can_be_quantized(converted, tmp_path, va
     expected = float32_scores(edited_gguf(path, tmp_path / "decoded.gguf", tensors=decoded))
     assert np.abs(float32_scores(path) - expected).max() < reference.TOLERANCE
     with Server(path) as server:
-        assert np.median(np.abs(reference.served_scores(server, PROMPT) - expected)) < 0.15
+        # Rounded inputs flip these random routers. Misplaced weights would move a score by 2 or so.
+        assert np.median(np.abs(reference.served_scores(server, PROMPT) - expected)) < 0.4

@@ -50,7 +50,8 @@ def write_gguf(path, architecture, keys, tensors, **options):
     for key, value in keys.items():
         if value is ABSENT:
             continue
-        writer.add_key_value(key, value, gguf.GGUFValueType.get_type(value))
+        kind = gguf.GGUFValueType.UINT32 if type(value) is int else gguf.GGUFValueType.get_type(value)
+        writer.add_key_value(key, value, kind)
     for name, tensor in tensors.items():
         if tensor is not ABSENT:
             data, kind = tensor if isinstance(tensor, tuple) else (tensor, None)

@@ -14,7 +14,8 @@ from tokenizers import Tokenizer
 @pytest.mark.parametrize("name", ["gemma-4", "gpt-2", "llama-bpe", "llama-spm", "phi-3", "qwen2", "qwen35", "refact"])
 def test_the_ids_are_those_of_llama_cpps_vocabulary_tests(name):
     path = source_tree() / "models" / f"ggml-vocab-{name}.gguf"
-    *samples, _ = path.with_suffix(".gguf.inp").read_bytes().decode().split("\n__ggml_vocab_test__\n")
+    separator = "\n__ggml_vocab_test__\n"
+    samples = path.with_suffix(".gguf.inp").read_bytes().decode().removesuffix(separator).split(separator)
     expected = [list(map(int, line.split())) for line in path.with_suffix(".gguf.out").read_text().splitlines()]
     assert len(samples) == len(expected) > 30
     _, replies = run(path, [{"text": text, "add_special_tokens": False} for text in samples])

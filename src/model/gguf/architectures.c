@@ -285,7 +285,9 @@ static void translate_gemma4(struct translation *t)
     if (table)
         put(t, "vocab_size_per_layer_input", json_integer(table->dims[0]));
     copy(t, "expert_feed_forward_length", "moe_intermediate_size");
-    put(t, "enable_moe_block", json_boolean(add_experts(t, "num_experts")));
+    put(t, "enable_moe_block", json_boolean(add_experts(t, "num_experts") && any_layer_has(t, "ffn_gate_inp.weight")));
+    if (!any_layer_has(t, "ffn_gate_inp.weight")) /* a dense model may keep the keys */
+        json_object_del(t->config, "num_experts_per_tok");
 }
 
 /* Older files do not record that YaRN's ends are left unrounded. */
@@ -350,7 +352,8 @@ static void add_sigmoid_experts(struct translation *t)
 {
     enum { SOFTMAX = 1, SIGMOID };
     const char *key = "expert_gating_func";
-    if (keys_count(t->keys, key, any_layer_has(t, "exp_probs_b.bias") ? SIGMOID : SOFTMAX, INT32_MAX) != SIGMOID)
+    bool looks_sigmoid = any_layer_has(t, "exp_probs_b.bias") || !any_layer_has(t, "ffn_gate_inp.weight");
+    if (keys_count(t->keys, key, looks_sigmoid ? SIGMOID : SOFTMAX, INT32_MAX) != SIGMOID)
         keys_refuse(t->keys, key, keys_get(t->keys, key), "only 2, the sigmoid, is supported");
     add_experts(t, "n_routed_experts");
     copy_size(t, "expert_feed_forward_length", "moe_intermediate_size");

@@ -15,6 +15,7 @@ enum cut {
     CUT_SAME,
     CUT_APART,    /* the weight's second part, the up projection, has a tensor of its own */
     CUT_TOGETHER, /* its parts are side by side, in one tensor that holds nothing else */
+    CUT_GATED,    /* the delta rule's heads and then its output gates, in one tensor */
     CUT_BY_HEAD,  /* latent attention's keys, transposed, and its values, each as a stack */
     CUT_GROUPS,   /* a vector may be stored as a matrix */
 };
@@ -116,9 +117,12 @@ static const struct rule layer_rules[] = {
     {"attn_qkv", "linear_attn.in_proj_qkvz", CUT_TOGETHER, .second = "attn_gate"},
     {"attn_qkv", "linear_attn.in_proj_qkv", .order = ORDER_VALUES_AFTER_KEYS},
     {"attn_gate", "linear_attn.in_proj_z", .order = ORDER_VALUES},
+    {"attn_qkv_gate", "linear_attn.in_proj_qkv", CUT_GATED, .order = ORDER_VALUES_AFTER_KEYS},
+    {"attn_qkv_gate", "linear_attn.in_proj_z", CUT_GATED, .order = ORDER_VALUES},
     {"ssm_ba", .from = "linear_attn.in_proj_ba"},
     {"ssm_beta", "linear_attn.in_proj_b", .order = ORDER_HEADS},
     {"ssm_alpha", "linear_attn.in_proj_a", .order = ORDER_HEADS},
+    {"ssm_beta_alpha", "linear_attn.in_proj_b linear_attn.in_proj_a", CUT_TOGETHER, .order = ORDER_HEADS},
     {"ssm_conv1d", "mamba.conv1d mixer.conv1d linear_attn.conv1d", .order = ORDER_VALUES_AFTER_KEYS},
     {"ssm_a", "mamba.A_log mixer.A_log linear_attn.A_log", .order = ORDER_HEADS, .ending = ""},
     {"ssm_dt", "mamba.dt_bias mixer.dt_bias linear_attn.dt_bias", .order = ORDER_HEADS, .ending = ".bias"},
@@ -209,6 +213,10 @@ static void cut(const struct rule *rule, const struct search *search, const stru
             if (i == search->part || rule->cut == CUT_TOGETHER)
                 slice->n_rows += source->part[i].pick.count;
         }
+    } else if (rule->cut == CUT_GATED) {
+        const struct recurrent_spec *delta = &search->mixer->recurrent;
+        slice->n_rows = 2 * (delta->n_key_heads * delta->key_dim + delta->n_heads * delta->value_dim);
+        slice->pick = pick_range(rule->order == ORDER_VALUES ? slice->n_rows - count : 0, count);
     } else if (rule->cut == CUT_BY_HEAD) {
         const struct latent_spec *latent = &search->mixer->latent;
         slice->n_stacked = latent->n_heads;
