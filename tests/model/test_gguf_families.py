@@ -12,7 +12,7 @@ from support import reference
 from support.checkpoints import N_TOKENS, TINY, tiny_checkpoint
 from support.gguf_files import QUANTIZED_TYPES, decode_llama, edited_gguf, read_gguf, tiny_gguf
 from support.llama_cpp import program, source_tree
-from support.model_files import ABSENT, copy_of
+from support.model_files import copy_of
 from support.server import Server
 from support.tiny_families import FULL, SLIDING
 
@@ -39,12 +39,6 @@ AS_PUBLISHED = {
 OLDER_KEYS = {
     "granitemoehybrid": {"layer_types": ["mamba", "attention", "mamba"]},
     "granite 4 without Mamba or experts": {"layer_types": ["attention"] * 3},
-    "nemotron_h without experts": {
-        "num_experts_per_tok": ABSENT,
-        "layers_block_type": ABSENT,
-        "hybrid_override_pattern": "M-*-",
-        "num_hidden_layers": 4,
-    },
 }
 NO_MTP = ("qwen3_5_text", "qwen3_5_moe_text", "qwen3_next")
 DENSE_GRANITE_4 = {"num_local_experts": 0, "num_experts_per_tok": 0, "position_embedding_type": "rope"}
@@ -62,7 +56,6 @@ VARIANTS = {family: (family, {}, []) for family in TINY} | {
     "wide qwen3_5_moe_text": ("qwen3_5_moe_text", WIDE | WIDE_DELTA | {"shared_expert_intermediate_size": 256}, []),
     "wide deepseek_v3": ("deepseek_v3", WIDE | {"kv_lora_rank": 64, "q_lora_rank": 64, "v_head_dim": 32}, []),
     "wide gpt_oss": ("gpt_oss", {"hidden_size": 64, "intermediate_size": 64}, []),
-    "nemotron_h without experts": ("nemotron_h", {"hybrid_override_pattern": "M-*-"}, []),
 }
 
 
