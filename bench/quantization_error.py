@@ -48,7 +48,9 @@ def our_commands(build: Path, folder: Path) -> dict[str, Command]:
     """The reference comes first."""
     program = our_program(build)
     kinds = [("float32", "none"), ("bfloat16", "none"), ("bfloat16", "int8"), ("float32", "int8")]
-    return {f"--dtype {dtype} --quantization {kind}": [program, folder, dtype, kind] for dtype, kind in kinds}
+    named = {f"--dtype {dtype} --quantization {kind}": (dtype, kind) for dtype, kind in kinds}
+    named["--dtype bfloat16 --kv-cache-dtype int8"] = ("bfloat16", "int8-cache")
+    return {name: [program, folder, dtype, kind] for name, (dtype, kind) in named.items()}
 
 
 def peer_commands(folder: Path, model: str) -> dict[str, Command]:

@@ -74,6 +74,7 @@ int main(int argc, char **argv)
         .quantization = strcmp(argv[3], "int8") == 0   ? QUANTIZATION_INT8
                         : strcmp(argv[3], "int4") == 0 ? QUANTIZATION_INT4
                                                        : QUANTIZATION_NONE,
+        .has_int8_cache = strcmp(argv[3], "int8-cache") == 0, /* with the weights left as they are */
         .instruction_set = argv[4],
     };
     struct error error;

@@ -17,6 +17,7 @@
  * partial that a query starts from. */
 #include <assert.h>
 
+#include "kernels/cpu/int8_cache.h"
 #ifdef BFLOAT16_CACHE
 #include "kernels/cpu/split_bfloat16.h"
 #define ATTEND VARIANT(attend_bfloat16)
@@ -148,7 +149,8 @@ static void find_pages(const struct attention *attention, int32_t item, int32_t 
         page[i] = in_block_zero + table[MIN(MAX(first + i, oldest), last)] * cache->block_bytes;
 }
 
-static void find_split(const struct attention *attention, int32_t item, int32_t first_key, struct split *split)
+static void find_split(const struct attention *attention, int32_t item, int32_t first_key, int32_t thread,
+                       struct split *split)
 {
     split->cache = attention->cache;
     split->head_dim = attention->cache->head_dim;
@@ -161,6 +163,10 @@ static void find_split(const struct attention *attention, int32_t item, int32_t 
         next_key = start_of(attention, bundle_of(attention, next_item));
     }
     find_pages(attention, next_item, next_key, split->next_page, SPLIT_BLOCKS);
+    const struct workspace *workspace = attention->workspace;
+    if (split->cache->is_int8)
+        int8_pages_widen(split->cache, split->page, SPLIT_BLOCKS, split->next_page[0],
+                         workspace->wide_splits + thread * workspace->wide_split_bytes);
 }
 
 /* The rows of a tile that see some key of a split. Earlier ones have not reached it, and later ones have passed it. */
@@ -186,7 +192,7 @@ static void attend_item(void *context, int32_t item, int32_t thread)
     load_queries(attention, bundle, kv_head_of(attention, item), scratch);
     for (int32_t first_key = start_of(attention, bundle); first_key < bundle->n_keys; first_key += SPLIT_KEYS) {
         struct split split;
-        find_split(attention, item, first_key, &split);
+        find_split(attention, item, first_key, thread, &split);
         for (int32_t i = 0; i * TILE_ROWS < bundle->n_queries; i++) {
             struct query_tile *tile = &scratch->tile[i];
             struct row_range rows = rows_seeing(tile, MIN(bundle->n_queries - i * TILE_ROWS, TILE_ROWS), first_key);
@@ -211,7 +217,7 @@ static void attend_one_split(void *context, int32_t index, int32_t thread)
     struct scratch *scratch = thread_scratch(attention->workspace, thread);
     struct split split;
     load_queries(attention, bundle, kv_head_of(attention, item), scratch);
-    find_split(attention, item, first_key, &split);
+    find_split(attention, item, first_key, thread, &split);
     struct row_range rows = rows_seeing(scratch->tile, bundle->n_queries, first_key);
     attend_split(&split, scratch->tile, rows.first, rows.end, scratch->scores, &attention->workspace->partial[index]);
 }

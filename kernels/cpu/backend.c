@@ -504,18 +504,20 @@ struct backend *cpu_backend_open_with(const struct backend_config *config, const
     cpu->quantization = config->quantization;
     cpu->packs_weights = !config->keeps_weights_plain;
     cpu->instruction_set = set;
-    if (!compiled_open(&cpu->compiled, config->program, config->precision, error) ||
-        !(cpu->pool = pool_create(n_threads, error))) {
+    if (!compiled_open(&cpu->compiled, config, error) || !(cpu->pool = pool_create(n_threads, error))) {
         close_backend(&cpu->public);
         return NULL;
     }
     cpu->compiled.workspace.pool = cpu->pool;
     cpu->compiled.workspace.adapting.limits = config->adapters;
     choose_kernels(cpu, dot);
+    const char *cache = config->has_int8_cache ? ", int8 cache" : "";
+    size_t length = strlen(cpu->public.identity);
+    snprintf(cpu->public.identity + length, sizeof cpu->public.identity - length, "%s", cache);
     bool is_rounded = config->quantization != QUANTIZATION_NONE;
-    snprintf(cpu->public.description, sizeof cpu->public.description, "CPU (%s, %d thread%s%s%s%s)",
+    snprintf(cpu->public.description, sizeof cpu->public.description, "CPU (%s, %d thread%s%s%s%s%s)",
              instruction_set_name(set), n_threads, n_threads == 1 ? "" : "s", is_rounded ? "," : "",
-             quantization_name(config->quantization), is_rounded ? " weights" : "");
+             quantization_name(config->quantization), is_rounded ? " weights" : "", cache);
     return &cpu->public;
 }
 

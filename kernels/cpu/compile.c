@@ -5,8 +5,10 @@
 #include "kernels/cpu/matmul.h"
 
 /* Those with a window, or those without. Returns the bytes of a block. */
-static int64_t lay_out_caches(const struct program *program, enum format format, bool windowed, struct kv_cache *caches)
+static int64_t lay_out_caches(const struct backend_config *config, bool windowed, struct kv_cache *caches)
 {
+    const struct program *program = config->program;
+    enum format format = config->precision == PRECISION_FLOAT32 ? FORMAT_FLOAT32 : FORMAT_BFLOAT16;
     int64_t block_bytes = 0, n_pages = 0, page_bytes = 0;
     for (int32_t i = 1; i <= program->n_caches; i++) {
         struct cache_shape shape = program->cache[i];
@@ -15,6 +17,7 @@ static int64_t lay_out_caches(const struct program *program, enum format format,
         struct kv_cache *cache = &caches[i];
         *cache = (struct kv_cache){
             .format = format,
+            .is_int8 = config->has_int8_cache,
             .n_kv_heads = shape.n_kv_heads,
             .head_dim = shape.head_dim,
             .value_dim = cache_value_dim(shape),
@@ -22,7 +25,8 @@ static int64_t lay_out_caches(const struct program *program, enum format format,
             .key_bytes = shape.head_dim / 2 * unit_bytes(format),
             .value_row_bytes = divide_up(cache_value_dim(shape), 2 * CHUNK) * unit_bytes(format),
         };
-        page_bytes = cache->page_bytes = cache->key_bytes + KV_BLOCK_TOKENS * cache->value_row_bytes;
+        int64_t int8_bytes = INT8_PAGE_SCALE_BYTES + KV_BLOCK_TOKENS * (cache->head_dim + cache->value_dim);
+        page_bytes = cache->page_bytes = cache->is_int8 ? int8_bytes : kv_wide_page_bytes(cache);
         block_bytes += shape.n_kv_heads * page_bytes;
         n_pages += shape.n_kv_heads;
     }
@@ -30,12 +34,12 @@ static int64_t lay_out_caches(const struct program *program, enum format format,
     return block_bytes + (n_pages % 2 == 0 ? page_bytes : 0);
 }
 
-static struct cache_room lay_out_pools(const struct program *program, enum precision precision, struct kv_cache *caches)
+static struct cache_room lay_out_pools(const struct backend_config *config, struct kv_cache *caches)
 {
-    enum format format = precision == PRECISION_FLOAT32 ? FORMAT_FLOAT32 : FORMAT_BFLOAT16;
+    const struct program *program = config->program;
     struct cache_room room = {
-        .block_bytes = lay_out_caches(program, format, false, caches),
-        .window_block_bytes = lay_out_caches(program, format, true, caches),
+        .block_bytes = lay_out_caches(config, false, caches),
+        .window_block_bytes = lay_out_caches(config, true, caches),
     };
     for (int32_t i = 1; i <= program->n_caches; i++)
         room.window = MAX(room.window, program->cache[i].window);
@@ -56,9 +60,9 @@ static int32_t find_narrowing_op(const struct program *program)
     return program->op[last].kind == OP_ATTEND ? last : last + 1;
 }
 
-bool compiled_open(struct compiled *compiled, const struct program *program, enum precision precision,
-                   struct error *error)
+bool compiled_open(struct compiled *compiled, const struct backend_config *config, struct error *error)
 {
+    const struct program *program = config->program;
     struct workspace *workspace = &compiled->workspace;
     compiled->program = program;
     compiled->placement = calloc(1 + program->n_values, sizeof *compiled->placement);
@@ -77,7 +81,7 @@ bool compiled_open(struct compiled *compiled, const struct program *program, enu
             return program_fail_at(program, i, error);
         }
     }
-    compiled->room = lay_out_pools(program, precision, workspace->cache);
+    compiled->room = lay_out_pools(config, workspace->cache);
     compiled->narrowing_op = find_narrowing_op(program);
     return true;
 }
@@ -183,6 +187,10 @@ size_t compiled_place(struct compiled *compiled, const struct step_limits *limit
             largest_group = MAX(largest_group, program_group_size(program, &op->attend));
 
     workspace->scratch = carve(&carver, pool_size(workspace->pool), SCRATCH_BYTES);
+    for (const struct kv_cache *cache = workspace->cache + 1; cache <= workspace->cache + program->n_caches; cache++)
+        if (cache->is_int8)
+            workspace->wide_split_bytes = MAX(workspace->wide_split_bytes, SPLIT_BLOCKS * kv_wide_page_bytes(cache));
+    workspace->wide_splits = carve(&carver, pool_size(workspace->pool), workspace->wide_split_bytes);
     for (int32_t i = 1; i <= program->n_ropes; i++)
         workspace->rotations[i].data = carve(&carver, max_tokens * program->rope[i].width, sizeof(float));
     workspace->bundle = carve(&carver, max_tokens * divide_up(largest_group, BUNDLE_QUERIES), sizeof(struct bundle));

@@ -13,8 +13,7 @@ struct compiled {
 };
 
 /* Allocates only the tables. Refuses an op whose values cannot be laid out. Free it even after a failure. */
-bool compiled_open(struct compiled *compiled, const struct program *program, enum precision precision,
-                   struct error *error);
+bool compiled_open(struct compiled *compiled, const struct backend_config *config, struct error *error);
 void compiled_free(struct compiled *compiled);
 
 /* Points the buffers, all but the pools, into `memory` and returns the bytes that they take. NULL only measures.

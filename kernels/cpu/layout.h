@@ -137,15 +137,26 @@ struct int8_group {
 
 /* One of the program's caches. A KV block is [cache][KV head] pages, each the keys and then the values of 16 positions.
  * Keys are [pair of dimensions] units whose columns are the positions. Values are [position][32 dimensions] units that
- * pair dimension i with i + 16. */
+ * pair dimension i with i + 16.
+ *
+ * An int8 cache has the pages of int8_cache.h. Its format and the two sizes within a page are then of what they widen
+ * to. */
 struct kv_cache {
     char *data; /* its first page in block 0 */
     enum format format;
+    bool is_int8;
     int32_t n_kv_heads, head_dim, value_dim;
     int32_t window; /* if it has one, its blocks are of the window pool */
     int64_t key_bytes, value_row_bytes, page_bytes;
     int64_t block_bytes; /* of all caches of its pool together */
 };
+
+enum { INT8_PAGE_SCALE_BYTES = 2 * CACHE_LINE };
+
+static inline int64_t kv_wide_page_bytes(const struct kv_cache *cache)
+{
+    return cache->key_bytes + KV_BLOCK_TOKENS * cache->value_row_bytes;
+}
 
 static inline char *kv_page(const struct kv_cache *cache, int32_t block, int32_t head)
 {

@@ -10,6 +10,7 @@ enum {
     SCRATCH_BYTES = 288 * 1024,
     BUNDLE_QUERIES = 4 * TILE_ROWS,
     MAX_PARTIALS = 1024,
+    SPLIT_BLOCKS = 16,
 };
 
 /* Consecutive queries of one sequence that share a pass over a KV head. Query q is head q % group of the KV head's
@@ -57,7 +58,9 @@ struct workspace {
     struct pool *pool;
     pool_item_fn *matmul_item; /* its context is a `struct matmul` */
     unpack_fn *unpack;
-    char *scratch;           /* [n_threads][SCRATCH_BYTES] */
+    char *scratch;     /* [n_threads][SCRATCH_BYTES] */
+    char *wide_splits; /* [n_threads][wide_split_bytes]: where an int8 cache is widened */
+    int64_t wide_split_bytes;
     char *rounded_input;     /* of the current matmul */
     struct matmul *stacked;  /* one for each matrix of a stack */
     const float **gathered;  /* for each row of a stack's tiles: where its inputs start */

@@ -8,7 +8,7 @@
 #include "kernels/cpu/ops.h"
 #include "kernels/cpu/tile.h"
 
-enum { SPLIT_BLOCKS = 16, SPLIT_KEYS = SPLIT_BLOCKS * KV_BLOCK_TOKENS };
+enum { SPLIT_KEYS = SPLIT_BLOCKS * KV_BLOCK_TOKENS };
 
 struct query_tile {
     float queries[MAX_HEAD_DIM / CHUNK][TILE_CHUNK]; /* as `store_query` leaves them */

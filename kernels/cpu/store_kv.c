@@ -1,5 +1,6 @@
 /* QK-norm and RoPE in place, then the write to the cache. The first op of a step to use a RoPE table also fills its
  * rotations, each thread those of its own tokens. */
+#include "kernels/cpu/int8_cache.h"
 #include "kernels/cpu/normalize.h"
 #include "kernels/cpu/ops.h"
 #include "kernels/cpu/tile.h"
@@ -113,6 +114,10 @@ static void store_token(const struct workspace *workspace, const struct op *op, 
     int32_t slot = (cache->window ? step->window_slot : step->kv_slot)[token];
     for (int32_t i = 0; slot >= 0 && i < n_kv_heads; i++) {
         char *page = kv_page(cache, slot / KV_BLOCK_TOKENS, i);
+        if (cache->is_int8) {
+            int8_page_store(cache, page, slot % KV_BLOCK_TOKENS, keys + i * head_dim, values + i * head_dim);
+            continue;
+        }
         store_key(cache, page, slot % KV_BLOCK_TOKENS, keys + i * head_dim, head_dim);
         store_value(cache, page, slot % KV_BLOCK_TOKENS, values + i * head_dim, cache->value_dim);
     }

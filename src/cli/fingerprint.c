@@ -104,7 +104,7 @@ static const struct factor {
      "Every weight, and each setting in config.json that shapes the logits; not paths or sharding"},
     {COVERED, "adapter", NULL, "", "The weights, ranks and scales of the request's LoRA adapter; not its name"},
     {COVERED, "release", describe_release, "", "The sources that Tombola was built from"},
-    {COVERED, "arithmetic", describe_arithmetic, "--device --dtype --quantization --instruction-set",
+    {COVERED, "arithmetic", describe_arithmetic, "--device --dtype --quantization --kv-cache-dtype --instruction-set",
      "The precision. In bfloat16 also the back end, and a GPU's architecture and libraries. Never an instruction set"},
     {COVERED, "tokenizer", describe_tokenizer, "--tokenizer",
      "The vocabulary, each stage, the special tokens and the model's own "

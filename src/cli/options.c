@@ -87,6 +87,8 @@ static const struct flag flags[] = {
             "Tokens in a step. Default: 512 on a CPU, 4096 on a GPU."),
     INTEGER("--kv-cache-tokens", 1, 1 << 30, limits.kv_cache_tokens,
             "The size of the KV cache. Default: sized from free memory."),
+    CHOICE("--kv-cache-dtype", "auto|int8", kv_cache_dtype,
+           "int8 keeps keys and values in 8 bits. CPU only. Default: auto, which follows --dtype."),
     {"--gpu-memory-utilization", "SHARE", FLAG_SHARE, AT(backend.memory_utilization),
      "The share of a GPU's memory to fill; the KV cache gets what the model leaves. Default: 0.9.", 0, 0},
     INTEGER("--max-cache-memory", 1, 1 << 24, limits.max_cache_mib,
@@ -157,6 +159,7 @@ static const struct options defaults = {
     .device = "auto",
     .dtype = "auto",
     .quantization = "none",
+    .kv_cache_dtype = "auto",
     .logprobs_mode = "raw",
     .scheduling_policy = "priority",
     .generation_config = "neutral",
@@ -348,6 +351,7 @@ static bool complete(const char *command, struct options *options, struct error 
     options->backend.quantization = is_one_of(options->quantization, "int8")   ? QUANTIZATION_INT8
                                     : is_one_of(options->quantization, "int4") ? QUANTIZATION_INT4
                                                                                : QUANTIZATION_NONE;
+    options->backend.has_int8_cache = is_one_of(options->kv_cache_dtype, "int8");
     options->server.processed_logprobs = is_one_of(options->logprobs_mode, "processed|processed_logprobs");
     return true;
 }

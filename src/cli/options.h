@@ -15,9 +15,10 @@ struct text_list {
 /* Strings point into argv, or are constants. */
 struct options {
     const char *model, *revision, *tokenizer;
-    const char *device;       /* "auto", "cpu", "cuda" or "cuda:N" */
-    const char *dtype;        /* "auto", "float32" or "bfloat16" */
-    const char *quantization; /* "none" or "int8" */
+    const char *device;         /* "auto", "cpu", "cuda" or "cuda:N" */
+    const char *dtype;          /* "auto", "float32" or "bfloat16" */
+    const char *quantization;   /* "none" or "int8" */
+    const char *kv_cache_dtype; /* "auto" or "int8" */
     const char *logprobs_mode, *generation_config, *scheduling_policy, *log_format;
     const char *certificate_path, *key_path; /* both or neither */
     struct text_list plugin_paths, lora_modules;

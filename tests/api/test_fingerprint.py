@@ -107,6 +107,7 @@ CHANGES = [
     ("weights", edited("config.json", rms_norm_eps=1e-3)),
     ("arithmetic", flags("--dtype", "bfloat16")),
     ("arithmetic", flags("--device", "cpu", "--quantization", "int8")),
+    ("arithmetic", flags("--device", "cpu", "--kv-cache-dtype", "int8")),
     ("tokenizer", one_merge_less),
     ("tokenizer", edited("tokenizer.json", normalizer={"type": "NFC"})),
     ("tokenizer chat", edited("tokenizer_config.json", chat_template="Hello " + CHAT_TEMPLATE)),

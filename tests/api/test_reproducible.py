@@ -133,6 +133,13 @@ def test_nothing_else_changes_a_bit_in_int8(family, int8):
     check_echo(tiny_checkpoint(family), "float32")
 
 
+@pytest.mark.parametrize("family", [pytest.param("gemma4_text", marks=pytest.mark.sanitize), "deepseek_v3"])
+def test_nothing_else_changes_a_bit_with_an_int8_cache(family, monkeypatch):
+    monkeypatch.setattr("support.server.COMMON_FLAGS", ["--device", "cpu", "--kv-cache-dtype", "int8"])
+    check_every_condition(tiny_checkpoint(family), "bfloat16", 8)
+    check_echo(tiny_checkpoint(family), "float32")
+
+
 @pytest.mark.full
 def test_nothing_else_changes_a_bit_of_a_real_model_in_int8(int8):
     check_every_condition(SMOLLM2, "bfloat16", 4)

@@ -1,5 +1,6 @@
 """Quantized safetensors match transformers on the weights that they decode to, and keep their bits under load."""
 
+import json
 import random
 import shutil
 
@@ -16,6 +17,8 @@ from support.server import Server
 PROMPT = np.random.default_rng(1).integers(N_TOKENS, size=70).tolist()
 # Groups of 128 divide its widths, which is what the kernels are for. The tiny models have the widths that they are not.
 WIDE = {"hidden_size": 256, "intermediate_size": 384, "num_attention_heads": 4, "head_dim": 32, "num_hidden_layers": 1}
+# auto-round's layer mistakes `g_idx` where there are more outputs than inputs.
+SQUARE = WIDE | {"intermediate_size": 256, "num_attention_heads": 8}
 ASYMMETRIC = {"num_bits": 4, "group_size": 32, "symmetric": False}
 MIXED = {
     r"re:.*q_proj": "W4A16",
@@ -198,11 +201,9 @@ def decoded_by_auto_round(stored, source, folder, config):
     ],
 )
 def test_what_auto_round_exports(tmp_path, export, settings):
-    import json
-
     from auto_round import AutoRound
 
-    source = tiny_checkpoint("llama", **WIDE)
+    source = tiny_checkpoint("llama", **SQUARE)
     rounder = AutoRound(str(source), iters=0, disable_opt_rtn=True, device_map="cpu", **settings)
     rounder.quantize_and_save(str(tmp_path / "out"), format=export)
     (path,) = (tmp_path / "out").rglob("config.json")
@@ -214,7 +215,7 @@ def test_what_auto_round_exports(tmp_path, export, settings):
 @pytest.mark.full
 @pytest.mark.parametrize("encoder", [Gptq(desc_act=True), Gptq(bits=3), Gptq(bits=2), Awq()], ids=repr)
 def test_auto_round_decodes_the_files_of_these_tests(tmp_path, encoder):
-    stored, decoded = quantized(tiny_checkpoint("llama", **WIDE), encoder)
+    stored, decoded = quantized(tiny_checkpoint("llama", **SQUARE), encoder)
     theirs = decoded_by_auto_round(stored, decoded, tmp_path / "decoded", encoder.config)
     expected = load_file(decoded / "model.safetensors")
     assert all(torch.equal(value, expected[name]) for name, value in load_file(theirs / "model.safetensors").items())

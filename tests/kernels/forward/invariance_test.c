@@ -12,6 +12,7 @@ struct trial {
     int32_t length[N_SEQUENCES]; /* the first is the longest */
     int32_t rank[N_SEQUENCES];   /* the most of each one's adapter, or 0. Those with one rank have one adapter */
     enum quantization quantization;
+    bool has_int8_cache;
 };
 
 static const struct trial trials[] = {
@@ -21,6 +22,7 @@ static const struct trial trials[] = {
     {TOY_MIXED, {5, 24, 16, .n_vocab = 21}, .length = {40, 18, 4, 2, 1}},
     {TOY_SPARSE, {4, 24, 24, 2, 1, 16, 21}, .length = {540, 30, 9, 2, 1}},
     {TOY_HYBRID, {4, 24, 16, 2, 1, 16, 21}, .length = {70, 35, 4, 2, 1}},
+    {TOY_SPARSE, {4, 24, 24, 2, 1, 16, 21}, .length = {270, 30, 9, 2, 1}, .has_int8_cache = true},
 };
 
 struct sequence {
@@ -43,8 +45,10 @@ static void run_open(struct run *run, const struct target *target, const struct 
     for (int i = 0; i < N_SEQUENCES; i++)
         n_blocks += divide_up(trial->length[i], KV_BLOCK_TOKENS);
     struct rig *rig = &run->rig;
-    struct backend_config config = {
-        .precision = precision, .n_threads = n_threads, .quantization = trial->quantization};
+    struct backend_config config = {.precision = precision,
+                                    .has_int8_cache = trial->has_int8_cache,
+                                    .n_threads = n_threads,
+                                    .quantization = trial->quantization};
     if (trial->rank[0] > 0)
         config.adapters = (struct adapter_limits){N_SEQUENCES, TEST_MAX_RANK};
     rig_open(rig, (struct rig_setup){
@@ -183,12 +187,18 @@ static int check_trial(const struct trial *trial, enum precision precision, cons
     return n_references;
 }
 
+/* Only the CPU's targets name an instruction set, and only they have an int8 cache. */
+static bool can_run(const struct target *target, const struct trial *trial)
+{
+    return !trial->has_int8_cache || target->instruction_set;
+}
+
 static void float32_has_one_set_of_bits(void **state)
 {
     (void)state;
     struct target targets[MAX_TARGETS];
     int n_targets = list_targets(targets);
-    for (size_t i = 0; i < COUNT_OF(trials); i++)
+    for (size_t i = 0; i < COUNT_OF(trials) && can_run(targets, &trials[i]); i++)
         assert_int_equal(check_trial(&trials[i], PRECISION_FLOAT32, targets, n_targets), 1);
 }
 
@@ -197,7 +207,7 @@ static void bfloat16_has_one_set_of_bits(void **state)
     (void)state;
     struct target targets[MAX_TARGETS];
     int n_targets = list_targets(targets);
-    for (size_t i = 0; i < COUNT_OF(trials); i++)
+    for (size_t i = 0; i < COUNT_OF(trials) && can_run(targets, &trials[i]); i++)
         assert_int_equal(check_trial(&trials[i], PRECISION_BFLOAT16, targets, n_targets), 1);
 }
 

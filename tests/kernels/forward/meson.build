@@ -15,7 +15,7 @@ foreach name, args : cpu_variants
   endif
 endforeach
 
-foreach name, source : forward_tests + {'lossless': files('lossless_test.c')}
+foreach name, source : forward_tests + {'lossless': files('lossless_test.c'), 'int8_cache': files('int8_cache_test.c')}
   test('cpu_' + name,
     executable('cpu_' + name + '_test', source, 'cpu_targets.c',
       c_args: tuning_args, link_with: dot_twins, dependencies: [forward_support, cpu_backend]),

@@ -53,7 +53,7 @@ int main(void)
     struct backend_config configs[] = {
         {.precision = PRECISION_FLOAT32},
         {.precision = PRECISION_BFLOAT16},
-        {.precision = PRECISION_BFLOAT16, .quantization = QUANTIZATION_INT8},
+        {.precision = PRECISION_BFLOAT16, .quantization = QUANTIZATION_INT8, .has_int8_cache = true},
     };
     for (size_t i = 0; i < COUNT_OF(configs); i++)
         for (enum toy_style style = TOY_LLAMA; style <= TOY_HYBRID; style++) {
