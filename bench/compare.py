@@ -12,7 +12,7 @@ import chart
 import llama_cpp
 import peers
 from limits import Machine, Model
-from servers import BUILD, DEFAULT_MODEL, KV_TOKENS, Server, describe_cpus, download, start_tombola
+from servers import BUILD, DEFAULT_MODEL, KV_TOKENS, PEERS_FOLDER, Server, describe_cpus, download, start_tombola
 from workloads import WORKLOADS, Body
 
 Rates = dict[str, dict[str, float]]
@@ -38,13 +38,13 @@ def parse_arguments() -> argparse.Namespace:
 
 
 def gguf_file(arguments: argparse.Namespace, folder: Path) -> Path:
-    return llama_cpp.convert(peers.FOLDER, folder, arguments.model, arguments.gguf)
+    return llama_cpp.convert(PEERS_FOLDER, folder, arguments.model, arguments.gguf)
 
 
 def start_servers(arguments: argparse.Namespace, folder: Path, cleanup: ExitStack) -> list[Server]:
     """Ours comes first. Small models loop, so speculation would win for free: it is off."""
     flags = ["--no-speculation", "--kv-cache-tokens", str(KV_TOKENS)]
-    peers.FOLDER.mkdir(parents=True, exist_ok=True)
+    PEERS_FOLDER.mkdir(parents=True, exist_ok=True)
     if arguments.gguf:
         return [
             cleanup.enter_context(start_tombola(f"Tombola {arguments.gguf}", gguf_file(arguments, folder), *flags)),

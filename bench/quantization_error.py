@@ -12,8 +12,7 @@ import llama_cpp
 import numpy as np
 from compare import print_row
 from numpy.typing import NDArray
-from peers import FOLDER as PEERS
-from servers import DEFAULT_MODEL, download
+from servers import DEFAULT_MODEL, PEERS_FOLDER, download
 from tokenizers import Tokenizer
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -37,8 +36,8 @@ def our_program(build: Path) -> Path:
 
 
 def peer_program() -> Path:
-    libraries, program = llama_cpp.program(PEERS, "llama-quantize").parent, PEERS / "llama_logits"
-    source = llama_cpp.source_tree(PEERS)
+    libraries, program = llama_cpp.program(PEERS_FOLDER, "llama-quantize").parent, PEERS_FOLDER / "llama_logits"
+    source = llama_cpp.source_tree(PEERS_FOLDER)
     flags = [f"-I{source}/include", f"-I{source}/ggml/include", f"-L{libraries}", f"-Wl,-rpath,{libraries}", "-lllama"]
     subprocess.run(["c++", "-w", ROOT / "bench" / "llama_logits.cpp", "-o", program, *flags], check=True)
     return program
@@ -57,7 +56,7 @@ def peer_commands(folder: Path, model: str) -> dict[str, Command]:
     """The reference comes first."""
     program = peer_program()
     return {
-        f"llama.cpp {kind}": [program, llama_cpp.convert(PEERS, folder, model, kind), cache_type]
+        f"llama.cpp {kind}": [program, llama_cpp.convert(PEERS_FOLDER, folder, model, kind), cache_type]
         for kind, cache_type in (("f32", "f32"), ("q8_0", "f16"))
     }
 
@@ -67,7 +66,7 @@ def gguf_commands(build: Path, folder: Path, model: str, kinds: list[str]) -> di
     ours, theirs = our_program(build), peer_program()
     commands: dict[str, Command] = {"reference": [ours, folder, "float32", "none"]}
     for kind in kinds:
-        file = llama_cpp.convert(PEERS, folder, model, kind)
+        file = llama_cpp.convert(PEERS_FOLDER, folder, model, kind)
         commands[f"{kind}, Tombola"] = [ours, file, "bfloat16", "none"]
         commands[f"{kind}, Tombola --dtype float32"] = [ours, file, "float32", "none"]
         commands[f"{kind}, llama.cpp"] = [theirs, file, "f16"]

@@ -76,7 +76,7 @@ def meaning(message):
 
 
 def shown(message, text):
-    """The meaning of as much of `message` as its template has written. Harmony's makes words before a call a thought."""
+    """The meaning of as much of `message` as its template wrote. Harmony's makes words before a call a thought."""
     reasoning, content, calls = meaning(message)
     calls = calls[: 1 + ("plan" in text.replace("plan_trip", ""))]
     if f"analysis<|message|>{content}<" in text:
@@ -207,7 +207,8 @@ def test_our_own_markers_are_tokens_and_a_requests_stay_text():
         (
             "deepseekv3_v5",
             "To call one, write:\n<｜tool▁calls▁begin｜>",
-            '<｜tool▁calls▁begin｜><｜tool▁call▁begin｜>plan<｜tool▁sep｜>{"a": 0.1}<｜tool▁call▁end｜><｜tool▁calls▁end｜>',
+            '<｜tool▁calls▁begin｜><｜tool▁call▁begin｜>plan<｜tool▁sep｜>{"a": 0.1}'
+            "<｜tool▁call▁end｜><｜tool▁calls▁end｜>",
         ),
         (
             "phi4_mini",
