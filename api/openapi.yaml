@@ -1190,6 +1190,7 @@ components:
           minItems: 1
           items: {type: integer, minimum: 0}
           description: The prompt
+        negative_messages: {$ref: '#/components/schemas/Unsupported', enum: [null]}
         features: {$ref: '#/components/schemas/Unsupported', enum: [null]}
         content_parts: {$ref: '#/components/schemas/Unsupported', enum: [null]}
         kv_transfer_params: {$ref: '#/components/schemas/Unsupported', enum: [{}, null]}
