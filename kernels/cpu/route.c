@@ -18,7 +18,7 @@ static void choose_experts(const struct workspace *workspace, const struct op *o
         .expert_scales = vector_of(workspace, settings->expert_scales),
         .scale = settings->scale,
     };
-    float work[2 * MAX_EXPERTS];
+    float work[2 * MAX_EXPERTS] = {0};
     route_row(&routing, row_start(logits, row), work, row_start(routes, row));
 }
 

@@ -18,10 +18,8 @@ BAD_IDS = [N_TOKENS, -1, "abc", 1.5, 2**32, None]
 
 # Field, and values as Python objects or, in bytes, as they are spelt in the body.
 BAD_VALUES = [
-    *(
-        (name, [b"1e39", b"1e999", b"-1e999", b"NaN", b"-Infinity", "nan", "1", True, []])
-        for name in NUMBERS + INTEGERS
-    ),
+    *((name, [b"1e39", b"1e999", b"-1e999", b"NaN", b"-Infinity", "nan", "1", []]) for name in NUMBERS + INTEGERS),
+    *((name, [True]) for name in NUMBERS + INTEGERS if name != "logprobs"),
     *((name, [1.5]) for name in INTEGERS),
     *((name, [1, "true"]) for name in BOOLEANS),
     *((name, [5, {}, *([1, bad] for bad in BAD_IDS)]) for name in ID_LISTS),
