@@ -24,10 +24,12 @@ struct field {
 };
 
 #define NAME_OF(member) #member
+/* NOLINTBEGIN(bugprone-macro-parentheses): offsetof takes no parentheses. */
 #define FIELD(kind, member, type, is_reloadable)                                                                       \
     {                                                                                                                  \
         NAME_OF(member), offsetof(struct op, kind.member), type, is_reloadable                                         \
     }
+/* NOLINTEND(bugprone-macro-parentheses) */
 #define FIXED(kind, member, type) FIELD(kind, member, type, false)
 #define RELOADABLE(kind, member, type) FIELD(kind, member, type, true)
 #define WEIGHT(kind, member) FIELD(kind, member, FIELD_WEIGHT, true)
