@@ -9,8 +9,9 @@
 /* Cuts `width` bytes into runs of codes of `bits` bits. */
 INLINE void spread(const uint8_t *restrict bytes, int width, int bits, uint8_t *restrict codes)
 {
+    int n_runs = 8 / bits;
 #pragma GCC unroll 8
-    for (int run = 0; run < 8 / bits; run++)
+    for (int run = 0; run < n_runs; run++)
         for (int i = 0; i < width; i++)
             codes[run * width + i] = bytes[i] >> run * bits & ((1 << bits) - 1);
 }
@@ -18,8 +19,9 @@ INLINE void spread(const uint8_t *restrict bytes, int width, int bits, uint8_t *
 /* The same, into the bits above the lowest `n_low` of each code. */
 INLINE void spread_above(const uint8_t *restrict bytes, int width, int bits, int n_low, uint8_t *restrict codes)
 {
+    int n_runs = 8 / bits;
 #pragma GCC unroll 8
-    for (int run = 0; run < 8 / bits; run++)
+    for (int run = 0; run < n_runs; run++)
         for (int i = 0; i < width; i++)
             codes[run * width + i] |= (bytes[i] >> run * bits & ((1 << bits) - 1)) << n_low;
 }

@@ -1,5 +1,6 @@
 #include "tests/kernels/forward/interpreter.h"
 
+#include <assert.h>
 #include <math.h>
 #include <stdlib.h>
 
@@ -314,6 +315,7 @@ static void route(const struct row *row, const struct route_op *op)
 
 static void combine(const struct row *row, const struct combine_op *op)
 {
+    assert(row->other);
     for (int32_t i = 0, n_chosen = row->n_others / 2; i < row->width; i++) {
         row->output[i] = op->adds ? row->output[i] : 0;
         for (int32_t j = 0; j < n_chosen; j++)
@@ -323,6 +325,7 @@ static void combine(const struct row *row, const struct combine_op *op)
 
 static void join(const struct row *row, const struct join_op *op)
 {
+    assert(row->other);
     int32_t left = row->n_inputs / op->n_segments, right = row->n_others / op->n_segments;
     for (int32_t i = 0; i < row->width; i++) {
         int32_t segment = i / (left + right), column = i % (left + right);
@@ -355,6 +358,7 @@ static double dot(const double *a, const double *b, int32_t count)
 /* The state is [head][value_dim][key_dim]. */
 static void scan(const struct row *row, const struct scan_op *op)
 {
+    assert(row->other);
     bool is_delta = op->rule == SCAN_GATED_DELTA;
     int32_t dim = op->key_dim, n_keys = op->n_key_heads * dim;
     for (int32_t i = 0; i < row->width; i++) {
