@@ -157,7 +157,6 @@ def test_the_grammar_allows_what_the_template_writes(model):
         assert said == shown(message, text), text
 
 
-@pytest.mark.sanitize
 def test_what_the_grammar_allows_fits_the_schema(model):
     text = {"type": "string", "pattern": "^[0-9nul<\"'\\\\\\[\\] \n]{0,4}$"}
     awkward = {
