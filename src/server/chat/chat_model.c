@@ -26,7 +26,8 @@ static json_t *name_tokens(const struct chat_model *model, const json_t *variabl
     json_t *named = (json_t *)tokenizer_info(model->tokenizer)->named_tokens, *tokens = json_object();
     for (void *at = json_object_iter(named); at; at = json_object_iter_next(named, at)) {
         const char *name = json_object_iter_key(at);
-        if (!json_object_get(variables, name) && json_object_set(tokens, name, json_object_iter_value(at)) != 0) {
+        if (!json_object_get(variables, name) &&
+            json_object_set_new(tokens, name, json_deep_copy(json_object_iter_value(at))) != 0) {
             json_decref(tokens);
             return NULL;
         }
