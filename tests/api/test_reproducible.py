@@ -10,14 +10,12 @@ import pytest
 from support.api import joined_choices
 from support.checkpoints import FAMILIES, tiny_checkpoint
 from support.family_cases import QUICK, families
-from support.mixed_requests import FEATURES, bits, feature_mix, request_with, server_for_mix, together, tokens
+from support.mixed_requests import FEATURES, GROWING, bits, feature_mix, request_with, server_for_mix, together, tokens
 from support.server import Server
 
 pytestmark = pytest.mark.threaded
 
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
-# Its choices outgrow a pool of 208 tokens, in whatever order the requests arrive.
-GROWING = {"prompt": [1], "n": 3, "max_tokens": 110, "ignore_eos": True, "seed": 1, "logprobs": 1}
 
 
 def check_every_condition(model, dtype, n_alone):

@@ -5,7 +5,7 @@ import random
 import pytest
 from support.api import forced
 from support.checkpoints import tiny_checkpoint
-from support.mixed_requests import FEATURES, bits, server_for_mix, together
+from support.mixed_requests import FEATURES, GROWING, bits, server_for_mix, together
 
 # So few tokens that n-grams recur, and guesses both hit and miss.
 FEW = {"allowed_token_ids": [*b"xyz"], "logit_bias": {ord("x"): 4}}
@@ -53,7 +53,7 @@ def test_the_bits_are_those_of_plain_decoding(servers, case):
 
 def test_they_are_the_same_among_others_and_under_preemption(servers):
     plain, guessing = servers
-    bodies = [body(fields, seed) for seed, fields in enumerate(CASES.values())]
+    bodies = [body(fields, seed) for seed, fields in enumerate(CASES.values())] + [GROWING]
     assert together(guessing, bodies) == [bits(plain.complete(**fields)) for fields in bodies]
     n_guessed, n_right = guesses(guessing)
     assert 0 < n_right < n_guessed and guessing.metric("num_preemptions_total") > 0

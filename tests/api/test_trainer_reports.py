@@ -7,7 +7,7 @@ import pytest
 from support.api import error_of
 from support.chat import CHAT, HELLO
 from support.checkpoints import N_TOKENS, tiny_checkpoint
-from support.mixed_requests import bits, feature_mix, server_for_mix, together, tokens
+from support.mixed_requests import GROWING, bits, feature_mix, server_for_mix, together, tokens
 from support.reference import TOLERANCE
 from support.server import Server, refusal
 from support.trainers import (
@@ -203,8 +203,8 @@ def test_no_report_depends_on_the_load_or_changes_a_draw(server, model):
         for body in plain
     ]
     alone = [bits(server.complete(**body)) for body in bodies]
-    with server_for_mix(model, "--dtype", "float32", "--threads", 2, "--kv-cache-tokens", 320) as tight:
-        crowded = together(tight, bodies + plain)
+    with server_for_mix(model, "--dtype", "float32", "--threads", 2, "--kv-cache-tokens", 208) as tight:
+        *crowded, _ = together(tight, [*bodies, *plain, GROWING])
         assert tight.metric("num_preemptions_total") > 0
     assert crowded[:20] == alone
     for (*_, choices), (*_, without) in zip(alone, crowded[20:], strict=True):

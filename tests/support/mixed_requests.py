@@ -8,6 +8,8 @@ from support.plugins import built
 from support.server import Server
 
 SCHEMA = {"type": "object", "properties": {"a": {"type": "integer"}, "b": {"type": "string"}}, "required": ["a", "b"]}
+# Its choices outgrow a pool of 208 tokens, in whatever order the requests arrive.
+GROWING = {"prompt": [1], "n": 3, "max_tokens": 110, "ignore_eos": True, "seed": 1, "logprobs": 1}
 
 
 def server_for_mix(model, *flags):
