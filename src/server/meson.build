@@ -15,7 +15,7 @@ server = declare_dependency(
     'fields/read.c', 'fields/reading.c', 'fields/sampler_chain.c', 'fields/scalars.c', 'fields/seeds.c',
     'fields/reports.c', 'fields/table.c', 'fields/tools.c',
     'http/api_keys.c', 'http/connection.c', 'http/cors.c', 'http/exchange.c', 'http/http.c', 'http/listener.c',
-    'http/sites.c', 'http/tls.c', 'http/workers.c',
+    'http/local.c', 'http/sites.c', 'http/tls.c', 'http/workers.c',
     'routes/adapters.c',
     'routes/chat.c', 'routes/choice_list.c', 'routes/completions.c', 'routes/documents.c', 'routes/generation.c',
     'routes/logprobs.c', 'routes/metrics.c', 'routes/reload.c', 'routes/reply_tokens.c', 'routes/responses.c',

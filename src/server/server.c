@@ -134,7 +134,9 @@ static bool is_usable_request_id(const char *id)
 static bool identify(struct call *call, struct error *error)
 {
     uint64_t bits[2];
-    if (getrandom(bits, sizeof bits, 0) != sizeof bits)
+    if (call->http->origin)
+        memcpy(bits, call->http->origin->id, sizeof bits);
+    else if (getrandom(bits, sizeof bits, 0) != sizeof bits)
         return fail_as(error, ERROR_SYSTEM, "cannot draw a request id");
     snprintf(call->id, sizeof call->id, "%016" PRIx64 "%016" PRIx64, bits[0], bits[1]);
     const char *given = http_header(call->http, "x-request-id");
@@ -236,6 +238,7 @@ static void release(void *context, struct http_exchange *exchange)
     struct call *call = exchange->state;
     if (call->handler)
         call_log_add(&server->log, call, is_probe(call->route));
+    exchange->failure = call->failure.kind;
     call_drop_all_but_reply(call);
     charge_drop(&call->charge);
 }
@@ -276,6 +279,8 @@ struct server *server_create(const struct server_options *options, struct engine
     struct field_context *fields = &server->service.fields;
     fields->chat = chat_model_create(fields->engine->tokenizer, options->chat_template_path,
                                      !options->allows_special_tokens, error);
+    if (fields->chat)
+        fields->chat->fixed_time = options->fixed_time;
     if (fields->chat && (!folder || fields_load_defaults(fields, folder, error)) &&
         (!options->generation_config || fields_set_defaults(fields, options->generation_config, error)))
         return server;
@@ -288,6 +293,22 @@ const struct field_context *server_fields(const struct server *server)
     return &server->service.fields;
 }
 
+static struct http_handler handler_of(struct server *server)
+{
+    return (struct http_handler){
+        .run = run_handler,
+        .keeps_body = keeps_body,
+        .release = release,
+        .context = server,
+        .state_size = sizeof(struct call),
+    };
+}
+
+struct local_loop *server_start_local(struct server *server, struct error *error)
+{
+    return local_loop_start(handler_of(server), N_WORKERS, error);
+}
+
 bool server_listen(struct server *server, struct error *error)
 {
     const struct server_options *options = server->service.options;
@@ -298,11 +319,7 @@ bool server_listen(struct server *server, struct error *error)
         .max_connections = options->max_connections,
         .timeout_seconds = options->client_timeout,
         .n_workers = N_WORKERS,
-        .handler.run = run_handler,
-        .handler.keeps_body = keeps_body,
-        .handler.release = release,
-        .handler.context = server,
-        .handler.state_size = sizeof(struct call),
+        .handler = handler_of(server),
         .tls = options->tls,
     };
     server->http = http_start(&http, error);
@@ -326,6 +343,11 @@ void server_set_phase(struct server *server, enum server_phase phase)
 bool server_is_idle(const struct server *server)
 {
     return http_is_idle(server->http);
+}
+
+bool server_holds_memory(struct server *server)
+{
+    return budget_in_use(&server->budget) > 0;
 }
 
 void server_stop(struct server *server)

@@ -76,6 +76,7 @@ static bool read_fields(struct call *call, enum field_scope scope, struct error 
     struct field_context context = call->service->fields;
     context.scratch = &(struct scratch){.charge = &call->charge, .n_text_bytes = call->n_body_bytes};
     context.unwanted = may_be_dropped(scope) ? call->http->client_left : NULL;
+    context.seed_source = call->http->origin ? &call->http->origin->seed_source : NULL;
     bool valid = fields_read(&context, scope, body, &call->input, &call->fields, error);
     json_decref(body);
     if (valid && call->fields.loosened_tools.length > 0)

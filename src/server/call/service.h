@@ -25,6 +25,7 @@ struct server_options {
     struct json_t *generation_config; /* instead: what its file would hold */
     const char *chat_template_path;   /* or NULL for the model's own template */
     bool allows_special_tokens;       /* in the text of messages */
+    int64_t fixed_time;               /* Unix time for replies and templates, or 0 for the clock's */
     int32_t max_connections;
     int32_t client_timeout;   /* in seconds */
     int32_t max_memory_mib;   /* for all requests together */

@@ -46,7 +46,7 @@ bool chat_model_render(const struct chat_model *model, json_t *messages, json_t 
         .trusted = tokens,
         .untrusted = all,
         .trusted_roles = roles,
-        .now = time(NULL),
+        .now = model->fixed_time ? model->fixed_time : time(NULL),
         .has_trust_marks = true,
     };
     bool rendered = tokens && all && !(variables && json_object_update(all, variables))

@@ -21,6 +21,7 @@ struct chat_model {
     const struct reasoning_syntax *reasoning;
     bool thinks;           /* the template or the dialect is known to use that syntax */
     bool shields_messages; /* no special token is read from a request's text */
+    int64_t fixed_time;    /* for `strftime_now`, or 0 for the clock's */
 };
 
 /* `template_path` may be NULL. A model without a usable template of its own is no failure. Borrows the tokenizer. */

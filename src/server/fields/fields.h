@@ -36,6 +36,7 @@ struct field_context {
     struct chat_model *chat;
     struct scratch *scratch;     /* in one call's copy; otherwise NULL */
     const atomic_bool *unwanted; /* the same, if the call may be dropped: true once its client has left */
+    const uint64_t *seed_source; /* the same, if seeds are derived and not drawn */
 };
 
 static inline const char *base_model_name(const struct field_context *context)

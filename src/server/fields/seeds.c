@@ -22,16 +22,20 @@ static int64_t seed_from(uint64_t bits)
     return (int64_t)(bits >> 11);
 }
 
+/* A draw has its choice's number in the second word, so these bits are never those of a token under the seed `source`.
+ */
+static uint64_t derive_bits(uint64_t source, int32_t index)
+{
+    philox4x32_ctr_t counter = {{(uint32_t)index, UINT32_MAX, 0, 0}};
+    philox4x32_key_t key = {{(uint32_t)source, (uint32_t)(source >> 32)}};
+    philox4x32_ctr_t words = philox4x32_R(10, counter, key);
+    return (uint64_t)words.v[1] << 32 | words.v[0];
+}
+
 static int64_t seed_of_prompt(int64_t seed, int32_t index)
 {
     bool is_batch_seed = seed >= first_batch_seed && seed < first_batch_seed + n_batch_seeds;
-    if (!is_batch_seed || index == 0)
-        return seed;
-    /* A draw has its choice's number in the second word, so these bits are never those of the first prompt's tokens. */
-    philox4x32_ctr_t counter = {{(uint32_t)index, UINT32_MAX, 0, 0}};
-    philox4x32_key_t key = {{(uint32_t)seed, (uint32_t)(seed >> 32)}};
-    philox4x32_ctr_t words = philox4x32_R(10, counter, key);
-    return seed_from((uint64_t)words.v[1] << 32 | words.v[0]);
+    return is_batch_seed && index > 0 ? seed_from(derive_bits((uint64_t)seed, index)) : seed;
 }
 
 static bool parse_seed(const json_t *value, int64_t *seed)
@@ -56,14 +60,17 @@ bool seeds_check(const struct field_reading *reading, size_t n_prompts)
     return true;
 }
 
-/* The seed that `value` gives, or else a new one for that many prompts. */
-static bool settle_seed(const json_t *value, int32_t n_prompts, int64_t *seed, struct error *error)
+/* The seed that `value` gives, or else a new one for that many prompts from `index` on. */
+static bool settle_seed(const struct field_reading *reading, const json_t *value, int32_t index, int32_t n_prompts,
+                        int64_t *seed)
 {
     if (parse_seed(value, seed) && *seed != NO_SEED)
         return true;
     uint64_t bits;
-    if (getrandom(&bits, sizeof bits, 0) != sizeof bits)
-        return fail_as(error, ERROR_SYSTEM, "cannot draw a seed");
+    if (reading->context->seed_source)
+        bits = derive_bits(*reading->context->seed_source, index);
+    else if (getrandom(&bits, sizeof bits, 0) != sizeof bits)
+        return fail_as(reading->error, ERROR_SYSTEM, "cannot draw a seed");
     *seed = n_prompts == 1 ? seed_from(bits) : first_batch_seed + seed_from(bits) % n_batch_seeds;
     return true;
 }
@@ -72,14 +79,14 @@ bool seeds_assign(const struct field_reading *reading, struct fields *fields)
 {
     const json_t *value = reading->value;
     if (!json_is_array(value)) {
-        if (!settle_seed(value, fields->n_prompts, &fields->seed, reading->error))
+        if (!settle_seed(reading, value, 0, fields->n_prompts, &fields->seed))
             return false;
         for (int32_t i = 0; i < fields->n_prompts; i++)
             fields->prompts[i].seed = seed_of_prompt(fields->seed, i);
         return true;
     }
     for (int32_t i = 0; i < fields->n_prompts; i++)
-        if (!settle_seed(json_array_get(value, (size_t)i), 1, &fields->prompts[i].seed, reading->error))
+        if (!settle_seed(reading, json_array_get(value, (size_t)i), i, 1, &fields->prompts[i].seed))
             return false;
     fields->seed = fields->prompts[0].seed;
     fields->lists_seeds = fields->n_prompts > 1;

@@ -39,11 +39,15 @@ struct exchange {
 
 const char *http_header(const struct http_exchange *exchange, const char *name)
 {
+    if (exchange->origin)
+        return NULL;
     return MHD_lookup_connection_value(((const struct exchange *)exchange)->connection->handle, MHD_HEADER_KIND, name);
 }
 
 const char *http_query(const struct http_exchange *exchange, const char *name)
 {
+    if (exchange->origin)
+        return NULL;
     struct MHD_Connection *handle = ((const struct exchange *)exchange)->connection->handle;
     return MHD_lookup_connection_value(handle, MHD_GET_ARGUMENT_KIND, name);
 }
@@ -55,6 +59,11 @@ void http_add_header(struct http_exchange *exchange, const char *name, const cha
 }
 
 void http_wake(struct http_exchange *shared)
+{
+    shared->wake(shared);
+}
+
+static void wake(struct http_exchange *shared)
 {
     struct exchange *exchange = (struct exchange *)shared;
     struct connection_set *connections = exchange->set->connections;
@@ -276,6 +285,7 @@ enum MHD_Result exchange_on_request(void *context, struct MHD_Connection *handle
     if (!exchange)
         return MHD_NO;
     exchange->shared = (struct http_exchange){.method = method, .path = path, .status = 200, .state = exchange->state};
+    exchange->shared.wake = wake;
     exchange->shared.is_surplus = connection->is_surplus;
     exchange->shared.client_left = &connection->abandoned;
     exchange->shared.is_on_loopback = set->is_on_loopback;

@@ -7,6 +7,7 @@
 #include <stdatomic.h>
 
 #include "base/buffer.h"
+#include "base/error.h"
 
 enum { MAX_HEADER_BYTES = 32 << 10 }; /* with the request line */
 
@@ -14,6 +15,12 @@ enum { MAX_HEADER_BYTES = 32 << 10 }; /* with the request line */
 struct http_flaw {
     int32_t status; /* 0 if it is */
     const char *message;
+};
+
+/* What a caller in this process gives in place of chance, so that the same call gets the same reply. */
+struct http_origin {
+    uint64_t id[2];
+    uint64_t seed_source; /* decides the seeds that the body leaves open */
 };
 
 /* One request and its reply. */
@@ -28,6 +35,9 @@ struct http_exchange {
     bool is_on_loopback;   /* the server listens there only */
     bool on_worker;        /* this run may take its time */
 
+    const struct http_origin *origin; /* NULL unless it comes from local.c, and so has no headers and no query */
+    void (*wake)(struct http_exchange *exchange);
+
     /* May turn true during a run on a worker, which can then give up with HTTP_SLEEP: no other run follows. */
     const atomic_bool *client_left;
 
@@ -36,7 +46,8 @@ struct http_exchange {
     struct buffer headers; /* see http_add_header */
     struct buffer output;  /* what has been sent is taken out between runs */
 
-    bool delivered; /* by the time of `release`: the whole reply was sent */
+    bool delivered;          /* by the time of `release`: the whole reply was sent */
+    enum error_kind failure; /* set by `release` */
 
     void *state; /* the handler's own: `state_size` bytes, zeroed */
 };

@@ -42,7 +42,7 @@ static void count_event(struct call *call, const struct output_event *event)
 {
     struct generation *generation = call->generation;
     int32_t n = call->request->params.n;
-    if (generation->choices[event->choice].n_events++ == 0 && event->choice % n == 0)
+    if (generation->choices[event->choice].n_events++ == 0 && event->choice % n == 0 && !call->http->origin)
         call->usage.n_cached_tokens += call->request->prompts[event->choice / n].n_cached;
     call->usage.n_output_tokens += event->token >= 0;
     generation->cursor = event;
@@ -263,7 +263,7 @@ static bool submit(struct call *call, const struct reply_format *format, struct 
     call->format = format;
     generation->n_choices = n_choices;
     call->generation = generation;
-    call->created = time(NULL);
+    call->created = call->service->options->fixed_time ? call->service->options->fixed_time : time(NULL);
     for (int32_t i = 0; i < request->n_prompts; i++)
         call->usage.n_prompt_tokens += request->prompts[i].tokens.count;
     hand_over_charge(call);
