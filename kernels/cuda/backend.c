@@ -170,16 +170,17 @@ static void name_arithmetic(struct cuda_backend *cuda)
     static const char *const roundings[] = {
         [QUANTIZATION_NONE] = "", [QUANTIZATION_INT8] = " int8", [QUANTIZATION_INT4] = " int4"};
     const char *rounding = roundings[cuda->config.quantization];
+    const char *cache = cuda->config.has_int8_cache ? ", int8 cache" : "";
     char *identity = cuda->base.identity;
     if (cuda->config.precision == PRECISION_FLOAT32) {
-        snprintf(identity, sizeof cuda->base.identity, "cpu float32%s", rounding);
+        snprintf(identity, sizeof cuda->base.identity, "cpu float32%s%s", rounding, cache);
         return;
     }
     uint64_t digest = 0;
     for (int32_t i = 0; i < cuda->n_plans; i++)
         digest = XXH3_64bits_withSeed(&cuda->plan[i].digest, sizeof digest, digest);
-    snprintf(identity, sizeof cuda->base.identity, "cuda %d sm_%d cublas %zu matmul %016" PRIx64 "%s%s",
-             cuda->gpu.runtime_version, cuda->gpu.architecture, cublasLtGetVersion(), digest, rounding,
+    snprintf(identity, sizeof cuda->base.identity, "cuda %d sm_%d cublas %zu matmul %016" PRIx64 "%s%s%s",
+             cuda->gpu.runtime_version, cuda->gpu.architecture, cublasLtGetVersion(), digest, rounding, cache,
              cuda->library.unpinned ? " unpinned" : "");
 }
 

@@ -88,6 +88,7 @@ static void check_open(struct check *check, const struct backend_config *model, 
     struct backend_config config = *model;
     config.program = program;
     config.quantization = QUANTIZATION_NONE;
+    config.has_int8_cache = false;
     struct step_limits limits = {
         .max_tokens = MAX_ROWS, .max_spans = N_DECODED, .max_logits = N_ROWS, .max_context = LENGTH};
     check->is_bfloat16 = model->precision == PRECISION_BFLOAT16;

@@ -57,10 +57,6 @@ static struct backend *open_module(const struct cuda_module *module, const struc
 /* The module stays loaded: CUDA has handlers to run at exit. */
 static struct backend *open_cuda(const struct backend_config *config, struct error *error)
 {
-    if (config->has_int8_cache) {
-        fail_as(error, ERROR_INVALID, "the CUDA back end does not support --kv-cache-dtype int8");
-        return NULL;
-    }
     char path[PATH_MAX];
     if (!find_module(path, error))
         return NULL;

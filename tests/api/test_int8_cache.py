@@ -31,12 +31,5 @@ def test_the_same_memory_holds_nearly_twice_the_tokens():
     assert n_tokens[1] / n_tokens[0] == pytest.approx(2 * 64 / (64 + 4), rel=0.01)
 
 
-def test_cuda_refuses_it_by_name_and_auto_takes_the_cpu():
-    model, reason = tiny_checkpoint("llama"), "the CUDA back end does not support --kv-cache-dtype int8"
-    assert reason in refusal(model, "--device", "cuda", *INT8)
-    with Server(model, "--device", "auto", *INT8) as server:
-        assert "using the CPU" in server.log and "int8 cache" in server.log
-
-
 def test_other_types_are_refused():
     assert '--kv-cache-dtype must be one of auto|int8, not "fp8"' in refusal("any", "--kv-cache-dtype", "fp8")

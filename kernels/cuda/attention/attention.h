@@ -22,13 +22,15 @@ enum {
     ALL_SPLITS = -1,
 };
 
-/* A cache has rows of head_dim elements: [block][KV head][keys, values][KV_BLOCK_TOKENS]. A latent one has only keys.
- */
+/* A cache is [block][KV head] pages. A page has rows of head_dim elements, [keys, values][KV_BLOCK_TOKENS]; a latent
+ * one has only keys. An int8 page always has both, as signed bytes, and then a float32 scale for each row. */
 struct kv_cache {
-    struct rows rows;
+    char *pages;
     struct cache_shape shape;
     int32_t value_dim;
-    int32_t head_rows; /* in a block */
+    int32_t page_rows, page_bytes;
+    int32_t is_bfloat16; /* the arithmetic, and the elements unless they are int8 */
+    int32_t is_int8;
 };
 
 /* The rotations of a step's positions, which the layers and heads of one RoPE table share. */
@@ -103,7 +105,7 @@ struct attention_kernel tensor_attention(const struct kv_cache *cache, bool is_w
 
 static inline struct attention_kernel attention_choose(const struct kv_cache *cache, bool is_wide, int32_t shared_bytes)
 {
-    return cache->rows.is_bfloat16 ? tensor_attention(cache, is_wide, shared_bytes) : exact_attention(cache);
+    return cache->is_bfloat16 ? tensor_attention(cache, is_wide, shared_bytes) : exact_attention(cache);
 }
 
 /* Once for each cache, before the first launch. */

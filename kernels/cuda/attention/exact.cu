@@ -23,10 +23,14 @@ static __device__ __forceinline__ void score_key(const unit &work, exact_scratch
     const float cap = work.args.soft_cap;
     float scores[ROWS] = {};
     if (key >= work.first_key() && key <= work.last_key()) {
-        const float *from = work.keys_in<float>(key / KV_BLOCK_TOKENS) + key % KV_BLOCK_TOKENS * head_dim;
+        const char *page = work.page(key / KV_BLOCK_TOKENS);
+        const bool is_int8 = work.args.cache.is_int8;
+        const float scale = is_int8 ? work.int8_scale(page, key % KV_BLOCK_TOKENS) : 0.0f;
+        const int start = key % KV_BLOCK_TOKENS * head_dim;
 #pragma unroll 2
         for (int dim = 0; dim < head_dim; dim += 4) {
-            float4 four = load4(from + dim);
+            float4 four = is_int8 ? widen_int8(*reinterpret_cast<const uint32_t *>(page + start + dim), scale)
+                                  : load4(reinterpret_cast<const float *>(page) + start + dim);
 #pragma unroll
             for (int row = 0; row < ROWS; row++)
                 if (row / 4 * 4 < n_rows)
@@ -72,10 +76,18 @@ static __device__ __forceinline__ void mix_values(const unit &work, const exact_
     const int end = min(work.last_key() + 1, start + ATTENTION_SPLIT_KEYS);
     for (int key = max(work.first_key(), start); key < end;) {
         const int block = key / KV_BLOCK_TOKENS, block_end = min(end, (block + 1) * KV_BLOCK_TOKENS);
-        const float *from = work.keys_in<float>(block) + work.to_values() + key % KV_BLOCK_TOKENS * head_dim + dim;
+        const char *page = work.page(block);
 #pragma unroll 8
-        for (; key < block_end; key++, from += head_dim) {
-            const float2 value = *reinterpret_cast<const float2 *>(from);
+        for (; key < block_end; key++) {
+            const int page_row = work.to_values() + key % KV_BLOCK_TOKENS, at = page_row * head_dim + dim;
+            float2 value;
+            if (work.args.cache.is_int8) {
+                const float4 wide =
+                    widen_int8(*reinterpret_cast<const uint16_t *>(page + at), work.int8_scale(page, page_row));
+                value = make_float2(wide.x, wide.y);
+            } else {
+                value = *reinterpret_cast<const float2 *>(reinterpret_cast<const float *>(page) + at);
+            }
             const float4 four = load4(&scratch.weight[key - start][row]);
             const float weight[4] = {four.x, four.y, four.z, four.w};
 #pragma unroll

@@ -50,6 +50,6 @@ template <bool IsExact> static __global__ void merge_kernel(attention_args args)
 
 cudaError_t launch_attention_merge(const attention_args *args, int32_t n_blocks, cudaStream_t stream)
 {
-    auto kernel = args->cache.rows.is_bfloat16 ? merge_kernel<false> : merge_kernel<true>;
+    auto kernel = args->cache.is_bfloat16 ? merge_kernel<false> : merge_kernel<true>;
     return launch_on_rows(kernel, n_blocks, args->n_heads * args->cache.value_dim / 4, stream, *args);
 }

@@ -48,22 +48,49 @@ static __device__ bool is_storable(float value)
     return fabsf(value) <= 0x1.fep127f; /* the largest that bfloat16 holds */
 }
 
-/* Returns whether this lane's elements were all storable. `cache_row` is negative if nothing is to be stored. */
-static __device__ bool store_value(const store_kv_args &args, float *value, int64_t cache_row)
+/* Of a head that this team has written, with the scale and the codes of kernels/cpu/int8_cache.h. Returns whether the
+ * head is sound. If it is not, it becomes zeros; a key, or one whose value is not, then gets NaN as its scale. */
+static __device__ bool store_int8(const kv_cache &cache, char *page, int row, const float *head, int count,
+                                  bool is_sound)
 {
-    int head_dim = args.cache.shape.head_dim;
-    float scale = args.op.normalizes_values ? inverse_spread(value, head_dim, args.op.epsilon) : 1.0f;
+    float largest = 0x1p-40f;
+    for (int i = team_lane(); i < count; i += TEAM_LANES) {
+        largest = fmaxf(largest, fabsf(head[i]));
+        is_sound &= is_storable(head[i]);
+    }
+    for (int distance = TEAM_LANES / 2; distance > 0; distance /= 2)
+        largest = fmaxf(largest, __shfl_xor_sync(team_mask(), largest, distance));
+    is_sound = __all_sync(team_mask(), is_sound);
+    const float scale = largest / INT8_MAX, inverse = 1.0f / scale;
+    for (int i = team_lane(); i < count; i += TEAM_LANES)
+        page[row * cache.shape.head_dim + i] = is_sound ? (char)__float_as_uint(fmaf(head[i], inverse, 0x1.8p23f)) : 0;
+    float *scales = reinterpret_cast<float *>(page + cache.page_rows * cache.shape.head_dim);
+    if (team_lane() == 0)
+        scales[row] = is_sound ? scale : row < KV_BLOCK_TOKENS ? NAN : 0.0f;
+    return is_sound;
+}
+
+/* Each lane reads only elements that it has written itself. A latent key is its own value. */
+static __device__ void store_in_page(const kv_cache &cache, char *page, int row, const float *key, const float *value)
+{
+    const int head_dim = cache.shape.head_dim;
+    if (cache.is_int8) {
+        bool is_sound = store_int8(cache, page, KV_BLOCK_TOKENS + row, value, cache.value_dim, true);
+        store_int8(cache, page, row, key, head_dim, is_sound);
+        return;
+    }
+    const rows to = {page, head_dim, cache.is_bfloat16};
     bool is_sound = true;
 #pragma unroll 4
     for (int i = team_lane(); i < head_dim; i += TEAM_LANES) {
-        float x = value[i] * scale;
-        if (args.op.normalizes_values)
-            value[i] = x;
+        /* The start of a latent key must stay finite too, so the NaN goes in what follows. */
+        const bool is_shared = i < min(cache.shape.latent_dim, head_dim - TEAM_LANES);
+        const float x = value[i], finite = is_storable(x) ? x : 0.0f;
         is_sound &= is_storable(x);
-        if (cache_row >= 0)
-            store1(args.cache.rows, cache_row + KV_BLOCK_TOKENS, i, is_storable(x) ? x : 0.0f);
+        store1(to, row, i, is_shared ? finite : is_sound ? key[i] : NAN);
+        if (!cache.shape.latent_dim)
+            store1(to, KV_BLOCK_TOKENS + row, i, finite);
     }
-    return is_sound;
 }
 
 static __global__ void __launch_bounds__(MAX_TEAMS *TEAM_LANES) store_kv_kernel(store_kv_args args)
@@ -82,24 +109,26 @@ static __global__ void __launch_bounds__(MAX_TEAMS *TEAM_LANES) store_kv_kernel(
         normed[i] = weight ? own[i] * scale * weight[i] : own[i];
     __syncwarp(team_mask());
 
-    const int slot = kv_head < 0 ? -1 : args.slot[row];
-    const int64_t cache_head = (int64_t)(slot / KV_BLOCK_TOKENS) * shape.n_kv_heads + kv_head;
-    const int64_t cache_row = slot < 0 ? -1 : cache_head * args.cache.head_rows + slot % KV_BLOCK_TOKENS;
-    bool is_sound = kv_head < 0 || shape.latent_dim || store_value(args, own + shape.n_kv_heads * head_dim, cache_row);
     float growth = 1.0f;
     if (kv_head < 0 && args.op.query_growth > 0)
         growth =
             fmaf(args.op.query_growth, portable_log((float)(1 + args.position[row] / args.op.growth_period)), 1.0f);
 #pragma unroll 4
-    for (int i = team_lane(); i < head_dim; i += TEAM_LANES) {
-        float x = rotated(args.rope, args.rotations + (int64_t)row * args.rope.width, normed, i) * growth;
-        own[i] = x;
-        /* The start of a latent key is a value too, so the NaN goes in what follows. */
-        bool is_value = i < min(shape.latent_dim, head_dim - TEAM_LANES);
-        is_sound &= !is_value || is_storable(x);
-        if (cache_row >= 0)
-            store1(args.cache.rows, cache_row, i, is_value ? (is_storable(x) ? x : 0.0f) : is_sound ? x : NAN);
+    for (int i = team_lane(); i < head_dim; i += TEAM_LANES)
+        own[i] = rotated(args.rope, args.rotations + (int64_t)row * args.rope.width, normed, i) * growth;
+    if (kv_head < 0)
+        return;
+
+    float *value = shape.latent_dim ? own : own + shape.n_kv_heads * head_dim;
+    if (args.op.normalizes_values) {
+        const float value_scale = inverse_spread(value, head_dim, args.op.epsilon);
+        for (int i = team_lane(); i < head_dim; i += TEAM_LANES)
+            value[i] *= value_scale;
     }
+    const int slot = args.slot[row];
+    const int64_t page = (int64_t)(slot / KV_BLOCK_TOKENS) * shape.n_kv_heads + kv_head;
+    if (slot >= 0)
+        store_in_page(args.cache, args.cache.pages + page * args.cache.page_bytes, slot % KV_BLOCK_TOKENS, own, value);
 }
 
 cudaError_t launch_store_kv(const store_kv_args *args, int32_t n_rows, cudaStream_t stream)

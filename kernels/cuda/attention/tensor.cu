@@ -40,33 +40,64 @@ static __device__ __forceinline__ int lane_column()
 /* A latent cache's keys serve as its values. */
 static __host__ __device__ int tiles_in_stage(const kv_cache &cache)
 {
-    return cache.head_rows / KV_BLOCK_TOKENS;
+    return cache.page_rows / KV_BLOCK_TOKENS;
 }
 
-/* Starts the copy of tile `index` into its stage, with zeros for the keys outside [first_key, last_key]. */
-template <typename Shape>
-static __device__ __forceinline__ void prefetch(const unit &work, int first_key, int last_key, int index)
+/* Calls `visit` for this thread's share of tile `index`, in runs of `run` elements: with a run's place in the stage,
+ * its page, its row and column there, and whether it exists. It does not if its key is outside [first_key, last_key].
+ */
+template <typename Shape, typename Visit>
+static __device__ __forceinline__ void visit_tile(const unit &work, int first_key, int last_key, int index, int run,
+                                                  Visit visit)
 {
     constexpr int CHUNKS = Shape::DIMS * Shape::PARTS / 8;
-    const int head_dim = work.args.cache.shape.head_dim, n_tiles = tiles_in_stage(work.args.cache);
+    const int n_tiles = tiles_in_stage(work.args.cache);
     auto *stage = dynamic_shared<typename Shape::tile>() + index % STAGES * n_tiles;
 #pragma unroll 1
     for (int b = 0; b < Shape::TILE_BLOCKS && index * Shape::TILE_KEYS <= last_key; b++) {
         const int start = index * Shape::TILE_KEYS + b * KV_BLOCK_TOKENS;
         if (start > last_key || start + KV_BLOCK_TOKENS <= first_key)
             continue; /* no warp will look */
-        const uint16_t *keys = work.keys_in<uint16_t>(start / KV_BLOCK_TOKENS);
+        const char *page = work.page(start / KV_BLOCK_TOKENS);
 #pragma unroll 1
-        for (int i = threadIdx.x; i < KV_BLOCK_TOKENS * CHUNKS; i += blockDim.x) {
+        for (int i = threadIdx.x * (run / 8); i < KV_BLOCK_TOKENS * CHUNKS; i += blockDim.x * (run / 8)) {
             const int key = i / CHUNKS, dim = i % CHUNKS * 8;
-            const bool wanted = start + key >= first_key && start + key <= last_key && dim < head_dim;
-            const uint16_t *from = keys + (wanted ? key * head_dim + dim : 0);
-            cp_async_16(&stage[0][b * KV_BLOCK_TOKENS + key][dim], from, wanted);
+            const bool is_seen = start + key >= first_key && start + key <= last_key;
+            visit(&stage[0][b * KV_BLOCK_TOKENS + key][dim], page, key, dim,
+                  is_seen && dim < work.args.cache.shape.head_dim);
             if (n_tiles > 1)
-                cp_async_16(&stage[1][b * KV_BLOCK_TOKENS + key][dim], from + work.to_values(), wanted);
+                visit(&stage[1][b * KV_BLOCK_TOKENS + key][dim], page, KV_BLOCK_TOKENS + key, dim,
+                      is_seen && dim < work.args.cache.value_dim);
         }
     }
+}
+
+/* Starts the copy of a tile into its stage, with zeros for what does not exist. */
+template <typename Shape>
+static __device__ __forceinline__ void prefetch(const unit &work, int first_key, int last_key, int index)
+{
+    const int element_bytes = work.args.cache.is_int8 ? 1 : 2, head_dim = work.args.cache.shape.head_dim;
+    visit_tile<Shape>(work, first_key, last_key, index, 16 / element_bytes,
+                      [=](uint16_t *to, const char *page, int row, int dim, bool exists) {
+                          cp_async_16(to, page + (exists ? (row * head_dim + dim) * element_bytes : 0), exists);
+                      });
     cp_async_commit();
+}
+
+/* Each run of int8 has arrived in the first half of its own place, so the thread that copied it can widen it there. */
+template <typename Shape>
+static __device__ __forceinline__ void widen_tile(const unit &work, int first_key, int last_key, int index)
+{
+    visit_tile<Shape>(work, first_key, last_key, index, 16,
+                      [&](uint16_t *to, const char *page, int row, int, bool exists) {
+                          const float scale = exists ? work.int8_scale(page, row) : 0.0f;
+#pragma unroll 1
+                          for (int quad = 3; quad >= 0; quad--) {
+                              const float4 wide = widen_int8(reinterpret_cast<const uint32_t *>(to)[quad], scale);
+                              reinterpret_cast<uint2 *>(to)[quad] =
+                                  make_uint2(pack_bf16x2(wide.x, wide.y), pack_bf16x2(wide.z, wide.w));
+                          }
+                      });
 }
 
 /* One warp's rows, and its part of their heads. A lane's row r is number 8 * r + lane / 4 among them. */
@@ -340,16 +371,13 @@ template <typename Shape> static __device__ __forceinline__ void attend_unit(con
 {
     const int warp_index = threadIdx.x / WARP_LANES, part = warp_index % Shape::PARTS;
     const int first_row = warp_index / Shape::PARTS * Shape::WARP_ROWS, first_dim = part * Shape::DIMS;
-    const int first_key = work.first_key(), last_key = work.last_key(), n_tiles = tiles_in_stage(work.args.cache);
-    const int begin = first_key / Shape::TILE_KEYS,
-              end = first_key <= last_key ? last_key / Shape::TILE_KEYS + 1 : begin;
-    if (begin < end)
-        prefetch<Shape>(work, first_key, last_key, begin);
+    const int first_key = work.first_key(), last_key = first_key <= work.last_key() ? work.last_key() : -1;
+    const int n_tiles = tiles_in_stage(work.args.cache), begin = first_key / Shape::TILE_KEYS;
+    prefetch<Shape>(work, first_key, last_key, begin);
 
     /* A warp sits out the keys that all of its rows mask, but still helps to copy them. */
-    const bool has_rows = first_row < work.item.n_rows;
     const int earliest = work.position(first_row);
-    const int latest = has_rows ? work.position(first_row + Shape::WARP_ROWS - 1) : -1;
+    const int latest = first_row < work.item.n_rows ? work.position(first_row + Shape::WARP_ROWS - 1) : -1;
     auto *stages = dynamic_shared<typename Shape::tile>();
     float4 *warp_shared = reinterpret_cast<float4 *>(stages + STAGES * n_tiles) + warp_index * Shape::WARP_FLOAT4S;
     warp_state<Shape> warp(work, first_row, first_dim);
@@ -358,9 +386,11 @@ template <typename Shape> static __device__ __forceinline__ void attend_unit(con
                                                  ? stats_of_sink<false>(work.args, work.head(kept_row))
                                                  : softmax_stats{});
 #pragma unroll 1
-    for (int index = begin; index < end; index++) {
+    for (int index = begin; index * Shape::TILE_KEYS <= last_key; index++) {
         /* One barrier says both that this tile has arrived and that the previous one's stage is free. */
         cp_async_wait<0>();
+        if (work.args.cache.is_int8)
+            widen_tile<Shape>(work, first_key, last_key, index);
         __syncthreads();
         prefetch<Shape>(work, first_key, last_key, index + 1);
         const auto *stage = stages + index % STAGES * n_tiles;
@@ -381,13 +411,14 @@ template <typename Shape> static __device__ __forceinline__ void attend_unit(con
             warp.weigh(scores);
             warp.add_values(stage[n_tiles - 1], first, first_dim, scores);
         }
-        if (has_rows && ((index + 1) * Shape::TILE_KEYS % ATTENTION_SPLIT_KEYS == 0 || index + 1 == end)) {
+        const int next_key = (index + 1) * Shape::TILE_KEYS;
+        if (latest >= 0 && (next_key % ATTENTION_SPLIT_KEYS == 0 || next_key > last_key)) {
             warp.end_split();
             if constexpr (Shape::FOLDS)
                 folded.take(warp);
         }
     }
-    if (!has_rows)
+    if (latest < 0)
         return;
     if constexpr (Shape::FOLDS)
         folded.give_back(warp);

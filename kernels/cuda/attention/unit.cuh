@@ -13,6 +13,15 @@ template <typename Item> __device__ __forceinline__ const Item *items_of(const w
     return reinterpret_cast<const Item *>(reinterpret_cast<const char *>(&list) + list.offset);
 }
 
+/* Four elements of an int8 page. A byte in the mantissa of 2^23 is that much more. */
+__device__ __forceinline__ float4 widen_int8(uint32_t bytes, float scale)
+{
+    auto element = [=](int i) {
+        return (__uint_as_float(__byte_perm(bytes ^ 0x80808080, 0x4b000000, 0x7440 + i)) - (0x1p23f + 128)) * scale;
+    };
+    return make_float4(element(0), element(1), element(2), element(3));
+}
+
 /* An item on one KV head. */
 struct unit {
     const attention_args &args;
@@ -71,18 +80,21 @@ struct unit {
         return item.split == ALL_SPLITS ? last : min(last, (item.split + 1) * ATTENTION_SPLIT_KEYS - 1);
     }
 
-    /* The keys of the sequence's block `index`. */
-    template <typename Element> __device__ __forceinline__ const Element *keys_in(int index) const
+    /* Of the sequence's block `index`. */
+    __device__ __forceinline__ const char *page(int index) const
     {
         const kv_cache &cache = args.cache;
         int64_t block = items_of<int32_t>(args.work->blocks)[item.first_block + index];
-        return static_cast<const Element *>(cache.rows.data) +
-               (block * cache.shape.n_kv_heads + kv_head) * (cache.head_rows * cache.shape.head_dim);
+        return cache.pages + (block * cache.shape.n_kv_heads + kv_head) * cache.page_bytes;
     }
-    /* Elements from a key to its value. */
+    /* Rows from a key to its value. */
     __device__ __forceinline__ int to_values() const
     {
-        return (args.cache.head_rows - KV_BLOCK_TOKENS) * args.cache.shape.head_dim;
+        return args.cache.page_rows - KV_BLOCK_TOKENS;
+    }
+    __device__ __forceinline__ float int8_scale(const char *page, int row) const
+    {
+        return reinterpret_cast<const float *>(page + args.cache.page_rows * args.cache.shape.head_dim)[row];
     }
 };
 

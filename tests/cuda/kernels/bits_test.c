@@ -1,5 +1,7 @@
 /* In float32 the CUDA back end gives the CPU's very bits, and the CPU's name for them: with quantized weights and
  * adapters too. */
+#include <math.h>
+
 #include "cuda/doubles.h"
 #include "kernels/cuda/known_answer.h"
 #include "kernels/cuda_module.h"
@@ -170,6 +172,63 @@ static void every_type_multiplies_as_its_widened_matrix(void **state)
     }
 }
 
+static void an_int8_cache_has_the_bits_of_the_cpu(void **state)
+{
+    (void)state;
+    check_trial(&(struct trial){TOY_SPARSE, {4, 48, 40, 2, 1, 16, 37}, {18, 1}},
+                (struct backend_config){.has_int8_cache = true});
+}
+
+/* Returns the last row, which must have the same bits alone. Keys and values are integers that reach 127, over 64. */
+static const float *attend_to_integers(struct rig *rig, bool has_int8_cache, struct cache_shape shape)
+{
+    enum { N_HEADS = 2, LENGTH = 41 };
+    static const struct target cuda = {.open = cuda_backend_open};
+    struct program program = {0};
+    int32_t cache = program_add_cache(&program, shape), width = (N_HEADS + (shape.latent_dim ? 1 : 2)) * shape.head_dim;
+    int32_t heads = add_given(&program, (struct value){.width = width});
+    int32_t attended = add_given(&program, (struct value){.width = N_HEADS * cache_value_dim(shape)});
+    program_add_op(&program, (struct op){OP_STORE_KV, heads, heads, .store_kv = {cache, .n_heads = N_HEADS}});
+    program_add_op(&program, (struct op){OP_ATTEND, heads, attended, .attend = {cache, N_HEADS, .scale = 0.1f}});
+    rig_open(rig, (struct rig_setup){
+                      .target = &cuda,
+                      .config = {.precision = PRECISION_BFLOAT16, .has_int8_cache = has_int8_cache},
+                      .program = program,
+                      .limits = {LENGTH, 1, 1, 0, LENGTH},
+                      .n_blocks = 3,
+                  });
+    float *rows = rig_alloc(rig, (size_t)LENGTH * width, sizeof *rows);
+    for (int32_t i = 0; i < LENGTH * width; i++)
+        rows[i] = (float)(i % shape.head_dim == 3 ? 127 : random_below(&rig->random, 255) - 127) / 64;
+    const int32_t *blocks = rig_shuffled(rig, rig->n_blocks);
+    rig_write(rig, heads, rows, LENGTH);
+    for (int32_t i = 0; i < rig->program.n_ops; i++) {
+        rig_add_span(rig, NULL, blocks, 0, LENGTH, 0);
+        rig_run_op(rig, i);
+    }
+    const float *in_chunk = rig_read(rig, attended, LENGTH) + (LENGTH - 1) * rig_width(rig, attended);
+    rig_write(rig, heads, rows + (LENGTH - 1) * width, 1);
+    rig_add_span(rig, NULL, blocks, LENGTH - 1, 1, 0);
+    rig_run_op(rig, ATTEND_OP);
+    assert_memory_equal(rig_read(rig, attended, 1), in_chunk, rig_width(rig, attended) * sizeof(float));
+    assert_true(isfinite(in_chunk[0]) && in_chunk[0] != in_chunk[1]);
+    return in_chunk;
+}
+
+static void tensor_cores_read_an_int8_cache_that_loses_nothing_as_a_plain_one(void **state)
+{
+    (void)state;
+    static const struct cache_shape shapes[] = {
+        {1, .head_dim = 48}, {1, 128, .window = 21}, {1, 576, .latent_dim = 512}};
+    for (size_t i = 0; i < COUNT_OF(shapes); i++) {
+        struct rig plain, int8;
+        assert_memory_equal(attend_to_integers(&plain, false, shapes[i]), attend_to_integers(&int8, true, shapes[i]),
+                            2 * cache_value_dim(shapes[i]) * sizeof(float));
+        rig_close(&plain);
+        rig_close(&int8);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -177,6 +236,8 @@ int main(void)
         cmocka_unit_test(float32_has_the_bits_of_the_cpu),
         cmocka_unit_test(stored_codes_have_the_bits_of_the_cpu),
         cmocka_unit_test(integer_products_have_the_bits_of_the_cpu),
+        cmocka_unit_test(an_int8_cache_has_the_bits_of_the_cpu),
+        cmocka_unit_test(tensor_cores_read_an_int8_cache_that_loses_nothing_as_a_plain_one),
         cmocka_unit_test(adapters_have_the_bits_of_the_cpu),
         cmocka_unit_test(every_type_multiplies_as_its_widened_matrix),
     };
