@@ -40,7 +40,7 @@ struct backend_config {
     float memory_utilization; /* CUDA: the share of device memory that the process may fill */
 
     enum quantization quantization;
-    bool has_int8_cache; /* whatever the precision */
+    bool has_int8_cache; /* whatever the precision; CPU only */
     struct adapter_limits adapters;
     bool keeps_weights_plain; /* CPU: bfloat16 is not packed into 12 bits, which changes no result */
     bool is_stored_quantized; /* CUDA: so the matrices may be far smaller than the program suggests */

@@ -1,6 +1,7 @@
 /* The CUDA back end's life cycle. Opening refuses what cannot work. Reserving checks the kernels, allocates the
  * buffers, pins the matmuls and gives the cache what is left. A step is then one copy, one graph, the head, the sampler
  * and one wait, all on one stream. */
+#include <assert.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -204,6 +205,14 @@ static bool warm_up(struct backend *backend, const struct bound_program *bound, 
     return bind(cuda, bound, error) && graphs_capture_all(cuda, error);
 }
 
+/* Waits for the stream. */
+static bool report_experts(const struct cuda_backend *cuda, const struct step *step, struct error *error)
+{
+    assert(step->n_token_experts == cuda->buffers.n_token_experts);
+    size_t bytes = (size_t)step->n_tokens * step->n_token_experts * sizeof *step->experts;
+    return gpu_download(&cuda->gpu, step->experts, cuda->buffers.experts, bytes, error);
+}
+
 static bool run(struct backend *backend, const struct bound_program *bound, const struct step *step,
                 struct error *error)
 {
@@ -211,7 +220,7 @@ static bool run(struct backend *backend, const struct bound_program *bound, cons
     return bind(cuda, bound, error) &&
            (step->n_tokens == 0 || (batch_send(&cuda->batch, step, error) && graphs_launch(cuda, error))) &&
            (step->n_rows == 0 || cuda_sampler_enqueue(cuda->sampler, step, error)) &&
-           gpu_wait(&cuda->gpu, "running a step", error) &&
+           gpu_wait(&cuda->gpu, "running a step", error) && (!step->experts || report_experts(cuda, step, error)) &&
            (step->n_rows == 0 || cuda_sampler_collect(cuda->sampler, step, error));
 }
 
@@ -319,7 +328,7 @@ static struct backend *open_backend(const struct backend_config *config, bool un
         fail_no_memory(error);
         return NULL;
     }
-    cuda->base = (struct backend){.ops = &cuda_ops, .is_gpu = true};
+    cuda->base = (struct backend){.ops = &cuda_ops, .is_gpu = true, .reports_draws = true, .reports_experts = true};
     cuda->config = *config;
     cuda->adapters = (struct adapter_loader){&cuda->gpu, &cuda->config, PTHREAD_MUTEX_INITIALIZER};
     const struct program *program = config->program;

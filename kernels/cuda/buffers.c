@@ -31,6 +31,14 @@ static void mark_products_inputs(const struct program *program, struct rows *val
     }
 }
 
+int32_t count_chosen_experts(const struct program *program, const struct op *end)
+{
+    int32_t count = 0;
+    for (const struct op *op = program->op; op < end; op++)
+        count += op->kind == OP_ROUTE ? program->value[op->output].width / 2 : 0;
+    return count;
+}
+
 bool buffers_open(struct buffers *buffers, const struct backend_config *config, struct error *error)
 {
     const struct program *program = config->program;
@@ -39,6 +47,7 @@ bool buffers_open(struct buffers *buffers, const struct backend_config *config, 
         .value = calloc(1 + program->n_values, sizeof *buffers->value),
         .placement = calloc(1 + program->n_values, sizeof *buffers->placement),
         .rotations = calloc(1 + program->n_ropes, sizeof *buffers->rotations),
+        .n_token_experts = count_chosen_experts(program, program->op + program->n_ops),
     };
     if (!buffers->value || !buffers->placement || !buffers->rotations)
         return fail_no_memory(error);
@@ -63,6 +72,7 @@ void buffers_close(struct buffers *buffers)
     gpu_release(buffers->grouping.run);
     gpu_release(buffers->grouping.pair);
     gpu_release(buffers->hidden);
+    gpu_release(buffers->experts);
     free(buffers->value);
     free(buffers->placement);
     free(buffers->rotations);
@@ -146,6 +156,7 @@ static void lay_out_scratch(struct buffers *buffers, const struct step_limits *l
     buffers->grouping.run = take(allocator, n_runs * sizeof(struct pair_run));
     buffers->grouping.pair = take(allocator, n_pairs * sizeof(int32_t));
     size_t n_rows = bucket_for(limits->max_tokens).n_rows;
+    buffers->experts = take(allocator, n_rows * buffers->n_token_experts * sizeof *buffers->experts);
     for (int32_t i = 1; i <= program->n_ropes; i++)
         buffers->rotations[i] = take(allocator, n_rows * program->rope[i].width * sizeof(float));
 }

@@ -14,8 +14,13 @@ struct buffers {
     float *partial_values; /* these two as in attention_args */
     float *partial_stats;
     struct grouping grouping;
-    float *hidden; /* as in `adapting` */
+    float *hidden;     /* as in `adapting` */
+    uint16_t *experts; /* as in `step`. Every step fills it, so that asking needs no graph of its own */
+    int32_t n_token_experts;
 };
+
+/* How many experts the ops before `end` choose for a token. */
+int32_t count_chosen_experts(const struct program *program, const struct op *end);
 
 /* Takes no device memory yet. */
 bool buffers_open(struct buffers *buffers, const struct backend_config *config, struct error *error);

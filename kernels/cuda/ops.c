@@ -170,7 +170,13 @@ static bool launch_route_op(struct pass *pass, const struct op *op)
         .expert_scales = vector_of(pass, route->expert_scales),
         .scale = route->scale,
     };
-    return launched(pass, launch_route(&(struct route_args){operands_of(pass, op), routing}, pass->stream));
+    struct route_args args = {
+        .operands = operands_of(pass, op),
+        .routing = routing,
+        .experts = pass->cuda->buffers.experts + count_chosen_experts(pass->program, op),
+        .experts_stride = pass->cuda->buffers.n_token_experts,
+    };
+    return launched(pass, launch_route(&args, pass->stream));
 }
 
 static bool launch_combine_op(struct pass *pass, const struct op *op)

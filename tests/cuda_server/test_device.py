@@ -1,7 +1,10 @@
 """Choosing the device, and a GPU that is missing, small or failing."""
 
+import contextlib
 import ctypes
+import http.client
 import json
+import math
 import re
 import shutil
 import socket
@@ -12,6 +15,7 @@ from support import server as harness
 from support.api import error_of, open_request, read_reply, wait_until
 from support.checkpoints import tiny_checkpoint
 from support.server import Server, refusal
+from support.trainers import generate
 
 pytestmark = pytest.mark.threaded
 
@@ -108,6 +112,30 @@ def test_float32_has_the_fingerprint_and_the_reply_of_the_cpu(emulated):
     assert reply("bfloat16", "cuda")[0] != reply("bfloat16", "cpu")[0]
 
 
+@pytest.mark.parametrize(
+    ("family", "flags"),
+    [
+        ("qwen3_moe", []),
+        ("deepseek_v3", ["--kv-cache-dtype", "int8"]),
+        ("gpt_oss", ["--kv-cache-dtype", "int8", "--quantization", "int4"]),
+    ],
+)
+def test_the_trainers_reports_have_the_bits_of_the_cpu(emulated, family, flags):
+    prompt = list(range(3, 24))
+    asked = {"max_tokens": 3, "n": 2, "seed": 1, "top_p": 0.8, "logprobs_mode": "processed"}
+    asked |= {"return_sampling_mask": True, "return_routed_experts": True, "logprob_token_ids": list(range(0, 256, 4))}
+    asked |= {"prompt_logprob_token_ids": [[token, -1, 5] for token in prompt[1:]]}
+
+    def reply(device):
+        with Server(tiny_checkpoint(family), "--dtype", "float32", "--device", device, *flags) as server:
+            whole = generate(server, prompt, **asked)
+            fingerprint = server.complete(prompt=[1], max_tokens=0)["system_fingerprint"]
+        assert all({"sampling_mask", "routed_experts"} <= choice.keys() for choice in whole["choices"])
+        return fingerprint, whole["choices"], whole["prompt_token_id_logprobs"]
+
+    assert reply("cuda") == reply("cpu")
+
+
 @pytest.mark.sanitize
 def test_steps_replay_graphs_that_were_captured_at_the_start(emulated):
     def counts(max_tokens):
@@ -142,3 +170,29 @@ def test_a_device_error_fails_open_requests_and_the_process(emulated, tmp_path):
         server.stop()
     assert "stopped because the device failed" in server.log
     assert "Sanitizer" not in server.log
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_step_that_fails_yields_no_token_and_ends_good_health(emulated, tmp_path, stream):
+    """The first request leaves a sound result where the second's would be."""
+    body = {"prompt": [1], "max_tokens": 1, "seed": 1}
+    server = Server(tiny_checkpoint("llama"), env=gpu(fault_file=tmp_path / "fault"))
+    try:
+        assert server.complete(**body)["usage"]["completion_tokens"] == 1
+        assert server.send("/health")[0] == 200
+        (tmp_path / "fault").touch()
+        text = read_reply(open_request(server, body | {"stream": stream}))[2]
+        assert b"CUDA failed" in text and b"choices" not in text
+        with contextlib.suppress(OSError, http.client.HTTPException):  # the process is on its way out
+            assert "lost its device" in error_of(server.send("/health"), 503)["message"]
+        assert server.process.wait(60) == 1
+    finally:
+        server.stop()
+
+
+def test_a_model_too_large_is_refused_before_it_loads(emulated):
+    """Its matrices pass the first check, which takes the embedding to be the head."""
+    model = tiny_checkpoint("llama", vocab_size=32768, tie_word_embeddings=False)
+    message = refusal(model, env=gpu(memory_mib=12))
+    needed, free = map(int, re.search(r"weights take (\d+) MiB, .* only (\d+) MiB of memory free", message).groups())
+    assert needed == math.ceil((model / "model.safetensors").stat().st_size / 2**20) > 12 >= free

@@ -60,6 +60,8 @@ cudaError_t launch_join(const struct join_args *args, cudaStream_t stream);
 struct route_args {
     struct operands operands;
     struct routing routing;
+    uint16_t *experts; /* [n_rows][experts_stride]: gets the chosen numbers too, for a step that reports them */
+    int32_t experts_stride;
 };
 cudaError_t launch_route(const struct route_args *args, cudaStream_t stream);
 

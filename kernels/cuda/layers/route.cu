@@ -55,6 +55,8 @@ static __global__ void __launch_bounds__(MAX_THREADS) route_kernel(route_args ar
     __syncthreads();
     for (int i = threadIdx.x; i < 2 * routing.n_chosen; i += blockDim.x)
         float_row(args.operands.output, blockIdx.x)[i] = routes[i];
+    for (int i = threadIdx.x; i < routing.n_chosen; i += blockDim.x)
+        args.experts[(int64_t)blockIdx.x * args.experts_stride + i] = (uint16_t)routes[i];
 }
 
 cudaError_t launch_route(const route_args *args, cudaStream_t stream)

@@ -51,13 +51,16 @@ struct device_row {
     uint32_t *tally; /* [TALLY_BINS] or NULL */
     uint64_t total;
 
-    /* From `draw` to `report`. */
+    /* From `draw` to the reports. */
     int32_t status, token;
     uint64_t cut; /* the lowest standing that the filters keep */
 
     /* In pinned host memory, which saves a copy. */
     struct sample_result *result;
     struct token_logprob *top;
+    struct token_logprob *named; /* [n_named]: the host gives the tokens */
+    int32_t n_named;
+    uint32_t *kept; /* whole tiles, or NULL */
 };
 
 /* One view for a streaming kernel. */
@@ -83,6 +86,7 @@ cudaError_t launch_sampler_weigh(struct sampler_batch batch, const struct view_t
                                  cudaStream_t stream);
 cudaError_t launch_sampler_draw(struct sampler_batch batch, cudaStream_t stream);
 cudaError_t launch_sampler_report(struct sampler_batch batch, cudaStream_t stream);
+cudaError_t launch_sampler_mark_kept(struct sampler_batch batch, cudaStream_t stream);
 
 #ifdef __cplusplus
 }

@@ -1,4 +1,5 @@
-/* The chosen token's logprob and rank, and the best alternatives, for the rows that ask. */
+/* For the rows that ask: the chosen token's logprob and rank, the best alternatives, the logprobs of named tokens, and
+ * the tokens that had a chance. */
 #include "kernels/cuda/device/launch.cuh"
 #include "kernels/cuda/sampler/select.cuh"
 
@@ -59,6 +60,18 @@ __device__ __forceinline__ void list_more(selection &state, listing &list, const
     __syncthreads();
 }
 
+/* Before anything is listed. A tile that a mask has emptied holds no logits, so its peak is asked first. */
+__device__ __forceinline__ void score_named(const device_row &row, const logit_view &view, const listing &list)
+{
+#pragma unroll 1
+    for (int32_t i = threadIdx.x; i < row.n_named; i += blockDim.x) {
+        int32_t token = row.named[i].token;
+        float logit = token >= 0 && view.peak[token / TILE_TOKENS] > 0 ? view_logit(view, token) : -INFINITY;
+        bool is_kept = sample_standing(sample_key(logit), token) >= list.unlisted.low;
+        row.named[i].logprob = is_kept ? sample_logprob(logit, list.normaliser) : -INFINITY;
+    }
+}
+
 __global__ void __launch_bounds__(MOST_BLOCK_THREADS) sampler_report(sampler_batch batch)
 {
     __shared__ selection state;
@@ -78,6 +91,7 @@ __global__ void __launch_bounds__(MOST_BLOCK_THREADS) sampler_report(sampler_bat
         row.result->logprob = sample_logprob(logit, list.normaliser);
     }
     begin_selection(state, view, 1.0f, nullptr);
+    score_named(row, view, list);
 
     sieve(state, batch, band_under(sample_standing(sample_key(logit), row.token)));
     if (threadIdx.x == 0)
@@ -88,9 +102,46 @@ __global__ void __launch_bounds__(MOST_BLOCK_THREADS) sampler_report(sampler_bat
         batch.row[blockIdx.x].result->n_top = list.n_listed;
 }
 
+constexpr int32_t WORD_TOKENS = 32, MARK_THREADS = 128;
+
+/* Of a row that was drawn at a temperature. A token whose weight rounds to 0 had no chance. */
+__device__ __forceinline__ uint32_t kept_word(const sampler_batch &batch, const device_row &row, int32_t first)
+{
+    const logit_view &view = row.view[row.drawn_view];
+    if (view.peak[first / TILE_TOKENS] < row.cut >> 32)
+        return 0;
+    const sample_curve curve = sample_curve_for(largest_logit(view), row.knobs.temperature);
+    uint32_t word = 0;
+    for (int32_t token = first; token < min(first + WORD_TOKENS, batch.n_vocab); token++) {
+        float logit = view_logit(view, token);
+        bool is_kept = sample_standing(sample_key(logit), token) >= row.cut && sample_weight(logit, curve) > 0;
+        word |= (uint32_t)is_kept << (token - first);
+    }
+    return word;
+}
+
+/* A thread makes a word, so that a warp's writes cross the bus as one. */
+__global__ void __launch_bounds__(MARK_THREADS) sampler_mark_kept(sampler_batch batch)
+{
+    const device_row &row = batch.row[blockIdx.x];
+    const int32_t index = blockIdx.y * MARK_THREADS + threadIdx.x;
+    if (!row.kept || row.status != SAMPLE_OK || index * WORD_TOKENS >= batch.n_vocab)
+        return;
+    if (row.knobs.temperature > 0.0f)
+        row.kept[index] = kept_word(batch, row, index * WORD_TOKENS);
+    else
+        row.kept[index] = (uint32_t)(row.token / WORD_TOKENS == index) << row.token % WORD_TOKENS;
+}
+
 } // namespace
 
 cudaError_t launch_sampler_report(sampler_batch batch, cudaStream_t stream)
 {
     return launch(sampler_report, batch.n_rows, plan_row_threads(batch), 0, stream, batch);
+}
+
+cudaError_t launch_sampler_mark_kept(sampler_batch batch, cudaStream_t stream)
+{
+    dim3 grid(batch.n_rows, (mask_words(batch.n_vocab) - 1) / MARK_THREADS + 1);
+    return launch(sampler_mark_kept, grid, MARK_THREADS, 0, stream, batch);
 }

@@ -81,6 +81,15 @@ bool cuda_sampler_enqueue(struct cuda_sampler *sampler, const struct step *step,
     return wave_launch(&wave, error);
 }
 
+static void collect_reports(const struct cuda_sampler *sampler, const struct sample_row *row, size_t index)
+{
+    for (int32_t i = 0; i < row->n_named; i++)
+        row->named[i].logprob = sampler->named[index * sampler->config.limits.max_top + i].logprob;
+    if (row->kept && row->scored_token < 0)
+        memcpy(row->kept, sampler->kept + index * sampler->padded_vocab / 32,
+               mask_words(sampler->config.n_vocab) * sizeof *row->kept);
+}
+
 bool cuda_sampler_collect(struct cuda_sampler *sampler, const struct step *step, struct error *error)
 {
     size_t max_top = sampler->config.limits.max_top;
@@ -93,6 +102,8 @@ bool cuda_sampler_collect(struct cuda_sampler *sampler, const struct step *step,
         step->result[index] = result;
         if (result.n_top > 0)
             memcpy(step->top + index * max_top, sampler->top + index * max_top, result.n_top * sizeof *step->top);
+        if (result.status == SAMPLE_OK)
+            collect_reports(sampler, &step->row[index], index);
     }
     return true;
 }

@@ -17,7 +17,7 @@ extern "C" {
  * is lost. */
 bool cuda_sampler_enqueue(struct cuda_sampler *sampler, const struct step *step, struct error *error);
 
-/* Once the stream has been synchronised: fills the step's `result` and `top`. */
+/* Once the stream has been synchronised: fills the step's `result` and `top`, and its rows' `named` and `kept`. */
 bool cuda_sampler_collect(struct cuda_sampler *sampler, const struct step *step, struct error *error);
 
 /* At start-up: overwrites logit rows, samples them, and fails unless the results equal a reference's on the host. */

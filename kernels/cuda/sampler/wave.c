@@ -3,7 +3,7 @@
  *
  *     | rows | three task lists | edits and masks ... front ->      <- back ... new dense biases |
  *
- *     upload -> scan and weigh, for guidance -> scan -> weigh -> draw -> report
+ *     upload -> scan and weigh, for guidance -> scan -> weigh -> draw -> report -> mark_kept
  *
  * Passes that no row needs are left out. Staging is not written again until the stream has been waited for. A dense
  * bias stays on the device between steps, and one that this wave uses is never evicted by it. */
@@ -126,9 +126,12 @@ static struct sample_row row_at_stage(struct sample_row row, enum row_stage stag
         row.mask = NULL;
         row.knobs.temperature = 0.0f;
         row.processed = false;
+        row.kept = NULL;
     }
-    if (stage == STAGE_BEFORE_HOOK)
+    if (stage == STAGE_BEFORE_HOOK) {
         row.n_top = -1;
+        row.n_named = 0;
+    }
     return row;
 }
 
@@ -164,6 +167,9 @@ static struct device_row describe(const struct cuda_sampler *sampler, const stru
         .mass = sampler->mass + index * sampler->n_tiles,
         .result = sampler->result + index,
         .top = sampler->top + index * sampler->config.limits.max_top,
+        .named = sampler->named + index * sampler->config.limits.max_top,
+        .n_named = source->n_named,
+        .kept = source->kept ? sampler->kept + index * sampler->padded_vocab / 32 : NULL,
     };
     for (int32_t view = 0; view < VIEW_COUNT; view++) {
         int32_t logits = view == VIEW_NEGATIVE && guided ? source->negative_logits : source->logits;
@@ -232,9 +238,12 @@ bool wave_add(struct wave *wave, int32_t index, enum row_stage stage, struct err
         stage_edits(wave, &source, row);
     if (source.mask)
         row->mask = stage_mask(wave, source.mask);
+    for (int32_t i = 0; i < source.n_named; i++)
+        row->named[i].token = source.named[i].token;
     plan_scans(wave, row, stage);
     plan_weighing(wave, row, index);
     wave->reports |= row->n_top >= 0;
+    wave->marks_kept |= row->kept != NULL;
     wave->n_rows++;
     return true;
 }
@@ -283,5 +292,6 @@ bool wave_launch(struct wave *wave, struct error *error)
     return upload(wave, error) && cuda_ok(launch_passes(wave, batch, wave->guidance, wave->guidance), action, error) &&
            cuda_ok(launch_passes(wave, batch, wave->scan, wave->weigh), action, error) &&
            cuda_ok(launch_sampler_draw(batch, config->stream), action, error) &&
-           (!wave->reports || cuda_ok(launch_sampler_report(batch, config->stream), action, error));
+           (!wave->reports || cuda_ok(launch_sampler_report(batch, config->stream), action, error)) &&
+           (!wave->marks_kept || cuda_ok(launch_sampler_mark_kept(batch, config->stream), action, error));
 }

@@ -27,7 +27,7 @@ struct wave {
     struct device_row *row;
     int32_t n_rows;
     struct task_list guidance, scan, weigh;
-    bool reports;
+    bool reports, marks_kept;
 
     /* Many rows share a mask, such as the one for ids that the tokenizer lacks. */
     struct {

@@ -65,6 +65,8 @@ static size_t carve_pinned(struct cuda_sampler *sampler)
     sampler->hooked = carve(&carver, sampler->n_hooked * sampler->padded_vocab, sizeof *sampler->hooked);
     sampler->result = carve(&carver, max_rows, sizeof *sampler->result);
     sampler->top = carve(&carver, max_rows * sampler->config.limits.max_top, sizeof *sampler->top);
+    sampler->named = carve(&carver, max_rows * sampler->config.limits.max_top, sizeof *sampler->named);
+    sampler->kept = carve(&carver, max_rows * sampler->padded_vocab / 32, sizeof *sampler->kept);
     return carver.used;
 }
 

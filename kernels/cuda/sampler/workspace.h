@@ -49,6 +49,8 @@ struct cuda_sampler {
     float *hooked;                /* [n_hooked][padded_vocab] */
     struct sample_result *result; /* [max_logits] */
     struct token_logprob *top;    /* [max_logits][max_top] */
+    struct token_logprob *named;  /* the same */
+    uint32_t *kept;               /* [max_logits][padded_vocab / 32] */
 
     /* Uploads have a stream of their own, so that they overlap the forward pass. */
     cudaStream_t upload_stream;

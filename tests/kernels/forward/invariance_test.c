@@ -187,7 +187,7 @@ static int check_trial(const struct trial *trial, enum precision precision, cons
     return n_references;
 }
 
-/* Only the CPU's targets name an instruction set, and only they have an int8 cache. */
+/* Only the CPU's targets name an instruction set. CUDA has a shorter test of its int8 cache, in bits_test.c. */
 static bool can_run(const struct target *target, const struct trial *trial)
 {
     return !trial->has_int8_cache || target->instruction_set;

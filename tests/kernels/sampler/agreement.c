@@ -16,6 +16,30 @@ static void test_stored_vectors(void **state)
     json_decref(vectors);
 }
 
+enum { N_NAMED = 40 };
+
+/* Some neighbours of the first id, where the likely tokens often are, others from anywhere, and padding. */
+static struct trial with_reports(struct trial trial, uint64_t seed, struct arena *arena)
+{
+    struct sample_row *row = &trial.row;
+    if (row->scored_token < 0)
+        row->kept = must_alloc(arena, mask_words(trial.n_vocab), sizeof *row->kept);
+    row->n_named = row->n_top >= 0 ? N_NAMED : 0;
+    row->named = must_alloc(arena, N_NAMED, sizeof *row->named);
+    for (int32_t i = 0; i < N_NAMED; i++)
+        row->named[i].token = i < N_NAMED / 2 ? i - 1 : random_below(&seed, trial.n_vocab);
+    return trial;
+}
+
+static void assert_same_reports(const struct trial *a, const struct trial *b)
+{
+    if (a->result.status != SAMPLE_OK)
+        return;
+    assert_memory_equal(a->row.named, b->row.named, a->row.n_named * sizeof *a->row.named);
+    if (a->row.kept)
+        assert_memory_equal(a->row.kept, b->row.kept, mask_words(a->n_vocab) * sizeof *a->row.kept);
+}
+
 /* The baseline gets each row alone, so this also shows that batch mates change nothing. */
 static void compare_mixed_batches(const struct target *target, int32_t n_vocab, int32_t n_batches, int32_t n_rows)
 {
@@ -25,13 +49,17 @@ static void compare_mixed_batches(const struct target *target, int32_t n_vocab, 
     for (int32_t batch = 0; batch < n_batches; batch++) {
         struct arena arena = {0};
         struct trial trials[RIG_MAX_ROWS];
-        for (int32_t i = 0; i < n_rows; i++)
+        for (int32_t i = 0; i < n_rows; i++) {
             trials[i] = generate_trial(&seed, n_vocab, &arena);
+            if (i % 3 > 0)
+                trials[i] = with_reports(trials[i], i, &arena);
+        }
         rig_run(rig, trials, n_rows, &arena);
         for (int32_t i = 0; i < n_rows; i++) {
-            struct trial alone = trials[i];
+            struct trial alone = with_reports(trials[i], i, &arena);
             rig_run(solo, &alone, 1, &arena);
             assert_same_outcome(&trials[i], &alone);
+            assert_same_reports(&trials[i], &alone);
         }
         arena_free(&arena);
     }
