@@ -32,7 +32,7 @@ install_build_packages() {
     local curl=(libcurl4-gnutls-dev)
     pkg-config --exists libcurl 2>/dev/null && curl=()
     install_packages build-essential ca-certificates meson ninja-build pkg-config libgnutls28-dev libjansson-dev \
-        libmicrohttpd-dev libpcre2-dev librandom123-dev libutf8proc-dev libxxhash-dev "${curl[@]}"
+        libmicrohttpd-dev libpcre2-dev librandom123-dev libutf8proc-dev libxxhash-dev libyaml-dev "${curl[@]}"
 }
 
 # install_python REQUIREMENTS [VENV]

@@ -49,25 +49,31 @@ static void describe_context(const struct serving *serving, struct buffer *facts
     buffer_printf(facts, "%d", serving->fields->engine->max_model_len);
 }
 
-static void describe_chat(const struct serving *serving, struct buffer *facts)
+static void describe_object(const json_t *object, struct buffer *facts)
 {
-    const struct chat_model *chat = serving->fields->chat;
-    buffer_printf(facts, "%d %d ", chat->shields_messages, chat->tool_template != NULL);
-    buffer_append(facts, buffer_str(&chat->source).data, chat->source.length);
-}
-
-static void describe_defaults(const struct serving *serving, struct buffer *facts)
-{
-    const struct field_context *fields = serving->fields;
-    buffer_printf(facts, "%d ", fields->processed_logprobs);
-    if (json_object_size(fields->defaults) == 0)
+    if (json_object_size(object) == 0)
         return;
-    char *text = json_dumps(fields->defaults, JSON_SORT_KEYS);
+    char *text = json_dumps(object, JSON_SORT_KEYS);
     if (text)
         buffer_append_text(facts, text);
     else
         facts->failed = true;
     free(text);
+}
+
+static void describe_chat(const struct serving *serving, struct buffer *facts)
+{
+    const struct chat_model *chat = serving->fields->chat;
+    buffer_printf(facts, "%d %d %zu ", chat->shields_messages, chat->tool_template != NULL, chat->source.length);
+    buffer_append(facts, buffer_str(&chat->source).data, chat->source.length);
+    describe_object(serving->fields->template_variables, facts);
+}
+
+static void describe_defaults(const struct serving *serving, struct buffer *facts)
+{
+    const struct field_context *fields = serving->fields;
+    buffer_printf(facts, "%d %d ", fields->processed_logprobs, fields->most_new_tokens);
+    describe_object(fields->defaults, facts);
 }
 
 static void describe_constraints(const struct serving *serving, struct buffer *facts)
@@ -100,7 +106,7 @@ static const struct factor {
     const char *flags;                      /* between spaces */
     const char *about;                      /* for the manual */
 } factors[] = {
-    {COVERED, "weights", NULL, "--revision",
+    {COVERED, "weights", NULL, "--model --revision --hf-overrides",
      "Every weight, and each setting in config.json that shapes the logits; not paths or sharding"},
     {COVERED, "adapter", NULL, "", "The weights, ranks and scales of the request's LoRA adapter; not its name"},
     {COVERED, "release", describe_release, "", "The sources that Tombola was built from"},
@@ -112,11 +118,13 @@ static const struct factor {
     {COVERED, "unicode", describe_unicode, "", "The versions of Unicode in PCRE2 and utf8proc"},
     {COVERED, "tokens", describe_tokens, "", "The end tokens, and the token that an empty prompt starts from"},
     {COVERED, "context", describe_context, "--max-model-len", "The context, where a choice ends with `length`"},
-    {COVERED, "chat", describe_chat, "--chat-template --allow-special-tokens-in-messages",
-     "The template in use, and whether messages can hold special tokens"},
-    {COVERED, "defaults", describe_defaults, "--generation-config --logprobs-mode",
+    {COVERED, "chat", describe_chat,
+     "--chat-template --default-chat-template-kwargs --allow-special-tokens-in-messages",
+     "The template in use and its variables, and whether messages can hold special tokens"},
+    {COVERED, "defaults", describe_defaults, "--generation-config --override-generation-config --logprobs-mode",
      "The values of fields that a request leaves out"},
-    {COVERED, "constraints", describe_constraints, "--disable-any-whitespace --disable-additional-properties",
+    {COVERED, "constraints", describe_constraints,
+     "--disable-any-whitespace --disable-additional-properties --structured-outputs-config",
      "How a schema is read where a request does not say"},
     {COVERED, "plug-ins", describe_plugins, "--logits-processor", "The bytes of each plug-in's file"},
 
@@ -133,6 +141,8 @@ static const struct factor {
      "--enable-lora --lora-modules --lora-dir --max-loras --max-cpu-loras --max-lora-rank --max-lora-memory",
      "Other requests' adapters, and which are in memory"},
     {NO_EFFECT, "reports", NULL, "--return-sampling-mask --enable-return-routed-experts", "They only add to a reply"},
+    {NO_EFFECT, "seeds", NULL, "--seed", "It only chooses the seed of a request that has none, which the reply gives"},
+    {NO_EFFECT, "places", NULL, "--config --download-dir", "Where flags and files are kept"},
     {NO_EFFECT, "access", NULL,
      "--host --port --api-key --ssl-certfile --ssl-keyfile --allowed-origins --allowed-hosts "
      "--enable-weight-reload",

@@ -107,6 +107,8 @@ bool locate_all(const struct options *options, bool refreshes, struct located *l
             return fail_within(error, "--lora-modules");
         if (str_equal(located->adapter[located->n_adapters - 1].name, str_from(base_name)))
             return fail_as(error, ERROR_INVALID, "--lora-modules: %s is the name of the base model", base_name);
+        if (name_list_has(options->server.other_names, located->adapter[located->n_adapters - 1].name))
+            return fail_as(error, ERROR_INVALID, "--lora-modules: an adapter has one of the model's names");
     }
     return true;
 }

@@ -71,9 +71,11 @@ int main(int argc, char **argv)
     }
     if (strcmp(options.log_format, "json") == 0)
         log_use_json();
+    options_log_notes(&options);
     bool succeeded = command->run(&options, &error);
     if (!succeeded)
         log_error("%s", error.message);
     log_queue_flush();
+    options_free(&options);
     return succeeded ? EXIT_SUCCESS : EXIT_FAILURE;
 }

@@ -22,6 +22,6 @@ static bool pull(struct options *options, struct error *error)
 const struct command pull_command = {
     .name = "pull",
     .summary = "downloads or updates one ahead of time, and prints where it is.",
-    .flags = "--revision|--log-format",
+    .flags = "--revision|--download-dir|--log-format",
     .run = pull,
 };

@@ -143,7 +143,7 @@ static bool run_model(struct options *options, const struct plugins *plugins, st
     struct located located;
     struct model_config *config = NULL;
     if (locate_all(options, false, &located, error))
-        config = model_config_load(located.folder, (struct config_options){options->limits.max_model_len}, error);
+        config = options_load_config(options, located.folder, error);
     bool ok = config && run_config(options, &located, config, plugins, user, error);
     shutdown_unwatch();
     model_config_free(config);

@@ -119,6 +119,19 @@ static void limit_stacks(struct keys keys, const struct model_spec *spec)
                     "its layers may have at most %d experts and latent heads in all", MAX_STACKED);
 }
 
+/* An override that the family does not read would change nothing, unseen. */
+static void refuse_idle_overrides(struct keys keys, const json_t *overrides)
+{
+    static const char *const read_apart[] = {"bos_token_id", "eos_token_id", NULL};
+    const char *key;
+    json_t *value;
+    json_object_foreach((json_t *)overrides, key, value)
+    {
+        if (!json_object_get(keys.read, key) && !json_is_null(value) && !is_listed(read_apart, key))
+            keys_refuse(keys, key, value, "--hf-overrides gives it, but it has no effect on this model_type");
+    }
+}
+
 /* A wrapper's own keys are mostly about images and sound, so the unread ones are not listed. */
 static bool describe(struct keys outer, struct model_config *config)
 {
@@ -146,6 +159,9 @@ static bool describe(struct keys outer, struct model_config *config)
     spec->is_tied |= wrapper_ties;
     config->max_context = spec->n_positions;
     config->usual_context = spec->usual_context ? MIN(spec->usual_context, spec->n_positions) : spec->n_positions;
+    refuse_idle_overrides(outer, config->options.overrides);
+    if (keys.object != outer.object)
+        refuse_idle_overrides(keys, json_member(config->options.overrides, "text_config"));
     config->unread_keys = keys_unread(keys, harmless_keys, family->harmless);
     return !keys.file->failed;
 }
@@ -263,6 +279,44 @@ static void warn_of_unread_keys(const struct model_config *config)
     free(list);
 }
 
+/* RoPE has an old and a new spelling. An override in either replaces the file's scaling, and leaves its base. */
+static bool clear_rope_scaling(json_t *root, const json_t *overrides)
+{
+    if (!json_object_get(overrides, "rope_scaling") && !json_object_get(overrides, "rope_parameters"))
+        return true;
+    json_object_del(root, "rope_scaling");
+    json_t *base = json_member(json_member(root, "rope_parameters"), "rope_theta");
+    return !base || json_object_set(root, "rope_theta", base) == 0;
+}
+
+/* As in vLLM, a key is replaced whole, but a wrapper's text_config is updated member by member. */
+static bool apply_overrides(json_t *root, const json_t *overrides)
+{
+    if (!clear_rope_scaling(root, overrides))
+        return false;
+    const char *key;
+    json_t *value;
+    json_object_foreach((json_t *)overrides, key, value)
+    {
+        json_t *copy = json_deep_copy(value), *own = json_object_get(root, key);
+        bool merges = strcmp(key, "text_config") == 0 && json_is_object(own) && json_is_object(value);
+        bool is_set = merges ? clear_rope_scaling(own, value) && json_object_update_recursive(own, copy) == 0
+                             : json_object_set(root, key, copy) == 0;
+        json_decref(copy);
+        if (!is_set)
+            return false;
+    }
+    return true;
+}
+
+static struct model_config *parse_with_overrides(json_t *root, struct config_options options, struct error *error)
+{
+    if (apply_overrides(root, options.overrides))
+        return model_config_parse(root, options, error);
+    fail_no_memory(error);
+    return NULL;
+}
+
 static struct model_config *load_folder(const char *folder, struct config_options options, struct error *error)
 {
     struct arena arena = {0};
@@ -270,7 +324,7 @@ static struct model_config *load_folder(const char *folder, struct config_option
     json_t *root = watched_file_begin(&file, &arena, folder, "config.json", error)
                        ? json_input_load(folder, "config.json", error)
                        : NULL;
-    struct model_config *config = root ? model_config_parse(root, options, error) : NULL;
+    struct model_config *config = root ? parse_with_overrides(root, options, error) : NULL;
     if (config) {
         config->file = file;
         config->arena = arena;
@@ -312,7 +366,7 @@ static struct model_config *load_gguf(const char *path, struct config_options op
     struct checkpoint checkpoint;
     bool is_open = checkpoint_open_any(path, &checkpoint, error);
     json_t *root = is_open ? gguf_make_config(&checkpoint, error) : NULL;
-    struct model_config *config = root ? model_config_parse(root, options, error) : NULL;
+    struct model_config *config = root ? parse_with_overrides(root, options, error) : NULL;
     if (root && !config)
         fail_within(error, "in the config.json that its metadata implies");
     if (is_open && !(config && finish_gguf(config, root, &checkpoint, error))) {

@@ -14,6 +14,7 @@ enum { MODEL_MAX_END_TOKENS = 32 };
 /* What the operator says of a model, beside its files. */
 struct config_options {
     int32_t max_model_len; /* or 0. It chooses LongRoPE's factors */
+    json_t *overrides;     /* of config.json's keys, or NULL. Borrowed, and only read: a reload applies them too */
 };
 
 struct model_config {

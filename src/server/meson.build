@@ -6,7 +6,7 @@ documents = byte_lister.process('playground/page.html', 'playground/style.css', 
 
 subdir('chat')
 
-server_needs = [engine, microhttpd, gnutls]
+server_needs = [engine, microhttpd, gnutls, xxhash]
 server = declare_dependency(
   link_with: static_library('server',
     'server.c',

@@ -33,6 +33,7 @@ struct server {
     struct service service;
     struct call_log log;
     struct memory_budget budget;
+    _Atomic uint64_t n_numbered;
     struct http *http;
 };
 
@@ -263,6 +264,7 @@ struct server *server_create(const struct server_options *options, struct engine
         .engine = engine,
         .fields = {.engine = engine_info(engine),
                    .model_name = options->model_name,
+                   .other_names = options->other_names,
                    .base_name = options->base_name,
                    .returns_sampling_mask = options->returns_sampling_mask,
                    .returns_routed_experts = options->returns_routed_experts,
@@ -270,6 +272,7 @@ struct server *server_create(const struct server_options *options, struct engine
                    .processed_logprobs = options->processed_logprobs},
         .log = &server->log,
         .budget = &server->budget,
+        .n_numbered = &server->n_numbered,
         .started = time(NULL),
     };
     server->log.writes_lines = options->logs_requests;
@@ -282,7 +285,9 @@ struct server *server_create(const struct server_options *options, struct engine
     if (fields->chat)
         fields->chat->fixed_time = options->fixed_time;
     if (fields->chat && (!folder || fields_load_defaults(fields, folder, error)) &&
-        (!options->generation_config || fields_set_defaults(fields, options->generation_config, error)))
+        (!options->generation_config || fields_set_defaults(fields, options->generation_config, error)) &&
+        fields_override_defaults(fields, options->generation_overrides, error) &&
+        fields_set_template_variables(fields, options->template_variables, error))
         return server;
     server_stop(server);
     return NULL;

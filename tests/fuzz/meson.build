@@ -7,6 +7,7 @@ json_mutator = declare_dependency(dependencies: text,
 foreach name, needs : {
   'adapter': [model, json_mutator],
   'config': [model, json_mutator],
+  'flags': [cli_needs, declare_dependency(sources: options_sources)],
   'gguf': [model, json_mutator],
   'quantized': [model, json_mutator],
   'regex': [grammar],

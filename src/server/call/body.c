@@ -7,10 +7,12 @@
 
 #include <malloc.h>
 #include <sys/resource.h>
+#include <xxhash.h>
 
 #include "server/chat/prompt.h"
 #include "server/fields/bounds.h"
 #include "server/fields/read.h"
+#include "server/fields/table.h"
 
 enum {
     /* A body or a reply this small counts as part of its connection, so that a full server can still be resumed. */
@@ -63,6 +65,21 @@ static bool is_unwanted(const struct call *call, enum field_scope scope)
     return may_be_dropped(scope) && *call->http->client_left;
 }
 
+/* False where seeds are left to chance. */
+static bool find_seed_source(const struct call *call, enum field_scope scope, uint64_t *source)
+{
+    const int64_t *seed = call->service->options->seed;
+    if (call->http->origin) {
+        *source = call->http->origin->seed_source;
+        return true;
+    }
+    if (!seed || !(scope & GENERATING))
+        return false;
+    uint64_t words[] = {(uint64_t)*seed, atomic_fetch_add(call->service->n_numbered, 1)};
+    *source = XXH3_64bits(words, sizeof words);
+    return true;
+}
+
 static bool read_fields(struct call *call, enum field_scope scope, struct error *error)
 {
     if (call->http->body.failed)
@@ -76,7 +93,8 @@ static bool read_fields(struct call *call, enum field_scope scope, struct error 
     struct field_context context = call->service->fields;
     context.scratch = &(struct scratch){.charge = &call->charge, .n_text_bytes = call->n_body_bytes};
     context.unwanted = may_be_dropped(scope) ? call->http->client_left : NULL;
-    context.seed_source = call->http->origin ? &call->http->origin->seed_source : NULL;
+    uint64_t seed_source;
+    context.seed_source = find_seed_source(call, scope, &seed_source) ? &seed_source : NULL;
     bool valid = fields_read(&context, scope, body, &call->input, &call->fields, error);
     json_decref(body);
     if (valid && call->fields.loosened_tools.length > 0)

@@ -12,20 +12,23 @@ struct server_options {
     const char *host;
     int32_t port; /* 0 takes a free one */
     const char *model_name;
+    struct name_list other_names;
     const char *base_name; /* NULL unless the model is an adapter */
     const char *metrics_prefix, *metrics_separator;
     int32_t stall_timeout; /* in seconds */
     bool logs_requests;
     bool reloads_weights, changes_adapters;
-    bool processed_logprobs;                            /* the default of `logprobs_mode` */
-    struct schema_options schema_options;               /* the defaults of `structured_outputs` */
-    bool returns_sampling_mask, returns_routed_experts; /* the defaults of those fields */
+    bool processed_logprobs;                                  /* the default of `logprobs_mode` */
+    struct schema_options schema_options;                     /* the defaults of `structured_outputs` */
+    bool returns_sampling_mask, returns_routed_experts;       /* the defaults of those fields */
+    struct json_t *generation_overrides, *template_variables; /* objects, or NULL */
     /* The folder whose generation_config.json supplies sampling defaults, or NULL for neutral ones. */
     const char *generation_config_folder;
     struct json_t *generation_config; /* instead: what its file would hold */
     const char *chat_template_path;   /* or NULL for the model's own template */
     bool allows_special_tokens;       /* in the text of messages */
     int64_t fixed_time;               /* Unix time for replies and templates, or 0 for the clock's */
+    const int64_t *seed;              /* for the requests that give none, or NULL to draw theirs */
     int32_t max_connections;
     int32_t client_timeout;   /* in seconds */
     int32_t max_memory_mib;   /* for all requests together */
@@ -56,6 +59,7 @@ struct service {
     struct field_context fields;
     const struct call_log *log;
     struct memory_budget *budget;
+    _Atomic uint64_t *n_numbered; /* requests to generate so far; counted only under a seed */
     _Atomic enum server_phase phase;
     int64_t started; /* Unix time */
 };

@@ -75,6 +75,18 @@ static bool check_combinations(struct parsed_body *parsed, struct error *error)
     return tools_choose(&parsed->given.tool_choice, &parsed->tools) && check_conversation(parsed, error);
 }
 
+/* Those that the request has already win. Takes the reference to `lower`. */
+static bool add_variables_below(struct parsed_body *parsed, const struct field_reading *reading, json_t *lower)
+{
+    if (!field_keep(reading, lower))
+        return false;
+    /* json_object_update_missing would not report a member that it had no memory for. */
+    if (json_object_update(lower, parsed->variables) != 0)
+        return fail_no_memory(reading->error);
+    parsed->variables = lower;
+    return true;
+}
+
 /* Clients have four ways to say whether the model should think, ranked here as in SGLang. The template's own variables
  * win over them all. */
 static bool add_thinking_variables(struct parsed_body *parsed)
@@ -88,13 +100,14 @@ static bool add_thinking_variables(struct parsed_body *parsed)
     if (type)
         thinks = !json_is_text(type, "disabled");
     json_t *implied = json_pack("{sO* sb}", "reasoning_effort", effort, "enable_thinking", thinks);
-    if (!field_keep(reading, implied))
-        return false;
-    /* json_object_update_missing would not report a member that it had no memory for. */
-    if (json_object_update(implied, parsed->variables) != 0)
-        return fail_no_memory(reading->error);
-    parsed->variables = implied;
-    return true;
+    return add_variables_below(parsed, reading, implied);
+}
+
+static bool add_default_variables(struct parsed_body *parsed)
+{
+    const struct field_reading *reading = &parsed->given.messages;
+    const json_t *defaults = parsed->messages ? reading->context->template_variables : NULL;
+    return !defaults || add_variables_below(parsed, reading, json_deep_copy(defaults));
 }
 
 static bool add_instructions(struct parsed_body *parsed)
@@ -187,10 +200,11 @@ static bool make_settings(const struct field_reading *reading, const json_t *bod
                                       "metadata", "parallel_tool_calls", true, "temperature", 1, "text", "format",
                                       "type", "text", "tool_choice", "auto", "tools", "top_p", 1));
     json_t *given = field_keep(reading, json_without_nulls(body));
-    if (!settings || !given)
+    const json_t *shared = reading->context->defaults;
+    json_t *defaults = field_keep(reading, shared ? json_deep_copy(shared) : json_object());
+    if (!settings || !given || !defaults)
         return false;
-    bool updated = !(reading->context->defaults && json_object_update_existing(settings, reading->context->defaults)) &&
-                   !json_object_update_existing(settings, given);
+    bool updated = !json_object_update_existing(settings, defaults) && !json_object_update_existing(settings, given);
     char *text = updated ? json_dumps(settings, JSON_COMPACT | JSON_EMBED | JSON_ENSURE_ASCII) : NULL;
     if (!text || !arena_adopt_counted(reading->arena, text, free, strlen(text)))
         return fail_no_memory(reading->error);
@@ -205,7 +219,8 @@ static bool make_inputs(struct parsed_body *parsed, enum field_scope scope, cons
         return false;
     if (scope == SCOPE_GENERATE && !prompts_make_from_ids(&parsed->given.prompt, fields))
         return false;
-    if (!prompts_make_negative(&parsed->given.negative_prompt, fields) || !add_thinking_variables(parsed))
+    if (!prompts_make_negative(&parsed->given.negative_prompt, fields) || !add_thinking_variables(parsed) ||
+        !add_default_variables(parsed))
         return false;
     struct constraint *constraint = &parsed->constraints.asked[0];
     if (parsed->constraints.count > 0 &&
@@ -220,10 +235,13 @@ static bool make_inputs(struct parsed_body *parsed, enum field_scope scope, cons
     return scope != SCOPE_RESPONSES || make_settings(&parsed->given.messages, body, fields);
 }
 
-bool fields_combine(struct parsed_body *parsed, enum field_scope scope, const json_t *body, struct error *error)
+bool fields_combine(const struct field_context *context, struct parsed_body *parsed, enum field_scope scope,
+                    const json_t *body, struct error *error)
 {
     struct fields *fields = &parsed->fields;
     fields->sampling.max_tokens = choose_max_tokens(parsed);
+    if (context->most_new_tokens > 0)
+        fields->sampling.max_tokens = MIN(fields->sampling.max_tokens, context->most_new_tokens);
     if (!check_combinations(parsed, error))
         return false;
     if (fields->wants_logprobs)

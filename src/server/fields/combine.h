@@ -28,4 +28,5 @@ struct parsed_body {
 };
 
 /* Refuses the fields that cannot go together, and then finishes `parsed->fields`. */
-bool fields_combine(struct parsed_body *parsed, enum field_scope scope, const json_t *body, struct error *error);
+bool fields_combine(const struct field_context *context, struct parsed_body *parsed, enum field_scope scope,
+                    const json_t *body, struct error *error);

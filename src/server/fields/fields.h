@@ -24,14 +24,31 @@ enum field_scope {
     SCOPE_GENERATE = 1 << 10, /* its fields may also stand in the object `sampling_params` */
 };
 
-/* What the server lends to the table. Read-only, so threads share what it points to. */
+struct name_list {
+    const char *const *text;
+    int32_t count;
+};
+
+static inline bool name_list_has(struct name_list names, struct str name)
+{
+    for (int32_t i = 0; i < names.count; i++)
+        if (str_equal(name, str_from(names.text[i])))
+            return true;
+    return false;
+}
+
+/* What the server lends to the table. Read-only, so threads share what it points to. A reference count is written to,
+ * so a request takes a deep copy of any JSON here that it wants to hold. */
 struct field_context {
     const struct engine_info *engine;
     const char *model_name;                             /* of the model that a request gets if it names none */
+    struct name_list other_names;                       /* of that model */
     const char *base_name;                              /* NULL unless that is an adapter */
     bool processed_logprobs;                            /* the default of `logprobs_mode` */
     struct schema_options schema_options;               /* the defaults of `structured_outputs` */
     json_t *defaults;                                   /* values for fields that a body leaves out, or NULL */
+    json_t *template_variables;                         /* the same for `chat_template_kwargs` */
+    int32_t most_new_tokens;                            /* in any reply, or 0 for no limit */
     bool returns_sampling_mask, returns_routed_experts; /* the defaults of those fields */
     struct chat_model *chat;
     struct scratch *scratch;     /* in one call's copy; otherwise NULL */

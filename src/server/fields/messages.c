@@ -4,7 +4,7 @@
 #include "server/fields/bounds.h"
 #include "server/fields/scalars.h"
 
-bool read_template_variables(const struct field_reading *reading)
+bool check_template_variables(const struct field_reading *reading)
 {
     static const char *const reserved[] = {
         "messages",  "tools",    "add_generation_prompt", "continue_final_message", "bos_token", "eos_token",
@@ -14,6 +14,13 @@ bool read_template_variables(const struct field_reading *reading)
     for (size_t i = 0; i < COUNT_OF(reserved); i++)
         if (json_member(reading->value, reserved[i]))
             return fail_field(reading, "cannot set '%s'", reserved[i]);
+    return true;
+}
+
+bool read_template_variables(const struct field_reading *reading)
+{
+    if (!check_template_variables(reading))
+        return false;
     json_t **variables = reading->target;
     *variables = field_keep(reading, json_without_nulls(reading->value));
     return *variables != NULL;

@@ -5,6 +5,7 @@
 
 /* An object without nulls, even if the field is absent. */
 field_reader read_template_variables;
+field_reader check_template_variables; /* has no target */
 /* A list of message_read's results, or NULL if the field is absent. */
 field_reader read_messages;
 /* The items of Responses, as such a list. It may be empty. */

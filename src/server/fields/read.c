@@ -7,6 +7,7 @@
 #include "base/log.h"
 #include "server/fields/bounds.h"
 #include "server/fields/combine.h"
+#include "server/fields/messages.h"
 #include "server/fields/scalars.h"
 #include "server/fields/table.h"
 
@@ -55,7 +56,7 @@ static bool read_field(struct field_reading reading, const struct field *field, 
     if (!look_further(&reading, nested, field->name) || !look_further(&reading, body, field->alias) ||
         !look_further(&reading, nested, field->alias))
         return false;
-    if (!reading.value)
+    if (!reading.value && (field->scopes & GENERATING))
         reading.value = json_member(reading.context->defaults, field->name);
     if (field->kept_at)
         memcpy((char *)parsed + field->kept_at, &reading, sizeof reading);
@@ -74,7 +75,7 @@ bool fields_read(const struct field_context *context, enum field_scope scope, co
     bool valid = true;
     for (size_t i = 0; valid && i < field_table_size; i++)
         valid = !(field_table[i].scopes & scope) || read_field(reading, &field_table[i], body, nested, &parsed);
-    valid = valid && fields_combine(&parsed, scope, body, error);
+    valid = valid && fields_combine(context, &parsed, scope, body, error);
     arena_free(&temporary);
     *fields = parsed.fields;
     return valid;
@@ -157,22 +158,71 @@ static bool copy_defaults(const json_t *config, json_t *defaults)
 }
 
 /* So that a bad default stops the server, and is never blamed on a request. */
-static bool check_defaults(const struct field_context *context, struct error *error)
+static bool check_defaults(const struct field_context *context, const char *source, struct error *error)
 {
     struct parsed_body unused = {0};
     struct field_reading reading = {.context = context, .error = error};
     for (size_t i = 0; i < field_table_size; i++)
-        if (json_member(context->defaults, field_table[i].name) &&
+        if (json_member(context->defaults, field_table[i].name) && (field_table[i].scopes & GENERATING) &&
             !read_field(reading, &field_table[i], NULL, NULL, &unused))
-            return fail_within(error, "generation_config.json");
+            return fail_within(error, "%s", source);
     return true;
+}
+
+static bool is_sampling_default(const char *key)
+{
+    static const char *const keys[] = {"temperature",
+                                       "top_k",
+                                       "top_p",
+                                       "min_p",
+                                       "repetition_penalty",
+                                       "frequency_penalty",
+                                       "presence_penalty",
+                                       "skip_special_tokens",
+                                       "max_new_tokens"};
+    for (size_t i = 0; i < COUNT_OF(keys); i++)
+        if (strcmp(key, keys[i]) == 0)
+            return true;
+    return false;
+}
+
+bool fields_override_defaults(struct field_context *context, json_t *overrides, struct error *error)
+{
+    static const char flag[] = "--override-generation-config";
+    if (!overrides)
+        return true;
+    if (!context->defaults && !(context->defaults = json_object()))
+        return fail_no_memory(error);
+    const char *key;
+    json_t *value;
+    json_object_foreach(overrides, key, value)
+    {
+        if (!is_sampling_default(key))
+            return fail_as(error, ERROR_INVALID, "%s cannot set '%s'", flag, key);
+        if (json_object_set(context->defaults, strcmp(key, "max_new_tokens") == 0 ? "max_tokens" : key, value) != 0)
+            return fail_no_memory(error);
+    }
+    const json_t *limit = json_member(overrides, "max_new_tokens");
+    int64_t most = 0;
+    if (limit && !(json_to_integer(limit, &most) && most > 0))
+        return fail_as(error, ERROR_INVALID, "%s: 'max_new_tokens' must be a positive integer", flag);
+    context->most_new_tokens = (int32_t)MIN(most, INT32_MAX);
+    return check_defaults(context, flag, error);
+}
+
+bool fields_set_template_variables(struct field_context *context, json_t *variables, struct error *error)
+{
+    context->template_variables = json_object_size(variables) > 0 ? variables : NULL;
+    return check_template_variables(
+        &(struct field_reading){.name = "--default-chat-template-kwargs", .value = variables, .error = error});
 }
 
 bool fields_set_defaults(struct field_context *context, json_t *config, struct error *error)
 {
     context->defaults = json_object();
-    return context->defaults && copy_defaults(config, context->defaults) ? check_defaults(context, error)
-                                                                         : fail_no_memory(error);
+    return context->defaults && copy_defaults(config, context->defaults)
+               ? check_defaults(context, "generation_config.json", error)
+               : fail_no_memory(error);
 }
 
 bool fields_load_defaults(struct field_context *context, const char *folder, struct error *error)

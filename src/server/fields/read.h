@@ -18,3 +18,7 @@ void fields_list_unknown(enum field_scope scope, const json_t *body, struct buff
 bool fields_load_defaults(struct field_context *context, const char *folder, struct error *error);
 /* The same, from what such a file would hold. */
 bool fields_set_defaults(struct field_context *context, json_t *config, struct error *error);
+/* After those, from --override-generation-config. As in vLLM, its `max_new_tokens` is a limit too. Takes NULL. */
+bool fields_override_defaults(struct field_context *context, json_t *overrides, struct error *error);
+/* Borrows them. Takes NULL. */
+bool fields_set_template_variables(struct field_context *context, json_t *variables, struct error *error);

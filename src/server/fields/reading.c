@@ -14,6 +14,8 @@ bool field_blame(const struct field_reading *reading)
 bool field_check_model(const struct field_context *context, struct str name, struct error *error)
 {
     struct adapter_store *adapters = context->engine->adapters;
+    if (name_list_has(context->other_names, name))
+        name = str_from(context->model_name);
     if (str_equal(name, str_from(base_model_name(context))) || (adapters && adapter_store_has(adapters, name)))
         return true;
     error_fill(error, ERROR_NOT_FOUND, "model", "the model '%.*s' does not exist; this server has '%s'%s",

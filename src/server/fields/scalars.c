@@ -145,7 +145,7 @@ bool read_model(const struct field_reading *reading)
     if (!read_text(reading))
         return false;
     struct str name = json_to_str(reading->value);
-    if (name.length == 0)
+    if (name.length == 0 || name_list_has(reading->context->other_names, name))
         name = str_from(reading->context->model_name);
     if (!field_check_model(reading->context, name, reading->error))
         return false;

@@ -42,7 +42,8 @@ enum http_next route_load_adapter(struct call *call)
 {
     const struct fields *fields = &call->fields;
     struct error error;
-    if (str_equal(fields->lora_name, str_from(base_model_name(&call->service->fields)))) {
+    if (str_equal(fields->lora_name, str_from(base_model_name(&call->service->fields))) ||
+        name_list_has(call->service->fields.other_names, fields->lora_name)) {
         fail_param(&error, "lora_name", "'lora_name' is the name of the base model");
         return call_fail(call, &error);
     }

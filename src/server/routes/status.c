@@ -13,7 +13,8 @@ static void write_model(struct buffer *json, const struct service *service, cons
     json_write_integer(json, "created", service->started);
     json_write_text(json, "owned_by", "tombola");
     json_write_integer(json, "max_model_len", service->fields.engine->max_model_len);
-    if (strcmp(name, base) != 0)
+    bool is_alias = name_list_has(service->fields.other_names, str_from(name));
+    if (strcmp(is_alias ? service->fields.model_name : name, base) != 0)
         json_write_text(json, "parent", base);
     json_close_object(json);
 }
@@ -37,6 +38,8 @@ enum http_next route_models(struct call *call)
     if (fields->base_name && adapter_store_has(fields->engine->adapters, str_from(fields->model_name)))
         write_model(json, service, fields->model_name);
     write_model(json, service, base_model_name(fields));
+    for (int32_t i = 0; i < fields->other_names.count; i++)
+        write_model(json, service, fields->other_names.text[i]);
     if (fields->engine->adapters)
         adapter_store_list(fields->engine->adapters, write_adapter, call);
     json_close_array(json);
