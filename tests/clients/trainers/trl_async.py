@@ -19,6 +19,7 @@ from trl.trainer.async_grpo_trainer import AsyncGRPOConfig, AsyncRolloutLoop, se
 
 URL, MODEL, FOLDER = sys.argv[1:]
 PROMPT, TEMPERATURE, TOP_K = list(range(40, 60)), 0.8, 10
+TOKENIZER = transformers.AutoTokenizer.from_pretrained(MODEL)
 
 
 def rollout_loop(config, version):
@@ -27,7 +28,7 @@ def rollout_loop(config, version):
         MODEL,
         Dataset.from_list([{"prompt": "a"}]),
         [lambda completions, **_: [0.0] * len(completions)],
-        transformers.AutoTokenizer.from_pretrained(MODEL),
+        TOKENIZER,
         eos_token_ids=[0],
         rollout_buffer=queue.Queue(),
         model_version_value=version,
@@ -41,10 +42,10 @@ def rollout_loop(config, version):
 
 
 def expected_logprobs(model, turn):
-    """Over each draw's mask, if it has one."""
+    """Over each draw's mask, or else the ids that the tokenizer has."""
     with torch.no_grad():
         logits = model(torch.tensor([PROMPT + turn.output_ids])).logits[0, len(PROMPT) - 1 : -1] / TEMPERATURE
-    masks = turn.output_sampling_mask or [slice(None)] * len(logits)
+    masks = turn.output_sampling_mask or [slice(len(TOKENIZER))] * len(logits)
     rows = zip(logits, turn.output_ids, masks, strict=True)
     return [float(row[token] - row[kept].logsumexp(0)) for row, token, kept in rows]
 
