@@ -193,7 +193,9 @@ class Gptq:
         weight = weight.T if is_conv1d else weight
         bits, n_inputs = settings["bits"], weight.shape[1]
         size = settings["group_size"] if settings["group_size"] > 0 else n_inputs
-        order = torch.randperm(n_inputs, generator=generator_for(name)) if self.desc_act else torch.arange(n_inputs)
+        # The order comes from the inputs' statistics, so matrices that read the same input share it.
+        generator = generator_for(re.sub(r"\b[qkv]_proj", "qkv", re.sub(r"\b(gate|up)_proj", "gate_up", name)))
+        order = torch.randperm(n_inputs, generator=generator) if self.desc_act else torch.arange(n_inputs)
         group = order.argsort() // size
 
         least, most = ranges(weight[:, order], 1, size)
