@@ -3,9 +3,9 @@
  *
  * A weight's high byte is its sign and all but the last bit of its exponent. Neighbouring weights are of like size, so
  * in a chunk of a panel (512 weights) that byte takes few values. Each weight keeps its low byte and a *code* of four
- * bits: the sign, and then 0 for a high byte of 0, or 1 to 7 for the seven largest magnitudes, counted from the chunk's
- * *base*. One byte shuffle turns codes back into high bytes. About one real weight in 3,000 is too small for that. It
- * gets code 0, and its panel lists it as an *exception*.
+ * bits: the sign, and then 0 to 7 for the eight largest magnitudes, counted from the chunk's *base*. In a chunk that
+ * has zeros, code 0 stands for a high byte of 0 instead. One byte shuffle turns codes back into high bytes. About one
+ * real weight in 12,000 is too small for that. It gets code 0, and its panel lists it as an *exception*.
  *
  *     a pair of inputs, plain    | 64 bytes: first half of the columns | 64 bytes: second half |
  *     packed                     | 32 bytes of codes for both | 32 low bytes | 32 low bytes |
@@ -21,12 +21,20 @@ enum {
     PLAIN_CHUNK_BYTES = CHUNK * PANEL_COLUMNS * 2,
     PLAIN_PAIR_BYTES = PLAIN_CHUNK_BYTES / CHUNK_PAIRS,
     PACKED_PAIR_BYTES = PLAIN_PAIR_BYTES / 4 * 3,
+    HAS_ZEROS = 0x80,              /* added to a base */
     LOSSLESS_MAX_INPUTS = 1 << 18, /* so that an exception can number its weight */
 };
 
 /* A panel's `notes` are a base for each chunk, padded to whole words, and then its exceptions in ascending order. Each
  * is a word: 256 times the number of its weight in the plain panel, plus its high byte. This one ends them. */
 #define NO_MORE_EXCEPTIONS UINT32_MAX
+
+/* The high bytes of codes 0 to 7, the first lowest. */
+static inline uint64_t magnitudes_from(uint8_t base)
+{
+    uint64_t magnitudes = (base & ~HAS_ZEROS) * UINT64_C(0x0101010101010101) + UINT64_C(0x0706050403020100);
+    return base & HAS_ZEROS ? magnitudes & ~UINT64_C(0xff) : magnitudes;
+}
 
 static inline int32_t words_of_bases(const struct matrix *matrix)
 {

@@ -4,20 +4,21 @@
 void VARIANT(squeeze)(const uint16_t *plain, const struct matrix *matrix, int32_t panel, int32_t chunk,
                       struct buffer *notes)
 {
-    uint16_t largest = N_MAGNITUDES << 8;
+    uint16_t largest = TOP_CODE << 8, least = UINT16_MAX;
     for (int i = 0; i < CHUNK_WEIGHTS; i++) {
         uint16_t magnitude = plain[i] & 0x7f00; /* in 16 bits, or GCC does not vectorise the loop */
         largest = magnitude > largest ? magnitude : largest;
+        least = magnitude < least ? magnitude : least;
     }
-    int16_t base = (int16_t)(largest - (N_MAGNITUDES << 8));
-    notes->data[chunk] = (char)(base >> 8);
+    int16_t base = (int16_t)(largest - (TOP_CODE << 8)), of_code_zero = (int16_t)(least ? base : 0);
+    notes->data[chunk] = (char)(base >> 8 | (least ? 0 : HAS_ZEROS));
 
     uint16_t coded[CHUNK_WEIGHTS];
     uint8_t is_exception[CHUNK_WEIGHTS];
     for (int i = 0; i < CHUNK_WEIGHTS; i++) {
         int16_t magnitude = (int16_t)(plain[i] & 0x7f00), above = (int16_t)(magnitude - base);
         coded[i] = (uint16_t)((plain[i] >> 4 & 0x800) | MAX(above, 0) | (plain[i] & 0xff));
-        is_exception[i] = (above <= 0) & (magnitude != 0);
+        is_exception[i] = (above <= 0) & (magnitude != of_code_zero);
     }
     for (int pair = 0; pair < CHUNK_PAIRS; pair++)
         squeeze_pair(coded + pair * PAIR_WEIGHTS,

@@ -8,7 +8,7 @@ enum {
     CHUNK_WEIGHTS = CHUNK * PANEL_COLUMNS,
     UNIT_WEIGHTS = 2 * CHUNK,
     PAIR_WEIGHTS = 2 * UNIT_WEIGHTS,
-    N_MAGNITUDES = 7,
+    TOP_CODE = 7,
     PACKED_CHUNKS_AHEAD = 8,
 };
 
@@ -20,8 +20,8 @@ typedef __m256i code_table;
 
 ALWAYS_INLINE code_table table_for(uint8_t base)
 {
-    __m256i steps = _mm256_broadcastsi128_si256(_mm_set_epi64x((int64_t)0x8786858483828180, 0x0706050403020100));
-    return _mm256_add_epi8(steps, _mm256_slli_epi64(_mm256_set1_epi8((char)base), 8));
+    __m256i signs = _mm256_broadcastsi128_si256(_mm_set_epi64x((int64_t)0x8080808080808080, 0));
+    return _mm256_or_si256(_mm256_set1_epi64x((int64_t)magnitudes_from(base)), signs);
 }
 
 ALWAYS_INLINE void squeeze_pair(const uint16_t *coded, uint8_t *packed)
@@ -73,8 +73,7 @@ typedef uint8x16_t code_table;
 
 ALWAYS_INLINE code_table table_for(uint8_t base)
 {
-    uint64x2_t steps = {0x0706050403020100, 0x8786858483828180};
-    return vaddq_u8(vreinterpretq_u8_u64(steps), vreinterpretq_u8_u64(vreinterpretq_u64_u8(vdupq_n_u8(base)) << 8));
+    return vreinterpretq_u8_u64(vdupq_n_u64(magnitudes_from(base)) | (uint64x2_t){0, 0x8080808080808080});
 }
 
 ALWAYS_INLINE ivec unpack_unit(const uint8_t *packed, code_table table, int half)
@@ -92,20 +91,19 @@ ALWAYS_INLINE ivec unpack_unit(const uint8_t *packed, code_table table, int half
 
 #else
 
-typedef uint8_t code_table;
+typedef uint64_t code_table;
 
 ALWAYS_INLINE code_table table_for(uint8_t base)
 {
-    return base;
+    return magnitudes_from(base);
 }
 
-ALWAYS_INLINE ivec unpack_unit(const uint8_t *packed, code_table base, int half)
+ALWAYS_INLINE ivec unpack_unit(const uint8_t *packed, code_table table, int half)
 {
     uint16_t plain[UNIT_WEIGHTS];
     for (int i = 0; i < UNIT_WEIGHTS; i++) {
-        int code = packed[place_of(i)] >> 4 * half, magnitude = code & N_MAGNITUDES;
-        plain[i] = (uint16_t)((code & 8) << 12 | (magnitude ? base + magnitude : 0) << 8 |
-                              packed[(1 + half) * UNIT_WEIGHTS + place_of(i)]);
+        int code = packed[place_of(i)] >> 4 * half, magnitude = (uint8_t)(table >> 8 * (code & TOP_CODE));
+        plain[i] = (uint16_t)((code & 8) << 12 | magnitude << 8 | packed[(1 + half) * UNIT_WEIGHTS + place_of(i)]);
     }
     return ivec_load(plain);
 }
