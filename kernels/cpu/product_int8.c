@@ -80,17 +80,6 @@ ALWAYS_INLINE quads quads_load(const char *line)
 
 enum { QUADS_BIASED = false, QUAD_ROWS = 6, QUAD_WIDE_ROWS = 2 };
 
-ALWAYS_INLINE uint32x4_t four_dots(uint32x4_t sum, uint32x4_t columns, uint32_t word)
-{
-    int8x16_t a = vreinterpretq_s8_u32(columns), b = vreinterpretq_s8_u32(vdupq_n_u32(word));
-#ifdef __ARM_FEATURE_DOTPROD
-    return vreinterpretq_u32_s32(vdotq_s32(vreinterpretq_s32_u32(sum), a, b));
-#else
-    int16x8_t pairs = vpaddq_s16(vmull_s8(vget_low_s8(a), vget_low_s8(b)), vmull_high_s8(a, b));
-    return vreinterpretq_u32_s32(vpadalq_s16(vreinterpretq_s32_u32(sum), pairs));
-#endif
-}
-
 ALWAYS_INLINE ivec quads_dot(ivec sum, quads columns, uint32_t word)
 {
     RETURN_PARTS(ivec, four_dots(sum.part[i], columns.part[i], word));

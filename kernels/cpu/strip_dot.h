@@ -72,7 +72,7 @@ ALWAYS_INLINE ivec dot_add(ivec sum, ivec codes, uint32_t word, bool is_wide)
 
 #elif defined(SIMD_AVX2)
 
-enum { DOT_ROWS = 4 };
+enum { DOT_ROWS = 6 };
 
 ALWAYS_INLINE ivec dot_start(uint32_t bias, int bits)
 {
@@ -116,17 +116,6 @@ enum { DOT_ROWS = 4 };
 ALWAYS_INLINE ivec dot_start(uint32_t bias, int bits)
 {
     return ivec_set(bits == 8 ? 0 : bias << (bits - 4));
-}
-
-ALWAYS_INLINE uint32x4_t four_dots(uint32x4_t sum, uint32x4_t columns, uint32_t word)
-{
-    int8x16_t a = vreinterpretq_s8_u32(columns), b = vreinterpretq_s8_u32(vdupq_n_u32(word));
-#ifdef __ARM_FEATURE_DOTPROD
-    return vreinterpretq_u32_s32(vdotq_s32(vreinterpretq_s32_u32(sum), a, b));
-#else
-    int16x8_t pairs = vpaddq_s16(vmull_s8(vget_low_s8(a), vget_low_s8(b)), vmull_high_s8(a, b));
-    return vreinterpretq_u32_s32(vpadalq_s16(vreinterpretq_s32_u32(sum), pairs));
-#endif
 }
 
 ALWAYS_INLINE ivec dot_add(ivec sum, ivec codes, uint32_t word, bool is_wide)

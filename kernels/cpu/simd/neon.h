@@ -282,3 +282,15 @@ ALWAYS_INLINE vec vec_accumulate(vec sum, vec a, vec b)
 {
     return vec_fma(a, b, sum);
 }
+
+/* Adds to each lane the dot product of its four signed bytes with those of `word`. */
+ALWAYS_INLINE uint32x4_t four_dots(uint32x4_t sum, uint32x4_t columns, uint32_t word)
+{
+    int8x16_t a = vreinterpretq_s8_u32(columns), b = vreinterpretq_s8_u32(vdupq_n_u32(word));
+#ifdef __ARM_FEATURE_DOTPROD
+    return vreinterpretq_u32_s32(vdotq_s32(vreinterpretq_s32_u32(sum), a, b));
+#else
+    int16x8_t pairs = vpaddq_s16(vmull_s8(vget_low_s8(a), vget_low_s8(b)), vmull_high_s8(a, b));
+    return vreinterpretq_u32_s32(vpadalq_s16(vreinterpretq_s32_u32(sum), pairs));
+#endif
+}
