@@ -2,6 +2,9 @@
 
 #include <stdio.h>
 #include <sys/auxv.h>
+#ifdef __x86_64__
+#include <cpuid.h>
+#endif
 
 const char *instruction_set_name(enum instruction_set set)
 {
@@ -13,9 +16,11 @@ const char *instruction_set_name(enum instruction_set set)
 bool instruction_set_supported(enum instruction_set set)
 {
 #ifdef __x86_64__
+    unsigned unused, features = 0; /* Clang's built-in does not know F16C */
+    __get_cpuid(1, &unused, &unused, &features, &unused);
     /* These also check that the operating system saves the registers. */
     bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && __builtin_cpu_supports("bmi") &&
-                __builtin_cpu_supports("bmi2");
+                __builtin_cpu_supports("bmi2") && (features & bit_F16C);
     bool avx512 = avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
                   __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
     if (set == INSTRUCTION_SET_AVX2)
