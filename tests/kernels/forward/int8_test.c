@@ -3,7 +3,6 @@
 #include <math.h>
 #include <stdio.h>
 
-#include "kernels/cpu/runtime/instruction_set.h"
 #include "tests/kernels/forward/rig.h"
 
 enum { GROUP = 32, MAX_ROWS = 128 };
@@ -264,20 +263,13 @@ static void neighbours_chunks_and_threads_leave_the_bits_of_plain_c(void **state
 
 int main(void)
 {
-    int n_failed = 0;
-    for (enum instruction_set set = 0; set < INSTRUCTION_SET_COUNT; set++) {
-        void *name = (void *)instruction_set_name(set);
-        printf("%s%s\n", instruction_set_supported(set) ? "" : "SKIPPED: this machine cannot run ", (char *)name);
-        const struct CMUnitTest tests[] = {
-            cmocka_unit_test_prestate(lossless_products_are_exact, name),
-            cmocka_unit_test_prestate(slices_change_no_bit, name),
-            cmocka_unit_test_prestate(weights_are_rounded_better_than_by_the_plain_scale, name),
-            cmocka_unit_test_prestate(inputs_are_rounded_to_the_nearest_step, name),
-            cmocka_unit_test_prestate(what_is_not_finite_spoils_only_its_row_or_column, name),
-            cmocka_unit_test_prestate(neighbours_chunks_and_threads_leave_the_bits_of_plain_c, name),
-        };
-        if (instruction_set_supported(set))
-            n_failed += cmocka_run_group_tests(tests, NULL, NULL);
-    }
-    return n_failed != 0;
+    struct CMUnitTest tests[] = {
+        cmocka_unit_test(lossless_products_are_exact),
+        cmocka_unit_test(slices_change_no_bit),
+        cmocka_unit_test(weights_are_rounded_better_than_by_the_plain_scale),
+        cmocka_unit_test(inputs_are_rounded_to_the_nearest_step),
+        cmocka_unit_test(what_is_not_finite_spoils_only_its_row_or_column),
+        cmocka_unit_test(neighbours_chunks_and_threads_leave_the_bits_of_plain_c),
+    };
+    return run_on_every_instruction_set(tests, COUNT_OF(tests));
 }

@@ -1,8 +1,8 @@
 # The tests that know only the seam. Another back end runs them by linking its own list of targets.
 forward_support = declare_dependency(
   link_with: static_library('forward_support', 'adapters.c', 'interpreter.c', 'programs.c', 'random_quantized.c', 'rig.c',
-    dependencies: [test_support, model]),
-  dependencies: [test_support, model],
+    dependencies: [test_support, model, cpu_runtime]),
+  dependencies: [test_support, model, cpu_runtime],
 )
 forward_tests = {'ops': files('ops_test.c'), 'invariance': files('invariance_test.c'),
   'layers': files('layers_test.c'), 'adapters': files('adapters_test.c')}

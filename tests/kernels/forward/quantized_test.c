@@ -3,7 +3,6 @@
 #include <math.h>
 #include <stdio.h>
 
-#include "kernels/cpu/runtime/instruction_set.h"
 #include "tests/kernels/forward/adapters.h"
 #include "tests/kernels/forward/random_quantized.h"
 
@@ -368,26 +367,19 @@ static void chunks_and_threads_leave_a_model_the_bits_of_plain_c(void **state)
 
 int main(void)
 {
-    int n_failed = 0;
-    for (enum instruction_set set = 0; set < INSTRUCTION_SET_COUNT; set++) {
-        void *name = (void *)instruction_set_name(set);
-        printf("%s%s\n", instruction_set_supported(set) ? "" : "SKIPPED: this machine cannot run ", (char *)name);
-        const struct CMUnitTest tests[] = {
-            cmocka_unit_test_prestate(products_of_lossless_inputs_are_exact, name),
-            cmocka_unit_test_prestate(rows_and_slices_leave_the_bits_of_plain_c, name),
-            cmocka_unit_test_prestate(float32_has_the_bits_of_the_widened_matrix, name),
-            cmocka_unit_test_prestate(embeddings_and_the_plain_decoder_give_the_stored_weights, name),
-            cmocka_unit_test_prestate(parts_keep_their_own_types, name),
-            cmocka_unit_test_prestate(groups_of_uneven_sizes_are_still_decoded, name),
-            cmocka_unit_test_prestate(each_matrix_of_a_stack_has_its_own_type, name),
-            cmocka_unit_test_prestate(an_adapter_adds_to_a_quantized_matrix, name),
-            cmocka_unit_test_prestate(an_input_that_is_not_finite_spoils_only_its_row, name),
-            cmocka_unit_test_prestate(common_types_take_little_more_than_their_files, name),
-            cmocka_unit_test_prestate(int4_errs_less_than_q4_0, name),
-            cmocka_unit_test_prestate(chunks_and_threads_leave_a_model_the_bits_of_plain_c, name),
-        };
-        if (instruction_set_supported(set))
-            n_failed += cmocka_run_group_tests(tests, NULL, NULL);
-    }
-    return n_failed != 0;
+    struct CMUnitTest tests[] = {
+        cmocka_unit_test(products_of_lossless_inputs_are_exact),
+        cmocka_unit_test(rows_and_slices_leave_the_bits_of_plain_c),
+        cmocka_unit_test(float32_has_the_bits_of_the_widened_matrix),
+        cmocka_unit_test(embeddings_and_the_plain_decoder_give_the_stored_weights),
+        cmocka_unit_test(parts_keep_their_own_types),
+        cmocka_unit_test(groups_of_uneven_sizes_are_still_decoded),
+        cmocka_unit_test(each_matrix_of_a_stack_has_its_own_type),
+        cmocka_unit_test(an_adapter_adds_to_a_quantized_matrix),
+        cmocka_unit_test(an_input_that_is_not_finite_spoils_only_its_row),
+        cmocka_unit_test(common_types_take_little_more_than_their_files),
+        cmocka_unit_test(int4_errs_less_than_q4_0),
+        cmocka_unit_test(chunks_and_threads_leave_a_model_the_bits_of_plain_c),
+    };
+    return run_on_every_instruction_set(tests, COUNT_OF(tests));
 }

@@ -4,6 +4,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "kernels/cpu/runtime/instruction_set.h"
+
 #define CHECK(call)                                                                                                    \
     do {                                                                                                               \
         struct error error = {0};                                                                                      \
@@ -274,6 +276,20 @@ int run_on_every_subject(struct CMUnitTest *tests, size_t count, const struct ta
         for (size_t j = 0; j < count; j++)
             tests[j].initial_state = &subject;
         n_failed += _cmocka_run_group_tests("tests", tests, count, NULL, NULL);
+    }
+    return n_failed != 0;
+}
+
+int run_on_every_instruction_set(struct CMUnitTest *tests, size_t count)
+{
+    int n_failed = 0;
+    for (enum instruction_set set = 0; set < INSTRUCTION_SET_COUNT; set++) {
+        const char *name = instruction_set_name(set);
+        printf("%s%s\n", instruction_set_supported(set) ? "" : "SKIPPED: this machine cannot run ", name);
+        for (size_t i = 0; i < count; i++)
+            tests[i].initial_state = (void *)name;
+        if (instruction_set_supported(set))
+            n_failed += _cmocka_run_group_tests("tests", tests, count, NULL, NULL);
     }
     return n_failed != 0;
 }

@@ -92,5 +92,8 @@ struct subject {
 /* Runs the tests once for each subject, which is their state. Returns the exit status. */
 int run_on_every_subject(struct CMUnitTest *tests, size_t count, const struct target *targets, int n_targets);
 
+/* Likewise for each of the CPU's instruction sets, whose name is their state. */
+int run_on_every_instruction_set(struct CMUnitTest *tests, size_t count);
+
 /* The nearest value with so many significant bits, ties to even. */
 float round_to_bits(float value, int n_bits);
