@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 
 import numpy as np
 import pytest
+from support.adapters import write_adapter
 from support.api import error_of, wait_until
 from support.chat import CHAT, HELLO
 from support.checkpoints import tiny_checkpoint
@@ -66,7 +67,16 @@ class Trainer:
 
 
 def start(model):
-    flags = ["--enable-weight-reload", "--threads", 1, "--max-num-batched-tokens", 64, "--max-num-seqs", 8]
+    flags = [
+        "--enable-lora",
+        "--enable-weight-reload",
+        "--threads",
+        1,
+        "--max-num-batched-tokens",
+        64,
+        "--max-num-seqs",
+        8,
+    ]
     return Server(model, *flags, "--logits-processor", built("tests/api/plugins/gate.c"))
 
 
@@ -158,6 +168,29 @@ def test_each_span_is_scored_exactly_by_its_own_weights(trainer, family):
                     expected["choices"],
                     expected["prompt_logprobs"],
                 )
+
+
+@pytest.mark.parametrize("family", ["llama"])
+@pytest.mark.parametrize("mode", ["keep", "abort"])
+def test_a_choice_keeps_its_adapter_when_the_name_passes_to_another(trainer, family, tmp_path, mode):
+    server, body = trainer.server, {"model": "policy", "prompt": PROMPT, "return_token_ids": True, **DRAWING}
+
+    def load(seed):
+        folder = write_adapter(tmp_path / f"adapter {seed}", tiny_checkpoint(family), seed=seed)
+        server.call("/v1/load_lora_adapter", {"lora_name": "policy", "lora_path": str(folder), "load_inplace": True})
+
+    def drawn(reply):
+        return reply["choices"][0]["logprobs"]["token_logprobs"]
+
+    load(0)
+    begun = trainer.submit("/v1/completions", body)
+    trainer.advance(f"/pause?mode={mode}")
+    load(1)
+    trainer.resume()
+    interrupted, replaced = drawn(begun.result()), drawn(server.complete(**body))
+    load(0)
+    whole = drawn(server.complete(**body))
+    assert interrupted == (whole if mode == "keep" else whole[:2]) and replaced[:2] != whole[:2]
 
 
 def test_aborting_ends_every_choice_with_what_it_has(trainer):

@@ -12,7 +12,7 @@ from support import reference
 from support.checkpoints import N_TOKENS, TINY, tiny_checkpoint
 from support.gguf_files import QUANTIZED_TYPES, decode_llama, edited_gguf, read_gguf, tiny_gguf
 from support.llama_cpp import program, source_tree
-from support.model_files import copy_of
+from support.model_files import ABSENT, copy_of
 from support.server import Server
 from support.tiny_families import FULL, SLIDING
 
@@ -39,6 +39,14 @@ AS_PUBLISHED = {
 OLDER_KEYS = {
     "granitemoehybrid": {"layer_types": ["mamba", "attention", "mamba"]},
     "granite 4 without Mamba or experts": {"layer_types": ["attention"] * 3},
+    "nemotron_h dense": {
+        "model_type": "unknown",  # or transformers fills in experts, and the converter takes it for a mixture
+        "hybrid_override_pattern": "M-*-",
+        "num_hidden_layers": 4,
+        **dict.fromkeys(
+            ["layers_block_type", "num_experts_per_tok", "n_routed_experts", "n_group", "topk_group"], ABSENT
+        ),
+    },
 }
 NO_MTP = ("qwen3_5_text", "qwen3_5_moe_text", "qwen3_next")
 DENSE_GRANITE_4 = {"num_local_experts": 0, "num_experts_per_tok": 0, "position_embedding_type": "rope"}
@@ -46,6 +54,7 @@ DENSE_GEMMA_4 = {"enable_moe_block": False, "hidden_size_per_layer_input": 0, "a
 # Wide enough for the largest blocks, with value heads of half a block.
 WIDE = {"hidden_size": 256, "intermediate_size": 256, "moe_intermediate_size": 256}
 WIDE_DELTA = {"linear_value_head_dim": 128, "linear_num_value_heads": 4}
+WIDE_DELTA |= {"num_experts_per_tok": 7}  # all of them, or rounding would flip these random routers
 
 VARIANTS = {family: (family, {}, []) for family in TINY} | {
     "llama with biases, fused": ("llama", {"attention_bias": True, "mlp_bias": True}, ["--fuse-qkv"]),
@@ -53,6 +62,7 @@ VARIANTS = {family: (family, {}, []) for family in TINY} | {
     "gemma2 of 46 layers": ("gemma2", {"num_hidden_layers": 46, "query_pre_attn_scalar": 18}, []),
     "gemma4_text dense": ("gemma4_text", DENSE_GEMMA_4 | {"num_kv_shared_layers": 0}, []),
     "granite 4 without Mamba or experts": ("granitemoehybrid", DENSE_GRANITE_4 | {"layer_types": [FULL] * 3}, []),
+    "nemotron_h dense": ("nemotron_h", {"hybrid_override_pattern": "M-*-"}, []),
     "wide qwen3_5_moe_text": ("qwen3_5_moe_text", WIDE | WIDE_DELTA | {"shared_expert_intermediate_size": 256}, []),
     "wide deepseek_v3": ("deepseek_v3", WIDE | {"kv_lora_rank": 64, "q_lora_rank": 64, "v_head_dim": 32}, []),
     "wide gpt_oss": ("gpt_oss", {"hidden_size": 64, "intermediate_size": 64}, []),
@@ -121,5 +131,5 @@ def test_stacked_and_reordered_matrices_can_be_quantized(converted, tmp_path, va
     expected = float32_scores(edited_gguf(path, tmp_path / "decoded.gguf", tensors=decoded))
     assert np.abs(float32_scores(path) - expected).max() < reference.TOLERANCE
     with Server(path) as server:
-        # Rounded inputs flip these random routers. Misplaced weights would move a score by 2 or so.
-        assert np.median(np.abs(reference.served_scores(server, PROMPT) - expected)) < 0.4
+        # The inputs are rounded. Misplaced weights would move a score by 2 or so.
+        assert np.median(np.abs(reference.served_scores(server, PROMPT) - expected)) < 0.15
