@@ -816,6 +816,9 @@ components:
               minItems: 1
               items: {type: string}
               description: The text is one of these
+            grammar:
+              type: [string, 'null']
+              description: The whole text matches this grammar, in GBNF
             disable_any_whitespace:
               type: [boolean, 'null']
               description: Constrained JSON has no whitespace outside its strings. `--disable-any-whitespace` sets the
@@ -824,7 +827,6 @@ components:
               type: [boolean, 'null']
               description: An object with `properties` has no others unless its schema says so, as under `strict`. `--disable-additional-properties`
                 sets the default
-            grammar: {$ref: '#/components/schemas/Unsupported', enum: [null]}
             structural_tag: {$ref: '#/components/schemas/Unsupported', enum: [null]}
             whitespace_pattern: {$ref: '#/components/schemas/Unsupported', enum: [null]}
         guided_json: {$ref: '#/components/schemas/JsonSchema'}
@@ -836,6 +838,11 @@ components:
           minItems: 1
           items: {type: string}
           description: As `structured_outputs.choice`
+        guided_grammar: {type: [string, 'null'], description: As `structured_outputs.grammar`}
+        ebnf: {$ref: '#/components/schemas/GenerationFields/properties/guided_grammar'}
+        grammar:
+          type: [string, 'null']
+          description: As `structured_outputs.grammar`, but an empty string asks for none
         include_stop_str_in_output:
           type: [boolean, 'null']
           default: false
@@ -869,10 +876,7 @@ components:
           type: [integer, 'null']
           default: 0
           description: Lower is scheduled first, and takes seats from higher. It changes no reply
-        guided_grammar: {$ref: '#/components/schemas/Unsupported', enum: [null]}
-        ebnf: {$ref: '#/components/schemas/GenerationFields/properties/guided_grammar'}
         guided_whitespace_pattern: {$ref: '#/components/schemas/Unsupported', enum: [null]}
-        grammar: {$ref: '#/components/schemas/Unsupported', enum: ['', null]}
         grammar_lazy: {$ref: '#/components/schemas/Unsupported', enum: [false, null]}
         structural_tag: {$ref: '#/components/schemas/Unsupported', enum: [null]}
         stop_regex: {$ref: '#/components/schemas/Unsupported', enum: [[], null]}

@@ -19,6 +19,7 @@ enum grammar_kind {
     GRAMMAR_JSON_OBJECT, /* any JSON object; there is no source */
     GRAMMAR_REGEX,       /* the source is a string, which the whole text must match */
     GRAMMAR_CHOICE,      /* the source is an array of strings */
+    GRAMMAR_GBNF,        /* the source is a string, which holds a context-free grammar */
 };
 
 /* Holds the vocabulary's trie, made on first use, and the bounded cache of grammars and masks. */

@@ -1,5 +1,6 @@
 #include "grammar/source.h"
 
+#include "grammar/automata/gbnf.h"
 #include "grammar/automata/regex.h"
 #include "grammar/schema/schema.h"
 
@@ -20,19 +21,11 @@ static int32_t rule_of_any_object(struct rule_builder *builder, struct schema_op
     return root;
 }
 
-/* Raw text has no escapes, so a character that no token can write would be a dead end. */
-static int32_t rule_of_raw(struct rule_builder *builder, const struct automaton *texts)
-{
-    const struct automaton *spellable = automaton_of_set(builder->budget, builder->spellable);
-    return rule_text(builder, automaton_combine(builder->budget, texts, AUTOMATON_BOTH, spellable), ANY_LENGTH,
-                     SPELT_RAW);
-}
-
 static int32_t rule_of_regex(struct rule_builder *builder, const json_t *source)
 {
     if (!json_is_string(source))
         work_fail(builder->budget, "a regular expression must be a string");
-    return rule_of_raw(builder, regex_compile(builder->budget, json_to_str(source), REGEX_WHOLE));
+    return rule_spellable(builder, regex_compile(builder->budget, json_to_str(source), REGEX_WHOLE), ANY_LENGTH);
 }
 
 static int32_t rule_of_choice(struct rule_builder *builder, const json_t *source)
@@ -42,7 +35,7 @@ static int32_t rule_of_choice(struct rule_builder *builder, const json_t *source
         (void)vector_push(builder->budget, texts, json_to_str(json_array_get(source, i)));
     if (texts.count == 0 || (size_t)texts.count != json_array_size(source))
         work_fail(builder->budget, "the choices must be a list of at least one string");
-    return rule_of_raw(builder, automaton_of_texts(builder->budget, texts.at, texts.count));
+    return rule_spellable(builder, automaton_of_texts(builder->budget, texts.at, texts.count), ANY_LENGTH);
 }
 
 static int32_t rule_of_source(struct rule_builder *builder, enum grammar_kind kind, const json_t *source,
@@ -57,6 +50,10 @@ static int32_t rule_of_source(struct rule_builder *builder, enum grammar_kind ki
         return rule_of_regex(builder, source);
     case GRAMMAR_CHOICE:
         return rule_of_choice(builder, source);
+    case GRAMMAR_GBNF:
+        if (!json_is_string(source))
+            work_fail(builder->budget, "a grammar must be a string");
+        return rule_of_gbnf(builder, json_to_str(source));
     }
     return RULE_NOTHING;
 }

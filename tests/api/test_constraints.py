@@ -65,6 +65,9 @@ def test_a_reply_that_stops_matches_its_regex(tiny, bias):
         ({"guided_json": {"const": 7}}, r"\s*7"),
         ({"guided_regex": "[ab]{3}"}, "[ab]{3}"),
         ({"guided_choice": ["yes", "no"]}, "yes|no"),
+        ({"structured_outputs": {"grammar": 'root ::= "é" [ab]{2}'}}, "é[ab]{2}"),
+        *(({name: 'root ::= "a" | "b"'}, "a|b") for name in ("guided_grammar", "ebnf", "grammar")),
+        ({"grammar": "", "guided_regex": "a"}, "a"),
     ],
 )
 def test_every_spelling_plain_and_streamed(tiny, fields, pattern):
@@ -117,6 +120,7 @@ def test_a_limit_of_a_million_is_just_a_limit(tiny):
         ("guided_json", string(pattern="*x"), "pattern"),
         ("guided_json", "{", "invalid JSON"),
         ("guided_regex", "(a{1000}){1000}", "too complex"),
+        ("guided_grammar", "root ::= a", "no definition of 'a', at line 1, column 10"),
         ("guided_choice", [], "at least one"),
         ("structured_outputs", {"regex": "a", "choice": ["a"]}, "only one"),
         ("response_format", {"type": "json_schema", "json_schema": {"schema": {"uniqueItems": True}}}, "uniqueItems"),

@@ -54,7 +54,6 @@ BAD_VALUES = [
 UNIMPLEMENTED = {
     "suffix": "end",
     "best_of": 2,
-    "guided_grammar": 'root ::= "a"',
     "use_beam_search": True,
     "truncate_prompt_tokens": 5,
     "typical_p": 0.5,

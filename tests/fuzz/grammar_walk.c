@@ -76,7 +76,8 @@ static void walk_once(struct walk *walk, struct grammar *grammar, text_judge *ju
     for (int32_t step = 0; goes_on && step < MAX_STEPS; step++) {
         if (grammar_matcher_progress(walk->matcher) != GRAMMAR_INCOMPLETE) {
             require(utf8_is_valid(buffer_str(&walk->text)));
-            judge(buffer_str(&walk->text), context);
+            if (judge)
+                judge(buffer_str(&walk->text), context);
         }
         goes_on = take_step(walk);
     }

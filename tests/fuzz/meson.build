@@ -8,6 +8,7 @@ foreach name, needs : {
   'adapter': [model, json_mutator],
   'config': [model, json_mutator],
   'flags': [cli_needs, declare_dependency(sources: options_sources)],
+  'gbnf': [grammar],
   'gguf': [model, json_mutator],
   'quantized': [model, json_mutator],
   'regex': [grammar],

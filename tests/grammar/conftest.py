@@ -9,7 +9,7 @@ from support.checkpoints import write_tokenizer
 from support.server import BUILD, TIMEOUT
 
 PROBE = BUILD / "tests/unit/grammar/grammar_probe"
-KINDS = ["schema", "object", "regex", "choice"]
+KINDS = ["schema", "object", "regex", "choice", "gbnf"]
 
 
 @pytest.fixture(scope="session")

@@ -47,6 +47,13 @@ int32_t rule_text(struct rule_builder *builder, const struct automaton *automato
                         });
 }
 
+int32_t rule_spellable(struct rule_builder *builder, const struct automaton *automaton, struct limits length)
+{
+    const struct automaton *spellable = automaton_of_set(builder->budget, builder->spellable);
+    return rule_text(builder, automaton_combine(builder->budget, automaton, AUTOMATON_BOTH, spellable), length,
+                     SPELT_RAW);
+}
+
 int32_t rule_literal(struct rule_builder *builder, struct str text, enum spelling spelling)
 {
     return rule_text(builder, automaton_of_texts(builder->budget, &text, 1), ANY_LENGTH, spelling);

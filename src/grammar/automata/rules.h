@@ -1,8 +1,8 @@
 /* A context-free grammar whose terminals are regular languages, and the builder that makes one. A rule is a number.
  * Once the budget has failed, every builder function gives RULE_NOTHING.
  *
- * No rule may reach itself without consuming a byte, and what is repeated may not be empty: the matcher would run into
- * its limit on work. */
+ * No rule may reach itself without consuming a byte: the matcher would run into its limit on work. So may a large
+ * count of what can be empty. */
 #pragma once
 
 #include "grammar/automata/language.h"
@@ -20,6 +20,7 @@ enum rule_kind {
     KIND_EITHER,
     KIND_REPEAT,
     KIND_MEMBERS,
+    KIND_CALL, /* `first`, opened once in a step for all that enter it */
 };
 
 enum spelling {
@@ -51,7 +52,10 @@ struct rule {
     struct limits times;   /* of a repeat. A text comes `times.min` times, all different, with `first` between them */
     enum spelling spelling;
     int32_t uncounted; /* of a JSON string whose length is limited: the same text with no limits. Otherwise 0 */
-    int32_t token;     /* a special one, which is read whole and has no bytes */
+    union {
+        int32_t token; /* a special one, which is read whole and has no bytes */
+        int32_t rank;  /* of a call: above that of each call that it can enter without reading */
+    };
     const struct language *language;
     const struct members *members; /* `first` is then never matched, but is possible just if they are */
 };
@@ -81,6 +85,8 @@ bool rule_builder_finish(struct rule_builder *builder, int32_t root);
 
 int32_t rule_text(struct rule_builder *builder, const struct automaton *automaton, struct limits length,
                   enum spelling spelling);
+/* Raw text has no escapes, so a character that no token can write would be a dead end. This leaves those out. */
+int32_t rule_spellable(struct rule_builder *builder, const struct automaton *automaton, struct limits length);
 int32_t rule_literal(struct rule_builder *builder, struct str text, enum spelling spelling);
 int32_t rule_token(struct rule_builder *builder, int32_t token);
 int32_t rule_sequence(struct rule_builder *builder, int32_t first, int32_t second);

@@ -9,8 +9,9 @@
  *
  * A step gives one byte to each head (reader.c), and then takes the closure: sequences, choices, repeats and
  * objects (members.c) are opened, and rules that have ended are popped, until every head is a text, a special token
- * or RULE_END. The
- * heads are sorted, equal ones are merged by uniting what lies under them, and the list is interned as the next state.
+ * or RULE_END. The heads are sorted, equal ones are merged by uniting what lies under them, and the list is interned
+ * as the next state. A GBNF grammar's named rules wait until all else is open, and are merged before they are opened,
+ * outermost first: otherwise `sum ::= term "+" sum | term` would double the work at each level of precedence.
  *
  * - A state is numbered after all that lie under it, which lets machine_collect work in two passes.
  * - RULE_END sorts first, so a state's first head tells whether the text is complete.
@@ -180,11 +181,38 @@ static int32_t merge_unders(struct machine *machine, int32_t first, int32_t end)
     return merge(machine, left, merge_unders(machine, middle, end), 0);
 }
 
+static int compare_calls(const void *left, const void *right)
+{
+    const struct call *a = left, *b = right;
+    return a->rank != b->rank ? a->rank - b->rank : a->rule - b->rule;
+}
+
+/* Schedules the waiting calls of the highest rank, each once. False if none waits. */
+static bool open_calls(struct machine *machine)
+{
+    struct call *calls = machine->calls.at;
+    int32_t count = machine->calls.count, n_found = machine->found.count;
+    if (count == 0 || !spend(machine, count))
+        return false;
+    qsort(calls, (size_t)count, sizeof *calls, compare_calls);
+    for (int32_t rank = calls[count - 1].rank; count > 0 && calls[count - 1].rank == rank;) {
+        int32_t rule = calls[count - 1].rule;
+        for (; count > 0 && calls[count - 1].rule == rule; count--)
+            if (!vector_push(&machine->budget, machine->found, (struct stack){.under = calls[count - 1].under}))
+                return false;
+        int32_t under = merge_unders(machine, n_found, machine->found.count);
+        machine->found.count = n_found;
+        schedule(machine, (struct head){.rule = machine->rules[rule].first}, under);
+    }
+    machine->calls.count = count;
+    return true;
+}
+
 /* Opens the pending stacks until each has a head that reads bytes, or RULE_END, and makes a state of them. */
 static int32_t take_closure(struct machine *machine)
 {
     machine->found.count = 0;
-    while (machine->pending.count > 0 && spend(machine, 1)) {
+    while ((machine->pending.count > 0 || open_calls(machine)) && spend(machine, 1)) {
         struct stack stack = machine->pending.at[--machine->pending.count];
         const struct rule *rule = &machine->rules[stack.head.rule];
         if (rule->kind == KIND_END || rule->kind == KIND_TOKEN)
@@ -202,6 +230,9 @@ static int32_t take_closure(struct machine *machine)
             expand_repeat(machine, rule, stack);
         else if (rule->kind == KIND_MEMBERS)
             expand_members(machine, stack);
+        else if (rule->kind == KIND_CALL)
+            (void)vector_push(&machine->budget, machine->calls,
+                              (struct call){rule->rank, stack.head.rule, stack.under});
     }
     int32_t n_found = machine->found.count, n_kept = 0;
     if (n_found > 1)
@@ -219,7 +250,7 @@ static int32_t take_closure(struct machine *machine)
 static void begin_step(struct machine *machine)
 {
     machine->n_steps++;
-    machine->reader.work = machine->pending.count = 0;
+    machine->reader.work = machine->pending.count = machine->calls.count = 0;
 }
 
 static int32_t bottom(struct machine *machine, int32_t phase)

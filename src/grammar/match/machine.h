@@ -14,6 +14,11 @@ struct stack {
     int32_t under; /* NO_STATE under RULE_END */
 };
 
+/* A KIND_CALL that waits to be opened. */
+struct call {
+    int32_t rank, rule, under;
+};
+
 /* What is cached about a state. */
 struct state_notes {
     /* [256], or NULL until needed. 0 is unknown. Otherwise the low bits are the base 2 logarithm of the work that the
@@ -40,6 +45,7 @@ struct machine {
     int64_t n_steps;
     const struct rule *rules;
     VECTOR(struct stack) pending, found;
+    VECTOR(struct call) calls;
     member_moves moves;
     struct memos *memos; /* in the arena, so that a machine that has been collected is small */
 };

@@ -37,6 +37,18 @@ bool read_choice_constraint(const struct field_reading *reading)
     return !reading->value || ask(reading, GRAMMAR_CHOICE, reading->value);
 }
 
+bool read_grammar_constraint(const struct field_reading *reading)
+{
+    return !reading->value || ask(reading, GRAMMAR_GBNF, reading->value);
+}
+
+/* llama.cpp's clients send "" for none. */
+bool read_optional_grammar(const struct field_reading *reading)
+{
+    return (json_is_string(reading->value) && json_string_length(reading->value) == 0) ||
+           read_grammar_constraint(reading);
+}
+
 static bool read_format(const struct field_reading *reading, const json_t *holder, const char *schema_path)
 {
     struct str type = json_to_str(json_member(reading->value, "type"));

@@ -17,7 +17,7 @@ struct constraints {
 };
 
 /* The target is a `struct constraints`. These compile nothing. */
-field_reader read_response_format, read_text_format;
+field_reader read_response_format, read_text_format, read_grammar_constraint, read_optional_grammar;
 field_reader read_schema_constraint, read_object_constraint, read_regex_constraint, read_choice_constraint;
 /* The target is a `struct schema_options`. */
 field_reader read_compactness, read_closedness;

@@ -1,6 +1,7 @@
 /* Lets the Python tests drive grammars. `grammar_probe FOLDER [CACHE_BYTES]` answers each line of its input, which is
  * {"kind", "source"} with any of:
  *   "texts": each is tokenized and fed through the masks. The verdict is "refused", or the progress at its end.
+ *   "by_bytes": feed the texts to the machine instead, with no masks. A refusal is then the number of bytes taken.
  *   "walks", "max_tokens": that many seeded random walks, each of which gives its text and its progress.
  *   "closed", "compact": the members of `struct schema_options`.
  *   "audit": compare every mask of the walks with the result of trying each token. */
@@ -40,6 +41,17 @@ static json_t *judge(struct probe *probe, struct grammar_matcher *matcher, struc
                  grammar_matcher_accept(matcher, tokens.ids[i], &probe->error));
     free(tokens.ids);
     return works ? json_string(is_allowed ? progress_names[grammar_matcher_progress(matcher)] : "refused") : NULL;
+}
+
+static json_t *judge_bytes(struct probe *probe, struct grammar_matcher *matcher, struct str text)
+{
+    struct machine *machine = &matcher->grammar->machine;
+    machine_begin(machine, &matcher->grammar->set, &probe->error);
+    int32_t state = matcher->state;
+    for (size_t i = 0; i < text.length; i++)
+        if ((state = machine_step(machine, state, (uint8_t)text.data[i], &(int64_t){0})) == NO_STATE)
+            return machine->budget.failed ? NULL : json_integer((json_int_t)i);
+    return json_string(progress_names[machine_stacks(machine, state).at[0].head.rule == RULE_END]);
 }
 
 static bool audit(struct probe *probe, struct grammar_matcher *matcher)
@@ -122,9 +134,11 @@ static json_t *answer(struct probe *probe, const json_t *request)
     json_t *reply = grammar ? json_pack("{s[] s[]}", "verdicts", "walks") : NULL;
     for (size_t i = 0; reply && i < n_texts + n_walks; i++) {
         struct grammar_matcher *matcher = grammar_matcher_create(grammar, &probe->error);
-        json_t *result = !matcher      ? NULL
-                         : i < n_texts ? judge(probe, matcher, json_to_str(json_array_get(texts, i)))
-                                       : wander(probe, matcher, request, i - n_texts);
+        struct str text = json_to_str(json_array_get(texts, i));
+        json_t *result = !matcher                           ? NULL
+                         : i >= n_texts                     ? wander(probe, matcher, request, i - n_texts)
+                         : json_member(request, "by_bytes") ? judge_bytes(probe, matcher, text)
+                                                            : judge(probe, matcher, text);
         grammar_matcher_free(matcher);
         if (json_array_append_new(json_member(reply, i < n_texts ? "verdicts" : "walks"), result) != 0) {
             json_decref(reply);
