@@ -49,7 +49,7 @@ static struct vector *load_vector(struct backend *backend, const float *values, 
 
 static void free_matrix(struct backend *backend, struct matrix *matrix)
 {
-    matrix_release(&cuda_backend_of(backend)->gpu, matrix);
+    matrix_release(&cuda_backend_of(backend)->uploader, matrix);
     unbind(backend);
 }
 

@@ -128,6 +128,18 @@ static void lay_out_values(struct buffers *buffers, const struct step_limits *li
     }
 }
 
+/* In bfloat16 any matrix may be an integer one, if only after a reload. */
+static size_t rounded_input_bytes(const struct backend_config *config, const struct step_limits *limits,
+                                  const struct op *op)
+{
+    const struct program *program = config->program;
+    if (op->kind != OP_LINEAR || (config->precision == PRECISION_FLOAT32 && config->quantization == QUANTIZATION_NONE))
+        return 0;
+    size_t n_pairs = (size_t)most_rows(limits, program->value[op->output].rows) *
+                     (op->linear.n_stacked ? program_segments(program, op) : 1);
+    return n_pairs * divide_up(program->weight[op->linear.matrix].n_inputs, ROUNDED_GROUP) * BYTE_GROUP_BYTES;
+}
+
 /* Each is as large as the op that needs most of it wants. */
 static void lay_out_scratch(struct buffers *buffers, const struct step_limits *limits, struct allocator *allocator)
 {
@@ -136,6 +148,7 @@ static void lay_out_scratch(struct buffers *buffers, const struct step_limits *l
     int64_t n_pairs = 0, n_runs = 0;
     for (const struct op *op = program->op; op < program->op + program->n_ops; op++) {
         struct value output = program->value[op->output];
+        product_bytes = MAX(product_bytes, rounded_input_bytes(buffers->config, limits, op));
         if (may_use_cublas(buffers, op) && needs_scratch(buffers, op)) {
             int32_t n_rows = matmul_padded_rows(most_rows(limits, output.rows));
             product_bytes = MAX(product_bytes, rows_bytes(product_rows(buffers, op), n_rows));

@@ -10,7 +10,7 @@ struct buffers {
     struct rows *value;
     struct placement *placement;
     float **rotations;     /* as in rope_args */
-    void *product;         /* see `product_rows` */
+    void *product;         /* for `product_rows`, or an integer product's rounded inputs */
     float *partial_values; /* these two as in attention_args */
     float *partial_stats;
     struct grouping grouping;

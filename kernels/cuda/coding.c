@@ -1,5 +1,5 @@
-/* A coded matrix is one allocation: its `coded_matrix`, any order of its inputs, and then each part's arrays. The host
- * packs stored codes into an image of all that. Floats are rounded by a kernel, which writes the arrays itself. */
+/* A coded matrix is one piece of memory: its `coded_matrix`, any order of its inputs, and then each part's arrays. The
+ * host packs stored codes into an image of all that. Floats are rounded by a kernel, which writes the arrays itself. */
 #include "kernels/cuda/coding.h"
 
 #include <stdlib.h>
@@ -16,6 +16,12 @@ static bool is_stored_coded(const struct matrix_source *source)
     return false;
 }
 
+/* The CPU keeps no codes of a matrix with such a part. */
+static bool is_ragged(const struct matrix_source *source, int32_t index)
+{
+    return !source->gated && index + 1 < source->n_parts && source->part[index].n_outputs % UNIT_CODES != 0;
+}
+
 /* Whether no unit has codes of two groups. Inputs are sorted only where the CPU sorts them, since that orders a sum. */
 static bool fits_units(const struct matrix_source *source, int32_t index)
 {
@@ -23,8 +29,8 @@ static bool fits_units(const struct matrix_source *source, int32_t index)
     if (!tensor->quantized)
         return false;
     int32_t group = tensor->quantized->form.group_inputs;
-    bool is_ragged = !source->gated && index + 1 < source->n_parts && tensor->n_outputs % UNIT_CODES != 0;
-    return (group % UNIT_CODES == 0 || group >= tensor->n_inputs) && !(tensor->quantized->group_of && is_ragged);
+    return (group % UNIT_CODES == 0 || group >= tensor->n_inputs) &&
+           !(tensor->quantized->group_of && is_ragged(source, index));
 }
 
 /* What --quantization rounds to. As on the CPU, the tables of tokens keep 8 bits. */
@@ -62,6 +68,15 @@ static uint32_t reciprocal_of_units(int64_t n_inputs)
     return (uint32_t)divide_up(INT64_C(1) << 31, divide_up(n_inputs, UNIT_CODES));
 }
 
+/* As kernels/cpu/strips.c plans them, since they decide the bits. */
+static void plan_runs(struct coded_part *part, const struct quantized_form *form, int32_t n_inputs)
+{
+    int32_t bits = form->codes == CODES_TABLE || form->bits > 6 ? 8 : MAX(form->bits, 4), middle = 1 << (bits - 1);
+    part->has_offsets = form->has_zeros || form->has_mins || part->zero != middle;
+    part->has_halves = bits == 6 || (form->group_inputs < n_inputs && form->group_inputs % ROUNDED_GROUP != 0);
+    part->centre = bits == 4 && part->has_offsets ? 0 : middle;
+}
+
 static struct coded_part lay_out_part(struct layout *layout, const struct quantized_tensor *type, int32_t n_rows,
                                       int32_t n_inputs)
 {
@@ -81,6 +96,7 @@ static struct coded_part lay_out_part(struct layout *layout, const struct quanti
         .zero = form->codes == CODES_TABLE ? TABLE_BIAS : form->zero,
         .tensor_scale = type->tensor_scale,
     };
+    plan_runs(&part, form, n_inputs);
     for (int i = 0; i < 16; i++)
         part.table[i / 4] |= (uint32_t)(form->levels[i] + TABLE_BIAS) << i % 4 * 8;
     int64_t n_units = (int64_t)n_rows * part.n_units, n_groups = (int64_t)n_rows * part.n_groups;
@@ -102,17 +118,16 @@ static size_t lay_out(const struct backend_config *config, const struct matrix_s
     struct layout layout = {.memory = memory};
     struct quantized_tensor rounded = rounded_type(config, source);
     int32_t n_inputs = source->part[0].n_inputs;
-    *matrix = (struct coded_matrix){.n_parts = source->n_parts, .is_rounded = !is_stored_coded(source)};
-    bool is_scattered = false;
-    for (int32_t i = 0; !matrix->is_rounded && i < source->n_parts; i++)
+    *matrix = (struct coded_matrix){.n_parts = source->n_parts};
+    bool is_rounded = !is_stored_coded(source), is_scattered = false;
+    for (int32_t i = 0; !is_rounded && i < source->n_parts; i++)
         is_scattered |= source->part[i].quantized->group_of != NULL;
     take(&layout, true, sizeof *matrix);
     matrix->input_at = take(&layout, is_scattered, n_inputs * (int64_t)sizeof(int32_t));
     matrix->place_of = take(&layout, is_scattered, n_inputs * (int64_t)sizeof(int32_t));
     for (int32_t i = 0, first = 0; i < source->n_parts; first += source->part[i++].n_outputs) {
         const struct host_tensor *tensor = &source->part[i];
-        matrix->part[i] =
-            lay_out_part(&layout, matrix->is_rounded ? &rounded : tensor->quantized, tensor->n_outputs, n_inputs);
+        matrix->part[i] = lay_out_part(&layout, is_rounded ? &rounded : tensor->quantized, tensor->n_outputs, n_inputs);
         matrix->part[i].first_row = first;
     }
     return layout.used;
@@ -125,6 +140,21 @@ size_t coded_bytes(const struct backend_config *config, const struct matrix_sour
     for (int32_t i = 0; is_stored && i < source->n_parts; i++)
         is_coded &= fits_units(source, i);
     return is_coded ? lay_out(config, source, NULL, &(struct coded_matrix){0}) : 0;
+}
+
+static enum weight_class class_of(const struct backend_config *config, const struct matrix_source *source,
+                                  const struct coded_matrix *matrix)
+{
+    bool is_stored = is_stored_coded(source), are_nibbles = true;
+    if (is_stored && (config->precision == PRECISION_FLOAT32 || source->is_precise))
+        return WEIGHTS_DECODED;
+    for (int32_t i = 0; i < matrix->n_parts; i++) {
+        const struct coded_part *part = &matrix->part[i];
+        if (part->code_type == CODES_E4M3 || (is_stored && is_ragged(source, i)))
+            return WEIGHTS_DECODED;
+        are_nibbles &= part->bits == 4 && !part->has_halves && part->n_units % 2 == 0 && part->first_row % 4 == 0;
+    }
+    return are_nibbles ? WEIGHTS_NIBBLES : WEIGHTS_INTEGER;
 }
 
 /* A stable sort by group. False unless all parts scatter their groups alike, and each group has its share. */
@@ -220,14 +250,13 @@ static bool round_part(struct uploader *uploader, const struct host_tensor *tens
 }
 
 bool coded_upload(struct uploader *uploader, const struct backend_config *config, const struct matrix_source *source,
-                  struct coded_matrix **coded, struct error *error)
+                  struct matrix *matrix, struct error *error)
 {
-    *coded = NULL;
     size_t bytes = coded_bytes(config, source);
     if (bytes == 0)
         return true;
     bool is_stored = is_stored_coded(source);
-    size_t image_bytes = is_stored ? bytes : sizeof **coded;
+    size_t image_bytes = is_stored ? bytes : sizeof(struct coded_matrix);
     struct coded_matrix *image = calloc(image_bytes, 1);
     if (!image)
         return fail_no_memory(error);
@@ -236,9 +265,13 @@ bool coded_upload(struct uploader *uploader, const struct backend_config *config
     for (int32_t i = 0; ok && is_coded && is_stored && i < source->n_parts; i++)
         ok = pack_part(&source->part[i], &image->part[i], image->input_at, error);
     if (ok && is_coded) {
-        *coded = gpu_allocate(uploader->gpu, bytes, "the weights", error);
-        lay_out(config, source, (char *)*coded, image);
-        ok = *coded && upload_bytes(uploader, image, image_bytes, *coded, error);
+        ok = slabs_take(&uploader->slabs, bytes, &matrix->piece, error);
+        lay_out(config, source, matrix->piece.memory, image);
+        matrix->weight = (struct device_weight){
+            .coded = matrix->piece.memory,
+            .weight_class = class_of(config, source, image),
+        };
+        ok = ok && upload_bytes(uploader, image, image_bytes, matrix->piece.memory, error);
     }
     for (int32_t i = 0; ok && !is_stored && i < source->n_parts; i++)
         ok = round_part(uploader, &source->part[i], &image->part[i], error);

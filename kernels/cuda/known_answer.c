@@ -7,7 +7,7 @@
 
 enum { DIM = 16, WIDTH = 2 * DIM, N_VOCAB = 13, N_EXPERTS = 3, N_TOKENS = 7, MAX_WEIGHTS = 24 };
 
-static const uint64_t cpu_hash = 0xf171ae86f91a9198;
+static const uint64_t cpu_program_hash = 0xf171ae86f91a9198, cpu_product_hash = 0x986e6064172a3c47;
 
 static int32_t add_weight(struct program *program, int32_t n_outputs, int32_t n_inputs)
 {
@@ -98,8 +98,14 @@ static bool load_weight(struct backend *backend, struct weight_shape shape, uint
     struct matrix_source source = {.gated = shape.n_outputs == 2 * DIM};
     source.n_parts = source.gated ? 2 : 1;
     for (int32_t i = 0, count = shape.n_outputs / source.n_parts; i < source.n_parts; i++)
-        source.part[i] = (struct host_tensor){values + i * count * WIDTH, DTYPE_FLOAT32,    count, WIDTH,
-                                              .output_stride = WIDTH,     .input_stride = 1};
+        source.part[i] = (struct host_tensor){
+            .data = values + i * count * shape.n_inputs,
+            .dtype = DTYPE_FLOAT32,
+            .n_outputs = count,
+            .n_inputs = shape.n_inputs,
+            .output_stride = shape.n_inputs,
+            .input_stride = 1,
+        };
     return (to->matrix = backend->ops->load_matrix(backend, &source, error)) != NULL;
 }
 
@@ -133,7 +139,14 @@ static bool hash_logits(struct backend *backend, const struct bound_program *bou
     return true;
 }
 
-bool known_answer_check(const struct backend_config *model, scratch_open_fn *open, struct error *error)
+static bool check_hash(const char *subject, uint64_t hash, uint64_t cpu_hash, struct error *error)
+{
+    return hash == cpu_hash ||
+           fail_as(error, ERROR_SYSTEM, "the GPU failed its self-check: %s gave bits %016" PRIx64 ", not the CPU's",
+                   subject, hash);
+}
+
+static bool check_program(const struct backend_config *model, scratch_open_fn *open, struct error *error)
 {
     struct program program = {0};
     write_program(&program);
@@ -153,8 +166,63 @@ bool known_answer_check(const struct backend_config *model, scratch_open_fn *ope
         backend->ops->close(backend);
     }
     program_free(&program);
-    return ok &&
-           (hash == cpu_hash ||
-            fail_as(error, ERROR_SYSTEM,
-                    "the GPU failed its self-check: a float32 program gave bits %016" PRIx64 ", not the CPU's", hash));
+    return ok && check_hash("a float32 program", hash, cpu_program_hash, error);
+}
+
+enum { PRODUCT_INPUTS = 64, PRODUCT_OUTPUTS = 8, PRODUCT_ROWS = 72 };
+
+/* With as many rows as take each height of tile. */
+static bool hash_products(struct backend *backend, const struct bound_program *bound, uint64_t *hash,
+                          struct error *error)
+{
+    static const int32_t row_counts[] = {3, 19, PRODUCT_ROWS};
+    const struct op *op = bound->program->op;
+    int32_t zeros[PRODUCT_ROWS] = {0};
+    float inputs[PRODUCT_ROWS * PRODUCT_INPUTS], outputs[PRODUCT_ROWS * PRODUCT_OUTPUTS];
+    for (int32_t i = 0; i < PRODUCT_ROWS * PRODUCT_INPUTS; i++)
+        inputs[i] = probe_uniform(0, 0, i);
+    for (size_t i = 0; i < COUNT_OF(row_counts); i++) {
+        int32_t n_rows = row_counts[i];
+        struct step step = {.n_tokens = n_rows, .token = zeros, .position = zeros, .kv_slot = zeros};
+        if (!backend->ops->write_value(backend, op->input, inputs, n_rows, error) ||
+            !backend->ops->run_op(backend, bound, 0, &step, error) ||
+            !backend->ops->read_value(backend, op->output, outputs, n_rows, error))
+            return false;
+        *hash = XXH3_64bits_withSeed(outputs, n_rows * sizeof(float[PRODUCT_OUTPUTS]), *hash);
+    }
+    return true;
+}
+
+static bool check_integer_product(const struct backend_config *model, scratch_open_fn *open, struct error *error)
+{
+    struct program program = {0};
+    struct op op = {OP_LINEAR, .linear = {add_weight(&program, PRODUCT_OUTPUTS, PRODUCT_INPUTS), .scale = 1}};
+    op.input = program_add_value(&program, (struct value){.width = PRODUCT_INPUTS, .is_given = true});
+    op.output = program_add_value(&program, (struct value){.width = PRODUCT_OUTPUTS, .is_given = true});
+    program_add_op(&program, op);
+    program.logits = program_add_value(&program, (struct value){N_VOCAB, ROWS_OF_LOGITS, .is_given = true});
+    struct backend_config config = {
+        .program = &program,
+        .n_threads = 1,
+        .device_index = model->device_index,
+        .quantization = QUANTIZATION_INT4,
+    };
+    struct step_limits limits = {.max_tokens = PRODUCT_ROWS, .max_spans = 1, .max_logits = 1, .max_context = 1};
+    struct backend *backend =
+        program_check(&program, error) ? open(&config, &limits, (struct pools){.n_blocks = 1}, error) : NULL;
+    union weight weight[2] = {0};
+    uint64_t hash = 0;
+    bool ok = backend && load_weight(backend, program.weight[1], 1, &weight[1], error) &&
+              hash_products(backend, &(struct bound_program){&program, .weight = weight}, &hash, error);
+    if (backend) {
+        backend_free_weights(backend, &program, weight);
+        backend->ops->close(backend);
+    }
+    program_free(&program);
+    return ok && check_hash("an integer product", hash, cpu_product_hash, error);
+}
+
+bool known_answer_check(const struct backend_config *model, scratch_open_fn *open, struct error *error)
+{
+    return check_program(model, open, error) && check_integer_product(model, open, error);
 }

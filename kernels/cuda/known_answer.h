@@ -1,5 +1,6 @@
 /* A start-up check with an exact answer. One small program has every kind of op, and in float32 its logits must have
- * the bits that the CPU gives. It knows only the seam, so a test holds the CPU to the same hash. */
+ * the bits that the CPU gives; so must an integer product. It knows only the seam, so a test holds the CPU to the same
+ * hashes. */
 #pragma once
 
 #include "kernels/backend.h"

@@ -84,6 +84,7 @@ static struct product_args product_args_of(const struct pass *pass, const struct
         .n_used_rows = pass->program->value[op->output].rows == ROWS_OF_LOGITS ? &counts->n_logits : &counts->n_tokens,
         .routes = pass->value[op->other],
         .grouping = pass->cuda->buffers.grouping,
+        .rounded = pass->cuda->buffers.product,
         .adapting = adapting_of(pass, op),
         .op = *linear,
         .is_gated = epilogue_is_gated(linear->epilogue),
@@ -96,20 +97,23 @@ static struct product_args product_args_of(const struct pass *pass, const struct
     };
 }
 
-static bool has_coded_matrix(const struct pass *pass, const struct linear_op *op)
+/* Which classes an op's matrices have. */
+struct classes {
+    bool has[WEIGHTS_NIBBLES + 1];
+};
+
+static struct classes classes_of(const struct pass *pass, const struct linear_op *op)
 {
+    struct classes classes = {0};
     for (int32_t i = 0; i < MAX(op->n_stacked, 1); i++)
-        if (weight_of(pass, op->matrix + i).coded)
-            return true;
-    return false;
+        classes.has[weight_of(pass, op->matrix + i).weight_class] = true;
+    return classes;
 }
 
-static bool launch_own_product(struct pass *pass, const struct op *op, struct product_args args)
+static bool launch_own_product(struct pass *pass, const struct op *op, struct product_args args,
+                               const struct product_kernel *kernels)
 {
-    const struct product_kernel *on_tensor_cores =
-        has_coded_matrix(pass, &op->linear) ? decoding_mma_products : mma_products;
-    const struct product_kernel *kernel =
-        product_choose(args.input.is_bfloat16 ? on_tensor_cores : fma_products, &args, &pass->cuda->gpu);
+    const struct product_kernel *kernel = product_choose(kernels, &args, &pass->cuda->gpu);
     struct grouped wanted = {.routes = op->other, .n_matrices = args.n_matrices, .height = kernel->height};
     if (op->other && memcmp(&pass->grouped, &wanted, sizeof wanted) != 0) {
         pass->grouped = wanted;
@@ -126,9 +130,18 @@ bool linear_launch(struct pass *pass, const struct op *op)
     struct product_args args = product_args_of(pass, op);
     if (args.adapting.adapter && !cuda_ok(launch_shrinking(&args, pass->stream), "applying adapters", pass->error))
         return false;
-    if (!may_use_cublas(&cuda->buffers, compiled) || has_coded_matrix(pass, &op->linear))
-        return launch_own_product(pass, op, args);
+    struct classes classes = classes_of(pass, &op->linear);
+    if ((classes.has[WEIGHTS_INTEGER] || classes.has[WEIGHTS_NIBBLES]) &&
+        !(cuda_ok(launch_round_inputs(&args, pass->stream), "rounding inputs", pass->error) &&
+          launch_own_product(pass, op, args, classes.has[WEIGHTS_INTEGER] ? integer_products : nibble_products)))
+        return false;
+    if (classes.has[WEIGHTS_DECODED])
+        return launch_own_product(pass, op, args, args.input.is_bfloat16 ? decoding_mma_products : fma_products);
+    if (!classes.has[WEIGHTS_PLAIN])
+        return true;
+    if (!may_use_cublas(&cuda->buffers, compiled))
+        return launch_own_product(pass, op, args, args.input.is_bfloat16 ? mma_products : fma_products);
     struct matmul_shape shape = matmul_shape_of(cuda, compiled);
     const struct matmul_plan *plan = find_plan(cuda, &shape);
-    return plan->is_safe ? launch_cublas(pass, op, &shape, plan) : launch_own_product(pass, op, args);
+    return plan->is_safe ? launch_cublas(pass, op, &shape, plan) : launch_own_product(pass, op, args, mma_products);
 }

@@ -55,10 +55,11 @@ if have_cuda
     compile_args: cublas_flags)
   cuda_host = cuda_sampler_host + files('adapters.c', 'backend.c', 'batch.c', 'buffers.c', 'coding.c', 'graphs.c',
     'known_answer.c', 'linear.c', 'ops.c', 'pools.c', 'self_check.c', 'upload.c', 'weights.c', 'device/gpu.c',
-    'device/log.c', 'product/matmul.c', 'product/matmul_plan.c')
+    'device/log.c', 'device/slabs.c', 'product/matmul.c', 'product/matmul_plan.c')
   cuda_kernels = cuda_sampler_kernels + files('convert.cu', 'rounding.cu', 'attention/exact.cu', 'attention/merge.cu',
     'attention/store_kv.cu', 'attention/tensor.cu', 'layers/norm.cu', 'layers/pointwise.cu', 'layers/recurrent.cu',
-    'layers/route.cu', 'product/fma.cu', 'product/launch.cu', 'product/mma.cu', 'product/probe.cu')
+    'layers/route.cu', 'product/fma.cu', 'product/integer.cu', 'product/launch.cu', 'product/mma.cu',
+    'product/probe.cu')
 endif
 
 if have_cuda_module

@@ -15,7 +15,7 @@ bool uploader_open(struct uploader *uploader, const struct gpu *gpu, const struc
     for (int32_t i = 1; i <= program->n_weights; i++)
         largest = MAX(largest, program->weight[i].n_outputs * sizeof(float) * program->weight[i].n_inputs);
     size_t piece = MAX(MIN(largest / 4, LARGEST_PIECE), MAX(2 * widest, SMALLEST_PIECE));
-    *uploader = (struct uploader){.gpu = gpu, .piece_bytes = piece};
+    *uploader = (struct uploader){.gpu = gpu, .slabs.gpu = gpu, .piece_bytes = piece};
     for (int side = 0; side < 2; side++)
         if (!cuda_ok(cudaEventCreateWithFlags(&uploader->sent[side], cudaEventDisableTiming), "creating an event",
                      error))

@@ -1,11 +1,12 @@
 /* Host tensors to the device, through two pinned buffers: the host fills one while the other crosses the bus. */
 #pragma once
 
-#include "kernels/cuda/device/gpu.h"
 #include "kernels/cuda/device/rows.h"
+#include "kernels/cuda/device/slabs.h"
 
 struct uploader {
     const struct gpu *gpu;
+    struct slabs slabs; /* for the matrices */
     size_t piece_bytes;
     char *pinned;        /* [2][piece_bytes] */
     cudaEvent_t sent[2]; /* the device has read that half */

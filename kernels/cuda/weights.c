@@ -3,15 +3,11 @@
 #include <stdlib.h>
 
 /* Zeroes what follows the first `used_bytes`. */
-static void *allocate_padded(const struct gpu *gpu, size_t bytes, size_t used_bytes, struct error *error)
+static bool pad(const struct gpu *gpu, void *memory, size_t bytes, size_t used_bytes, struct error *error)
 {
-    char *memory = gpu_allocate(gpu, bytes, "the weights", error);
-    if (memory && used_bytes < bytes &&
-        !cuda_ok(cudaMemsetAsync(memory + used_bytes, 0, bytes - used_bytes, gpu->stream), "padding a weight", error)) {
-        gpu_release(memory);
-        return NULL;
-    }
-    return memory;
+    return used_bytes == bytes ||
+           cuda_ok(cudaMemsetAsync((char *)memory + used_bytes, 0, bytes - used_bytes, gpu->stream), "padding a weight",
+                   error);
 }
 
 static int32_t count_outputs(const struct matrix_source *source)
@@ -53,18 +49,17 @@ static bool upload_part(struct uploader *uploader, const struct host_tensor *par
 static bool fill_matrix(struct uploader *uploader, const struct backend_config *config,
                         const struct matrix_source *source, struct matrix *matrix, struct error *error)
 {
-    struct coded_matrix *coded;
-    bool ok = coded_upload(uploader, config, source, &coded, error);
-    *matrix = (struct matrix){.weight.coded = coded};
-    if (!ok || coded)
+    bool ok = coded_upload(uploader, config, source, matrix, error);
+    if (!ok || matrix->weight.coded)
         return ok;
 
     int32_t n_outputs = count_outputs(source);
     struct rows rows = layout_of(source, config->precision);
-    rows.data =
-        allocate_padded(uploader->gpu, rows_bytes(rows, padded_outputs(n_outputs)), rows_bytes(rows, n_outputs), error);
+    size_t bytes = rows_bytes(rows, padded_outputs(n_outputs));
+    ok = slabs_take(&uploader->slabs, bytes, &matrix->piece, error) &&
+         pad(uploader->gpu, matrix->piece.memory, bytes, rows_bytes(rows, n_outputs), error);
+    rows.data = matrix->piece.memory;
     matrix->weight.rows = rows;
-    ok = rows.data != NULL;
     for (int32_t i = 0, first = 0; ok && i < source->n_parts; first += source->part[i++].n_outputs)
         ok = upload_part(uploader, &source->part[i], rows_from(rows, first), error);
     return ok;
@@ -73,20 +68,21 @@ static bool fill_matrix(struct uploader *uploader, const struct backend_config *
 struct matrix *matrix_upload(struct uploader *uploader, const struct backend_config *config,
                              const struct matrix_source *source, struct error *error)
 {
-    struct matrix *matrix = malloc(sizeof *matrix);
+    struct matrix *matrix = calloc(1, sizeof *matrix);
     if (matrix ? fill_matrix(uploader, config, source, matrix, error) : fail_no_memory(error))
         return matrix;
-    matrix_release(uploader->gpu, matrix);
+    matrix_release(uploader, matrix);
     return NULL;
 }
 
 static bool fill_vector(struct uploader *uploader, const float *values, int32_t count, struct vector *vector,
                         struct error *error)
 {
-    vector->values =
-        allocate_padded(uploader->gpu, padded_outputs(count) * sizeof *values, count * sizeof *values, error);
+    size_t bytes = padded_outputs(count) * sizeof *values;
+    vector->values = gpu_allocate(uploader->gpu, bytes, "the weights", error);
     /* As a column, so that it may be sent in any number of pieces. */
-    return vector->values && upload_floats(uploader, values, count, 1, (struct rows){vector->values, 1, false}, error);
+    return vector->values && pad(uploader->gpu, vector->values, bytes, count * sizeof *values, error) &&
+           upload_floats(uploader, values, count, 1, (struct rows){vector->values, 1, false}, error);
 }
 
 struct vector *vector_upload(struct uploader *uploader, const float *values, int32_t count, struct error *error)
@@ -98,24 +94,27 @@ struct vector *vector_upload(struct uploader *uploader, const float *values, int
     return NULL;
 }
 
-static void release_when_idle(const struct gpu *gpu, void *memory)
+static void wait_until_idle(const struct gpu *gpu)
 {
     cuda_ignore(cudaSetDevice(gpu->index));
     cuda_ignore(cudaStreamSynchronize(gpu->stream));
-    gpu_release(memory);
 }
 
-void matrix_release(const struct gpu *gpu, struct matrix *matrix)
+void matrix_release(struct uploader *uploader, struct matrix *matrix)
 {
-    if (matrix)
-        release_when_idle(gpu, matrix->weight.coded ? (void *)matrix->weight.coded : matrix->weight.rows.data);
+    if (!matrix)
+        return;
+    wait_until_idle(uploader->gpu);
+    slabs_release(&uploader->slabs, matrix->piece);
     free(matrix);
 }
 
 void vector_release(const struct gpu *gpu, struct vector *vector)
 {
-    if (vector)
-        release_when_idle(gpu, vector->values);
+    if (!vector)
+        return;
+    wait_until_idle(gpu);
+    gpu_release(vector->values);
     free(vector);
 }
 

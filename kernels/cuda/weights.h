@@ -3,11 +3,6 @@
 
 #include "kernels/cuda/coding.h"
 
-/* Floats have a row for each output, the parts one after another; the stride is the number of inputs. */
-struct matrix {
-    struct device_weight weight;
-};
-
 struct vector {
     float *values;
 };
@@ -37,5 +32,5 @@ bool weight_table_fill(struct weight_table *table, const struct gpu *gpu, const 
                        struct error *error);
 
 /* These accept NULL, and wait for the stream, which may still be filling the weight. */
-void matrix_release(const struct gpu *gpu, struct matrix *matrix);
+void matrix_release(struct uploader *uploader, struct matrix *matrix);
 void vector_release(const struct gpu *gpu, struct vector *vector);

@@ -85,6 +85,13 @@ inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selector)
     return result;
 }
 
+inline int __dp4a(int a, int b, int sum)
+{
+    for (int shift = 0; shift < 32; shift += 8)
+        sum += (int8_t)(a >> shift) * (int8_t)(b >> shift);
+    return sum;
+}
+
 /* Fibers never interrupt each other. The accesses are marked atomic, and relaxed, for ThreadSanitizer alone. */
 #define DEFINE_ATOMIC(name, result)                                                                                    \
     template <typename T> inline T name(T *address, if_integer<T> value)                                               \

@@ -33,6 +33,13 @@ inline void mma_m16n8k16_bf16(float (&c)[4], const uint32_t (&a)[4], uint32_t b0
     memcpy(c, fragments.c, sizeof c);
 }
 
+inline void mma_m16n8k32_int8(int (&c)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1)
+{
+    emulator::IntegerFragments fragments = {{a[0], a[1], a[2], a[3]}, {b0, b1}, {c[0], c[1], c[2], c[3]}};
+    emulator::warp_collective(emulator::integer_mma, emulator::ALL_LANES, &fragments);
+    memcpy(c, fragments.c, sizeof c);
+}
+
 inline void load_matrices(emulator::Collective operation, uint32_t (&fragment)[4], const void *row)
 {
     emulator::require_shared_chunk(row, "ldmatrix");

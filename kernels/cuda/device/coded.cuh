@@ -91,19 +91,24 @@ struct unit_decoder {
         min = part.mins ? scale_from_bits(part.scale_type, unit.min) * (float)unit.min_factor : 0.0f;
     }
 
+    /* A code in each byte, after any table. */
+    __device__ __forceinline__ uint32_t bytes(int quad) const
+    {
+        const uint4 &codes = unit.codes;
+        if (part.bits == 8)
+            return quad == 0 ? codes.x : quad == 1 ? codes.y : quad == 2 ? codes.z : codes.w;
+        const uint32_t nibbles = (quad < 2 ? codes.x : codes.y) >> quad % 2 * 4 & 0x0f0f0f0f;
+        return part.code_type == CODES_TABLE ? look_up(part.table, nibbles)
+                                             : nibbles | (codes.z >> 2 * quad & 0x03030303) << 4;
+    }
+
     /* Less any zero. */
     __device__ __forceinline__ float4 levels(int quad) const
     {
-        const uint4 &codes = unit.codes;
-        uint32_t bytes = quad == 0 ? codes.x : quad == 1 ? codes.y : quad == 2 ? codes.z : codes.w;
-        if (part.bits < 8)
-            bytes = ((quad < 2 ? codes.x : codes.y) >> quad % 2 * 4 & 0x0f0f0f0f) | (codes.z >> 2 * quad & 0x03030303)
-                                                                                        << 4;
+        const uint32_t bytes = this->bytes(quad);
         if (part.code_type == CODES_E4M3)
             return make_float4(e4m3_to_float(bytes), e4m3_to_float(bytes >> 8), e4m3_to_float(bytes >> 16),
                                e4m3_to_float(bytes >> 24));
-        if (part.code_type == CODES_TABLE)
-            bytes = look_up(part.table, bytes);
         /* A byte in the mantissa of 2^23 is that much more. */
         constexpr uint32_t BASE = 0x4b000000;
         const float zero = __uint_as_float(BASE + part.zero + unit.zero);

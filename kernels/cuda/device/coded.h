@@ -33,21 +33,33 @@ struct coded_part {
     int32_t zero;      /* the code of level 0, after any table */
     uint32_t table[4]; /* bytes: the levels plus TABLE_BIAS */
     float tensor_scale;
+
+    /* As in kernels/cpu/strips.h. An integer product sums (code - centre) * input over a *run*: 32 inputs, or 16. */
+    int32_t centre;
+    bool has_halves;
+    bool has_offsets; /* a weight is more than scale * (code - centre) */
 };
 
 struct coded_matrix {
     struct coded_part part[MATRIX_MAX_PARTS];
     int32_t n_parts;
-    /* Under --quantization. In float32 its products round their inputs to 8 bits too, as the CPU's do. */
-    int32_t is_rounded;
     /* Where groups were scattered, the inputs are sorted by group: [n_inputs] each, or both NULL. */
     int32_t *input_at, *place_of;
+};
+
+/* Which product a matrix takes. */
+enum weight_class {
+    WEIGHTS_PLAIN,
+    WEIGHTS_DECODED, /* codes, which are multiplied as floats */
+    WEIGHTS_INTEGER, /* codes, wherever the CPU multiplies them in integers */
+    WEIGHTS_NIBBLES, /* the same, where all have 4 bits, in whole runs of 32, and parts start at multiples of 4 */
 };
 
 /* A matrix or a vector, as kernels find it. A vector is one row. */
 struct device_weight {
     struct rows rows;
     const struct coded_matrix *coded; /* or NULL; if not, `rows` has nothing */
+    enum weight_class weight_class;
 };
 
 #ifdef __cplusplus

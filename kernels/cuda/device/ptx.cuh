@@ -50,6 +50,18 @@ __device__ __forceinline__ void mma_m16n8k16_bf16(float (&c)[4], const uint32_t 
                  : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
 }
 
+/* The same for C[16][8] += A[16][32] × B[32][8], in signed bytes. With quad = 4 * (lane % 4):
+ *   a[0] = A[group][quad, ..+3]        a[1] = A[group + 8][quad, ..+3]
+ *   a[2] = A[group][quad + 16, ..+19]  a[3] = A[group + 8][quad + 16, ..+19]
+ *   b0 = B[quad, ..+3][group]          b1 = B[quad + 16, ..+19][group] */
+__device__ __forceinline__ void mma_m16n8k32_int8(int (&c)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1)
+{
+    asm volatile("mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32 "
+                 "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+                 : "+r"(c[0]), "+r"(c[1]), "+r"(c[2]), "+r"(c[3])
+                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+}
+
 /* The whole warp loads 8 × 8 matrices of 16-bit elements. Lane 8 * m + r points at row r of matrix m: 16 aligned bytes
  * of shared memory. Then fragment[m] = M[group][pair, +1], or with `_trans`, M[pair, +1][group]. */
 __device__ __forceinline__ void ldmatrix_x4(uint32_t (&fragment)[4], const void *row)

@@ -1,9 +1,6 @@
 /* Products with the CPU's bits. Each sum is one chain of FMAs in the order of the inputs. Slices of the tile's inputs
  * and weights pass through shared memory as float32, while the next are on their way to registers. A thread has four
- * columns of `ThreadRows` rows.
- *
- * With a matrix that --quantization has rounded, the slices hold integers, and each line's scales lie in its padding. A
- * group's sum is below 2^24, so FMAs give it exactly, and the chain is one of scaled groups. */
+ * columns of `ThreadRows` rows. */
 #include "kernels/cuda/product/tile.cuh"
 
 template <int Height, int Width, int ThreadRows, int Depth> struct fma_shape {
@@ -14,47 +11,19 @@ template <int Height, int Width, int ThreadRows, int Depth> struct fma_shape {
     using sums = float[ThreadRows][4];
 };
 
-/* By the whole warp, with a group in each eight lanes. Returns the scale. An input that is not finite becomes NaN. */
-static __device__ __forceinline__ float round_inputs(float4 &four)
-{
-    float largest = fmaxf(fmaxf(fmaxf(fabsf(four.x), fabsf(four.y)), fmaxf(fabsf(four.z), fabsf(four.w))), 0x1p-100f);
-#pragma unroll
-    for (int distance = 1; distance < ROUNDED_GROUP / 4; distance *= 2)
-        largest = fmaxf(largest, __shfl_xor_sync(ALL_LANES, largest, distance));
-    const float inverse = INT8_MAX / largest;
-    four = map4([=](float x) { return fmaf(x, inverse, 0x1.8p23f) - 0x1.8p23f; }, four);
-    return largest * (1.0f / INT8_MAX);
-}
-
 template <typename Shape>
 static __device__ __forceinline__ void multiply_slice(const typename Shape::slice &slice, int row, int column,
-                                                      bool is_rounded, typename Shape::sums &sums)
+                                                      typename Shape::sums &sums)
 {
-    constexpr int ROWS = Shape::THREAD_ROWS;
-    auto weights_of = [&](int c) { return slice[Shape::HEIGHT + column + c * (Shape::WIDTH / 4)]; };
-#pragma unroll 1
-    for (int group = 0; group < Shape::DEPTH / ROUNDED_GROUP; group++) {
-        typename Shape::sums chains;
-#pragma unroll
-        for (int i = 0; i < 4 * ROWS; i++)
-            chains[i / 4][i % 4] = is_rounded ? 0.0f : sums[i / 4][i % 4];
 #pragma unroll 4
-        for (int k = group * ROUNDED_GROUP; k < (group + 1) * ROUNDED_GROUP; k += 4)
+    for (int k = 0; k < Shape::DEPTH; k += 4)
 #pragma unroll
-            for (int c = 0; c < 4; c++) {
-                const float4 weights = load4(weights_of(c) + k);
+        for (int c = 0; c < 4; c++) {
+            const float4 weights = load4(&slice[Shape::HEIGHT + column + c * (Shape::WIDTH / 4)][k]);
 #pragma unroll
-                for (int r = 0; r < ROWS; r++)
-                    chains[r][c] = add_products(load4(&slice[row + r][k]), weights, chains[r][c]);
-            }
-#pragma unroll
-        for (int i = 0; i < 4 * ROWS; i++) {
-            float &sum = sums[i / 4][i % 4], chain = chains[i / 4][i % 4];
-            sum = is_rounded ? fmaf(chain * weights_of(i % 4)[Shape::DEPTH + group],
-                                    slice[row + i / 4][Shape::DEPTH + group], sum)
-                             : chain;
+            for (int r = 0; r < Shape::THREAD_ROWS; r++)
+                sums[r][c] = add_products(load4(&slice[row + r][k]), weights, sums[r][c]);
         }
-    }
 }
 
 /* Fills the weights' lines of a slice, a unit for each thread at a time. */
@@ -67,21 +36,18 @@ static __device__ __forceinline__ void decode_slice(const Tile &tile, const code
     for (int i = threadIdx.x; i < Shape::WIDTH * LINE_UNITS; i += Shape::THREADS) {
         const coded_row row = coded_row_of(matrix, tile.matrix_row(i / LINE_UNITS));
         const int along = i % LINE_UNITS * UNIT_CODES;
-        float *line = slice[Shape::HEIGHT + i / LINE_UNITS], scale = 0.0f;
+        float *line = slice[Shape::HEIGHT + i / LINE_UNITS];
         float4 quads[4] = {};
         if (row.part && first + along < tile.args.n_inputs) {
             const coded_unit unit = fetch_unit(row, (first + along) / UNIT_CODES);
             const unit_decoder decoder(*row.part, unit);
-            scale = decoder.scale;
 #pragma unroll
             for (int q = 0; q < 4; q++)
-                quads[q] = matrix.is_rounded ? decoder.levels(q) : decoder.weights(q);
+                quads[q] = decoder.weights(q);
         }
 #pragma unroll
         for (int q = 0; q < 4; q++)
             reinterpret_cast<float4 *>(line + along)[q] = quads[q];
-        if (along % ROUNDED_GROUP == 0)
-            line[Shape::DEPTH + along / ROUNDED_GROUP] = scale;
     }
 }
 
@@ -91,10 +57,9 @@ static __global__ void __launch_bounds__(Shape::THREADS, 1) fma_product_kernel(p
     constexpr int HEIGHT = Shape::HEIGHT, WIDTH = Shape::WIDTH, AT_ONCE = Shape::LINES_AT_ONCE;
     constexpr int LOADS = (HEIGHT + WIDTH) / AT_ONCE, INPUT_LOADS = HEIGHT / AT_ONCE;
     const product_tile<HEIGHT, WIDTH> tile(args);
-    if (tile.run.count <= 0)
+    if (tile.run.count <= 0 || is_integer(args.matrix[tile.run.matrix]))
         return;
     const device_weight matrix = args.matrix[tile.run.matrix];
-    const bool is_rounded = matrix.coded && matrix.coded->is_rounded;
     const int32_t *input_at = matrix.coded ? matrix.coded->input_at : nullptr;
     const int line = threadIdx.x / (Shape::DEPTH / 4), along = threadIdx.x % (Shape::DEPTH / 4) * 4;
     int64_t start[LOADS];
@@ -121,21 +86,15 @@ static __global__ void __launch_bounds__(Shape::THREADS, 1) fma_product_kernel(p
     for (int first = 0, side = 0; first < args.n_inputs; first += Shape::DEPTH, side ^= 1) {
         auto &slice = dynamic_shared<typename Shape::slice>()[side];
 #pragma unroll
-        for (int i = 0; i < LOADS; i++) {
-            if (i < INPUT_LOADS && is_rounded) {
-                const float scale = round_inputs(next[i]);
-                if (along % ROUNDED_GROUP == 0)
-                    slice[line + i * AT_ONCE][Shape::DEPTH + along / ROUNDED_GROUP] = scale;
-            }
+        for (int i = 0; i < LOADS; i++)
             if (i < INPUT_LOADS || !matrix.coded)
                 *reinterpret_cast<float4 *>(&slice[line + i * AT_ONCE][along]) = next[i];
-        }
         if (matrix.coded)
             decode_slice<Shape>(tile, *matrix.coded, first, slice);
         __syncthreads();
         fetch(first + Shape::DEPTH);
         if (row < tile.run.count)
-            multiply_slice<Shape>(slice, row, column, is_rounded, sums);
+            multiply_slice<Shape>(slice, row, column, sums);
     }
     __syncthreads();
     auto *all = dynamic_shared<typename product_tile<HEIGHT, WIDTH>::sums>();

@@ -7,7 +7,8 @@
 cudaError_t product_prepare(void)
 {
     cudaError_t status = cudaSuccess;
-    for (const product_kernel *kernel : {fma_products, mma_products, decoding_mma_products})
+    for (const product_kernel *kernel :
+         {fma_products, mma_products, decoding_mma_products, integer_products, nibble_products})
         for (; status == cudaSuccess && kernel->function; kernel++)
             status = allow_dynamic_shared(kernel->function, kernel->shared_bytes);
     return status;
@@ -39,15 +40,6 @@ cudaError_t launch_product(const product_kernel *kernel, const product_args *arg
     int64_t band = MIN(n_runs, BAND_RUNS);
     dim3 grid((unsigned)(band * count_across(kernel, args)), (unsigned)divide_up(n_runs, band));
     return launch(kernel->function, grid, dim3(kernel->n_threads), kernel->shared_bytes, stream, *args);
-}
-
-/* The self-check must survive routes that hold anything. */
-static __device__ int matrix_of(const product_args &args, int pair)
-{
-    if (!args.routes.data)
-        return pair % args.n_segments;
-    float number = float_row(args.routes, pair / args.n_segments)[pair % args.n_segments];
-    return number >= 0 && number < (float)args.n_matrices ? (int)number : 0;
 }
 
 constexpr int MAX_GROUPING_THREADS = 1024;
@@ -99,7 +91,7 @@ static __global__ void __launch_bounds__(MAX_SHRINKING_THREADS, 1) shrinking_ker
     if (!terms)
         return;
     const rows down = terms->down;
-    const int64_t start = (int64_t)row * args.input.stride + pair % args.n_segments * args.input_step;
+    const int64_t start = input_start_of(args, pair);
     float *hidden = args.adapting.hidden + (int64_t)pair * args.adapting.hidden_stride;
     for (int first = threadIdx.x / TEAM_LANES * TEAM_RANKS; first < terms->n_ranks;
          first += blockDim.x / TEAM_LANES * TEAM_RANKS) {

@@ -87,7 +87,7 @@ static __global__ void __launch_bounds__(Shape::PART_THREADS *Shape::SIDE_PARTS,
     constexpr int HEIGHT = Shape::HEIGHT, WIDTH = Shape::WIDTH, DEPTH = Shape::DEPTH, AT_ONCE = Shape::LINES_AT_ONCE;
     constexpr int COPIES = (HEIGHT + WIDTH) / AT_ONCE, STAGES = Shape::STAGES, SIDE_PARTS = Shape::SIDE_PARTS;
     const product_tile<HEIGHT, WIDTH> tile(args);
-    if (tile.run.count <= 0)
+    if (tile.run.count <= 0 || is_integer(args.matrix[tile.run.matrix]))
         return;
     const int part = threadIdx.x / Shape::PART_THREADS, thread = threadIdx.x % Shape::PART_THREADS;
     const int part_inputs = ((args.n_inputs - 1) / (N_PARTS * PART_MULTIPLE) + 1) * PART_MULTIPLE;

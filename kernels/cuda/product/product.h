@@ -14,7 +14,10 @@
 extern "C" {
 #endif
 
-enum { PRODUCT_LEAST_HEIGHT = 16 };
+enum {
+    PRODUCT_LEAST_HEIGHT = 16,
+    BYTE_GROUP_BYTES = 48, /* what ROUNDED_GROUP inputs take, once they are rounded for an integer product */
+};
 
 /* Up to a tile's height of pairs that share a matrix. */
 struct pair_run {
@@ -38,6 +41,7 @@ struct product_args {
     const int32_t *n_used_rows;                /* the rest of the `n_rows` are padding, and are left alone */
     struct rows routes;                        /* its data is NULL if segment i takes matrix i */
     struct grouping grouping;                  /* only with routes */
+    void *rounded;                             /* for an integer product: each pair's groups of inputs */
     struct adapting adapting;
     struct linear_op op;
     int32_t is_gated;
@@ -53,7 +57,8 @@ struct product_kernel {
     int32_t n_threads, shared_bytes;
 };
 
-/* Each lists its instances from the lowest tile to the tallest, and ends with an empty one. */
+/* Each lists its instances from the lowest tile to the tallest, and ends with an empty one. A stack may mix
+ * classes: the last two multiply only by its integer matrices, and the others only by the rest. */
 
 /* With the CPU's bits. Matrices and inputs may have any type. */
 extern const struct product_kernel fma_products[];
@@ -61,6 +66,8 @@ extern const struct product_kernel fma_products[];
 extern const struct product_kernel mma_products[];
 /* The same, where any matrix may be coded. Its weights are decoded, and then rounded to bfloat16. */
 extern const struct product_kernel decoding_mma_products[];
+/* With the CPU's bits, after `launch_round_inputs`. The second only if all of those matrices are WEIGHTS_NIBBLES. */
+extern const struct product_kernel integer_products[], nibble_products[];
 
 /* Once, before any launch. */
 cudaError_t product_prepare(void);
@@ -70,6 +77,7 @@ const struct product_kernel *product_choose(const struct product_kernel *kernels
 cudaError_t launch_grouping(const struct product_args *args, int32_t height, cudaStream_t stream);
 /* The first half of the adapters' terms, which the product or `launch_epilogue` completes. */
 cudaError_t launch_shrinking(const struct product_args *args, cudaStream_t stream);
+cudaError_t launch_round_inputs(const struct product_args *args, cudaStream_t stream);
 cudaError_t launch_product(const struct product_kernel *kernel, const struct product_args *args, cudaStream_t stream);
 
 /* For a product that cuBLAS has made: makes the output from product + bias. The two may be the same rows. */

@@ -8,6 +8,26 @@
 /* So many runs of pairs go through the matrix side by side, and share its trips from memory to L2. */
 constexpr int BAND_RUNS = 8;
 
+__device__ __forceinline__ bool is_integer(const device_weight &matrix)
+{
+    return matrix.weight_class >= WEIGHTS_INTEGER;
+}
+
+/* The self-check must survive routes that hold anything. */
+__device__ __forceinline__ int matrix_of(const product_args &args, int pair)
+{
+    if (!args.routes.data)
+        return pair % args.n_segments;
+    float number = float_row(args.routes, pair / args.n_segments)[pair % args.n_segments];
+    return number >= 0 && number < (float)args.n_matrices ? (int)number : 0;
+}
+
+/* The element at which a pair's inputs start. */
+__device__ __forceinline__ int64_t input_start_of(const product_args &args, int pair)
+{
+    return (int64_t)(pair / args.n_segments) * args.input.stride + pair % args.n_segments * args.input_step;
+}
+
 /* `up` counts only in the gated ones. */
 __device__ __forceinline__ float nonlinear_epilogue(const linear_op &op, float y, float up)
 {
@@ -67,13 +87,10 @@ template <int Height, int Width> struct product_tile {
                                 : (run.first + row) * args.n_segments + run.matrix;
     }
 
-    /* The element at which a row's inputs start, or -1 for a row that the tile lacks. */
+    /* -1 for a row that the tile lacks. */
     __device__ __forceinline__ int64_t input_start(int row) const
     {
-        if (row >= run.count)
-            return -1;
-        int own = pair(row);
-        return (int64_t)(own / args.n_segments) * args.input.stride + own % args.n_segments * args.input_step;
+        return row < run.count ? input_start_of(args, pair(row)) : -1;
     }
 
     /* The row of the matrix that makes a column, or -1. */

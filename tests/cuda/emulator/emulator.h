@@ -59,6 +59,11 @@ struct MmaFragments {
     float c[4];
 };
 
+struct IntegerFragments {
+    uint32_t a[4], b[2];
+    int c[4];
+};
+
 struct MatrixRow {
     uint4 row;
     uint32_t fragment[4];
@@ -68,6 +73,7 @@ using CollectiveFunction = std::remove_pointer_t<Collective>;
 CollectiveFunction shuffle, ballot, match_any; /* on Exchange, as are the reductions */
 CollectiveFunction reduce_add, reduce_min, reduce_max, reduce_and, reduce_or, reduce_xor;
 CollectiveFunction mma;                           /* on MmaFragments */
+CollectiveFunction integer_mma;                   /* on IntegerFragments */
 CollectiveFunction ldmatrix, ldmatrix_transposed; /* on MatrixRow */
 
 void *dynamic_shared_memory();

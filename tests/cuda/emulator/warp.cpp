@@ -1,4 +1,4 @@
-/* What each warp collective computes. Layouts follow the PTX manual's fragments for mma.m16n8k16 and ldmatrix. */
+/* What each warp collective computes. Layouts follow the PTX manual's fragments for mma and ldmatrix. */
 #include "cuda/emulator/emulator.h"
 #include "kernels/portable_math.h"
 
@@ -122,6 +122,27 @@ void mma(uint32_t lanes, void *const operands[])
     each_lane<MmaFragments>(lanes, operands, [&](MmaFragments &own, int l) {
         for (int i = 0; i < 4; i++)
             own.c[i] += sum[l / 4 + (i & 2) * 4][l % 4 * 2 + i % 2];
+    });
+}
+
+void integer_mma(uint32_t lanes, void *const operands[])
+{
+    require_whole_warp(lanes, "mma");
+    int8_t a[16][32], b[8][32];
+    each_lane<IntegerFragments>(lanes, operands, [&](IntegerFragments &own, int l) {
+        int group = l / 4, quad = l % 4 * 4;
+        for (int i = 0; i < 4; i++)
+            memcpy(&a[group + i % 2 * 8][quad + i / 2 * 16], &own.a[i], 4);
+        for (int i = 0; i < 2; i++)
+            memcpy(&b[group][quad + i * 16], &own.b[i], 4);
+    });
+    each_lane<IntegerFragments>(lanes, operands, [&](IntegerFragments &own, int l) {
+        for (int i = 0; i < 4; i++) {
+            int dot = 0;
+            for (int k = 0; k < 32; k++)
+                dot += a[l / 4 + (i & 2) * 4][k] * b[l % 4 * 2 + i % 2][k];
+            own.c[i] += dot;
+        }
     });
 }
 

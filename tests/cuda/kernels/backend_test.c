@@ -201,6 +201,10 @@ static void the_self_check_notices_each_broken_kernel(void **state)
         "conv_kernel",
         "save_conv_kernel",
         "recurrent_scan_kernel",
+        "rounding_kernel",
+        "round_inputs_kernel",
+        "few_integer_product_kernel",
+        "many_integer_product_kernel",
     };
     for (size_t i = 0; i < COUNT_OF(kernels); i++)
         assert_refused(&config, (struct doubles_setup){.skipped_kernel = kernels[i]}, "self-check");
@@ -231,6 +235,28 @@ static void a_model_too_large_is_refused_with_both_figures(void **state)
     assert_refused(&(struct backend_config){.program = &large}, (struct doubles_setup){.memory_mib = 64},
                    "the weights take 80 MiB or more, and 64 are free");
     program_free(&large);
+}
+
+static void many_experts_take_few_allocations_and_give_them_back(void **state)
+{
+    (void)state;
+    enum { N_EXPERTS = 600, N_OUTPUTS = 1024, N_INPUTS = 40, EXPERT_BYTES = N_OUTPUTS * N_INPUTS * 2 };
+    static const uint16_t values[N_OUTPUTS * N_INPUTS];
+    struct matrix_source source = {{{values, DTYPE_BFLOAT16, N_OUTPUTS, N_INPUTS, N_INPUTS, 1, NULL}}, .n_parts = 1};
+    struct matrix *expert[N_EXPERTS];
+    struct error error;
+    struct backend *backend = cuda_backend_open(&config, &error);
+    assert_non_null(backend);
+    int64_t n_allocations = doubles_count().allocations, n_free = backend->ops->free_bytes(backend);
+    for (int i = 0; i < N_EXPERTS; i++)
+        assert_non_null(expert[i] = backend->ops->load_matrix(backend, &source, &error));
+    assert_in_range(doubles_count().allocations - n_allocations, 1, N_EXPERTS / 10);
+    assert_in_range(n_free - backend->ops->free_bytes(backend), N_EXPERTS * EXPERT_BYTES,
+                    N_EXPERTS * EXPERT_BYTES / 8 * 9);
+    for (int i = 0; i < N_EXPERTS; i++)
+        backend->ops->free_matrix(backend, expert[i * 7 % N_EXPERTS]);
+    assert_int_equal(backend->ops->free_bytes(backend), n_free);
+    backend->ops->close(backend);
 }
 
 static void the_capacity_fills_the_share_and_no_more(void **state)
@@ -294,6 +320,7 @@ int main(int argc, char **argv)
         TEST(the_self_check_notices_each_broken_kernel),
         TEST(an_op_that_cannot_run_is_refused_by_name),
         TEST(a_model_too_large_is_refused_with_both_figures),
+        TEST(many_experts_take_few_allocations_and_give_them_back),
         TEST(the_capacity_fills_the_share_and_no_more),
         TEST(a_fault_fails_the_step),
         TEST(a_failed_allocation_is_an_error_and_no_leak),

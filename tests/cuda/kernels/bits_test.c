@@ -1,5 +1,5 @@
 /* In float32 the CUDA back end gives the CPU's very bits, and the CPU's name for them: with quantized weights and
- * adapters too. */
+ * adapters too. Integer products give them in bfloat16 as well. */
 #include <math.h>
 
 #include "cuda/doubles.h"
@@ -120,23 +120,30 @@ static void adapters_have_the_bits_of_the_cpu(void **state)
     check_variation((struct backend_config){.adapters = {.max_in_step = 1, .max_rank = 9}});
 }
 
-/* A stack of one, which cuBLAS never takes. */
-static void open_stack(struct rig *rig, enum precision precision, int32_t n_inputs, int32_t n_outputs, int32_t n_rows)
+/* Even a stack of one, which cuBLAS never takes. All of its matrices have the same inputs. */
+static void open_stack(struct rig *rig, backend_open_fn *open, enum precision precision, int32_t n_stacked,
+                       struct weight_shape shape, int32_t n_rows)
 {
-    static const struct target cuda = {.open = cuda_backend_open};
     struct program program = {0};
-    struct op op = {OP_LINEAR, add_given(&program, (struct value){.width = n_inputs}),
-                    .linear = {add_weight(&program, n_outputs, n_inputs), .scale = 1, .n_stacked = 1}};
-    op.output = add_given(&program, (struct value){.width = n_outputs});
+    struct op op = {OP_LINEAR, add_given(&program, (struct value){.width = shape.n_inputs}),
+                    .linear = {1, .scale = 1, .n_stacked = n_stacked}};
+    for (int32_t i = 0; i < n_stacked; i++)
+        add_weight(&program, shape.n_outputs, shape.n_inputs);
+    op.output = add_given(&program, (struct value){.width = n_stacked * shape.n_outputs});
     program_add_op(&program, op);
     rig_open(rig, (struct rig_setup){
-                      .target = &cuda,
-                      .config.precision = precision,
+                      .target = &(struct target){.open = open},
+                      .config = {.precision = precision, .n_threads = 1},
                       .program = program,
                       .limits = {n_rows, 1, 1, 0, n_rows},
                       .n_blocks = divide_up(n_rows, KV_BLOCK_TOKENS),
-                      .interprets = true,
+                      .interprets = open == cuda_backend_open,
                   });
+}
+
+static bool has_integer_products(const struct quantized_type *type)
+{
+    return type->form.codes != CODES_E4M3 && (type->form.group_inputs % 16 == 0 || type->form.group_inputs > 1 << 20);
 }
 
 static const float *multiply(struct rig *rig, const float *input, int32_t n_rows)
@@ -154,11 +161,15 @@ static void every_type_multiplies_as_its_widened_matrix(void **state)
     enum { N_INPUTS = 328, N_OUTPUTS = 24, TALL = 400 };
     for (enum precision precision = PRECISION_FLOAT32; precision <= PRECISION_BFLOAT16; precision++) {
         struct rig rig;
-        open_stack(&rig, precision, N_INPUTS, N_OUTPUTS, TALL);
+        open_stack(&rig, cuda_backend_open, precision, 1, (struct weight_shape){N_OUTPUTS, N_INPUTS}, TALL);
         float *values = rig_alloc(&rig, N_OUTPUTS * N_INPUTS, sizeof *values);
         const float *input = rig_random(&rig, TALL * N_INPUTS, 1);
         for (const struct quantized_type *type = quantized_types; type < quantized_types + n_quantized_types; type++) {
-            struct matrix_source source = {{random_quantized(&rig, type, N_OUTPUTS, N_INPUTS, values)}, .n_parts = 1};
+            struct matrix_source source = {
+                .part = {random_quantized(&rig, type, N_OUTPUTS, N_INPUTS, values)},
+                .n_parts = 1,
+                .is_precise = true, /* or bfloat16 would round the inputs of most */
+            };
             rig_load_from(&rig, 1, values, &source);
             int32_t n_rows = type == quantized_types || type->is_scattered ? TALL : 19;
             const float *low = multiply(&rig, input, 3), *tall = multiply(&rig, input, n_rows);
@@ -170,6 +181,66 @@ static void every_type_multiplies_as_its_widened_matrix(void **state)
         }
         rig_close(&rig);
     }
+}
+
+/* Each type shares a matrix with the next or with itself. The last group is ragged, and few rows take the groups in
+ * two turns. */
+static void check_integer_types(int32_t n_inputs, bool are_mixed)
+{
+    enum { N_OUTPUTS = 24, TALL = 400 };
+    struct rig rig[2];
+    for (int i = 0; i < 2; i++)
+        open_stack(&rig[i], i ? cuda_backend_open : cpu_backend_open, PRECISION_BFLOAT16, 1,
+                   (struct weight_shape){N_OUTPUTS, n_inputs}, TALL);
+    const float *input = rig_random(rig, (size_t)TALL * n_inputs, 1);
+    for (int t = 0; t < n_quantized_types; t++) {
+        const struct quantized_type *type = &quantized_types[t], *next = &quantized_types[(t + 1) % n_quantized_types];
+        if (!has_integer_products(type))
+            continue;
+        if (!are_mixed || type->is_scattered || next->is_scattered || !has_integer_products(next))
+            next = type;
+        struct matrix_source source = {.n_parts = 2};
+        source.part[0] = random_quantized(rig, type, 16, n_inputs, NULL);
+        source.part[1] = random_quantized(rig, next, N_OUTPUTS - 16, n_inputs, NULL);
+        for (int i = 0; i < 2; i++)
+            rig_load_from(&rig[i], 1, input, &source); /* the interpreter's values do not matter */
+        const int32_t row_counts[] = {16 - t % 16, t == 1 ? TALL : 19};
+        for (int i = 0; i < (are_mixed ? 2 : 1); i++)
+            if (memcmp((const void *)multiply(&rig[0], input, row_counts[i]),
+                       (const void *)multiply(&rig[1], input, row_counts[i]),
+                       row_counts[i] * sizeof(float[N_OUTPUTS])) != 0)
+                fail_msg("%s beside %s differs in %d rows", type->name, next->name, row_counts[i]);
+    }
+    rig_close(&rig[0]);
+    rig_close(&rig[1]);
+}
+
+static void every_integer_type_has_the_bits_of_the_cpu_in_bfloat16(void **state)
+{
+    (void)state;
+    check_integer_types(1096, true);
+    check_integer_types(1112, false); /* an even number of units, which gives nibbles their own kernel */
+}
+
+static void a_stack_may_mix_classes_and_an_infinity_spoils_only_its_row(void **state)
+{
+    (void)state;
+    enum { N_INPUTS = 256, N_OUTPUTS = 16, N_STACKED = 4, N_ROWS = 19, WIDTH = N_STACKED * N_OUTPUTS };
+    struct rig rig;
+    open_stack(&rig, cuda_backend_open, PRECISION_BFLOAT16, N_STACKED, (struct weight_shape){N_OUTPUTS, N_INPUTS},
+               N_ROWS);
+    rig_load_quantized(&rig, 1, quantized_type_named("Q4_K"));
+    rig_load_quantized(&rig, 2, quantized_type_named("fp8"));
+    rig_load_quantized(&rig, 4, quantized_type_named("Q6_K"));
+    float *input = rig_random(&rig, N_ROWS * N_INPUTS, 1);
+    multiply(&rig, input, N_ROWS);
+    const float *sound = rig_compare(&rig, rig.program.op->output, N_ROWS, 0x1p-6, 0);
+    input[77] = INFINITY;
+    const float *spoilt = multiply(&rig, input, 2);
+    for (int32_t i = 0; i < WIDTH; i++)
+        assert_false(isfinite(spoilt[i]));
+    assert_memory_equal(spoilt + WIDTH, sound + WIDTH, sizeof(float[WIDTH]));
+    rig_close(&rig);
 }
 
 static void an_int8_cache_has_the_bits_of_the_cpu(void **state)
@@ -240,6 +311,8 @@ int main(void)
         cmocka_unit_test(tensor_cores_read_an_int8_cache_that_loses_nothing_as_a_plain_one),
         cmocka_unit_test(adapters_have_the_bits_of_the_cpu),
         cmocka_unit_test(every_type_multiplies_as_its_widened_matrix),
+        cmocka_unit_test(every_integer_type_has_the_bits_of_the_cpu_in_bfloat16),
+        cmocka_unit_test(a_stack_may_mix_classes_and_an_infinity_spoils_only_its_row),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

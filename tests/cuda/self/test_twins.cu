@@ -1,4 +1,6 @@
 /* The intrinsics and PTX wrappers do what NVIDIA describes. On a GPU, the same tests hold the twins to the hardware. */
+#include <numeric>
+
 #include "cuda/self/device_array.h"
 #include "kernels/cuda/device/ptx.cuh"
 #include "kernels/portable_math.h"
@@ -124,6 +126,54 @@ static void test_mma_follows_the_layouts_of_cutlass(void **)
     }
 }
 
+struct ByteFragments {
+    int8_t a[16], b[8];
+    int c[4], dot;
+};
+
+static __global__ void multiply_bytes(ByteFragments *fragments)
+{
+    ByteFragments &own = fragments[threadIdx.x];
+    uint32_t a[4], b[2];
+    memcpy(a, own.a, sizeof a);
+    memcpy(b, own.b, sizeof b);
+    mma_m16n8k32_int8(own.c, a, b[0], b[1]);
+    own.dot = __dp4a((int)a[0], (int)b[0], 7);
+}
+
+static void test_integer_mma_follows_the_layouts_of_cutlass(void **)
+{
+    const Layout a_layout = {{4, 64}, {8, 1}, {4, 16}, {2, 8}, {2, 256}}; /* m + 16 k */
+    const Layout b_layout = {{4, 32}, {8, 1}, {4, 8}, {2, 128}};          /* n + 8 k */
+    const Layout c_layout = {{4, 32}, {8, 1}, {2, 16}, {2, 8}};           /* m + 16 n */
+    uint64_t random = 1;
+    int a[512], b[256], c[128];
+    for (int i = 0; i < 512; i++) {
+        a[i] = random_below(&random, 256) - 128;
+        b[i / 2] = random_below(&random, 256) - 128;
+        c[i / 4] = random_below(&random, 1 << 30);
+    }
+    std::vector<ByteFragments> given(32);
+    for (int lane = 0; lane < 32; lane++) {
+        for (int value = 0; value < 16; value++) {
+            given[lane].a[value] = a[element_of(a_layout, lane, value)];
+            given[lane].b[value / 2] = b[element_of(b_layout, lane, value / 2)];
+            given[lane].c[value / 4] = c[element_of(c_layout, lane, value / 4)];
+        }
+    }
+    DeviceArray<ByteFragments> fragments(given);
+    assert_ok(launch(multiply_bytes, 1, 32, 0, nullptr, fragments.data));
+    std::vector<ByteFragments> got = fragments.read();
+    for (int i = 0; i < 128; i++) {
+        int element = element_of(c_layout, i % 32, i / 32), expected = c[element];
+        for (int k = 0; k < 32; k++)
+            expected += a[element % 16 + 16 * k] * b[element / 16 + 8 * k];
+        assert_int_equal(got[i % 32].c[i / 32], expected);
+    }
+    for (const ByteFragments &own : got)
+        assert_int_equal(own.dot, std::inner_product(own.a, own.a + 4, own.b, 7));
+}
+
 struct Loaded {
     uint32_t plain[4], transposed[4], zero_filled, packed;
 };
@@ -172,6 +222,7 @@ int main()
     const CMUnitTest tests[] = {
         cmocka_unit_test(test_collectives),
         cmocka_unit_test(test_mma_follows_the_layouts_of_cutlass),
+        cmocka_unit_test(test_integer_mma_follows_the_layouts_of_cutlass),
         cmocka_unit_test(test_ldmatrix_follows_the_layouts_of_cutlass),
     };
     return cmocka_run_group_tests(tests, nullptr, nullptr);
