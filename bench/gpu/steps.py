@@ -9,6 +9,7 @@ import sources
 from plan import BUILD, FORWARD_MODEL, LONG_MODEL, ROOT, SERVED_MODEL, SPARSE_MODEL, TESTED_LAYERS, TESTED_MODELS
 from results import Outcome
 from runner import N_CORES, Command, Runner
+from support.family_cases import SAMPLE
 
 SANITIZER_TOOLS = ["memcheck", "racecheck", "synccheck", "initcheck"]
 SETUP_SECONDS = 200
@@ -75,14 +76,14 @@ def sanitizer(runner: Runner) -> None:
 
 
 def server_tests(name: str, seconds: int, summary: str, models: Sequence[str] = TESTED_MODELS) -> Step:
-    """The test of that name in tests/cuda/real_shapes.py, on the first layers of each model."""
+    """The test of that name in tests/cuda/real_shapes.py, on each model's first layers, or a tiny one of a family."""
     pytest = [sys.executable, "-m", "pytest", "-q", "--capture=no", "--tb=short", "-p", "no:cacheprovider"]
     test = f"tests/cuda/real_shapes.py::test_{name.replace('-', '_')}"
 
     def run(runner: Runner) -> None:
         runner.together([partial(runner.run, f"{name}: {model}", [*pytest, f"{test}[{model}]"]) for model in models])
 
-    return Step(name, seconds, summary, run, [f"{model}:{TESTED_LAYERS}" for model in models])
+    return Step(name, seconds, summary, run, [f"{model}:{TESTED_LAYERS}" for model in models if model not in SAMPLE])
 
 
 def measuring(*names: str) -> Callable[[Runner], None]:
@@ -97,6 +98,7 @@ STEPS = [
     server_tests("startup", 60, "The server starts, passes its self-check and answers; its log is kept"),
     Step("kernels", 100, "The C tests marked on_gpu", kernels),
     server_tests("cpu-bits", 60, "The CPU's fingerprint and logprobs in float32", [SERVED_MODEL, SPARSE_MODEL]),
+    server_tests("families", 60, "The same with every op, the int8 cache and the trainers' reports", SAMPLE),
     server_tests("parity", 100, "Scores against transformers"),
     server_tests("reproducibility", 150, "Equal bits alone, crowded, cached and preempted"),
     Step("limits", 40, "Bandwidth, the bfloat16 rate and a sort, in PyTorch", measuring("limits")),
@@ -108,8 +110,8 @@ STEPS = [
         measuring("int4_forward", "sparse_forward"),
         [FORWARD_MODEL, f"{SPARSE_MODEL}:{TESTED_LAYERS}"],
     ),
-    server_tests("long-context", 180, "Parity and equal bits at 32,768 tokens", [LONG_MODEL]),
+    server_tests("long-context", 150, "Parity and equal bits at 32,768 tokens", [LONG_MODEL]),
     Step("sampler", 30, "Times of the sampler", measuring("sampler")),
     Step("served", 150, "Tokens a second beside transformers", measuring("served", "generate_batch"), [SERVED_MODEL]),
-    Step("sanitizer", 210, "The kernel tests under compute-sanitizer", sanitizer),
+    Step("sanitizer", 180, "The kernel tests under compute-sanitizer", sanitizer),
 ]

@@ -14,14 +14,14 @@ from support.mixed_requests import tokens
 from support.plugins import built
 from support.reference import served_scores
 from support.server import Server
-from support.trainers import DEVICE_REPORTS, GENERATE, array_of, drawn_logprobs, generate
+from support.trainers import GENERATE, array_of, drawn_logprobs, generate
 
 pytestmark = [pytest.mark.sanitize, pytest.mark.threaded]
 
 MAX_COMMANDS = 64
 PROMPT, LONG_PROMPT = tokens(random.Random(1), 21), tokens(random.Random(2), 300)
 DRAWING = {"max_tokens": 30, "seed": 1, "logprobs": 0, "ignore_eos": True}
-EXPERTS = {"return_routed_experts": True} if DEVICE_REPORTS else {}
+EXPERTS = {"return_routed_experts": True}
 
 
 class Trainer:
@@ -155,10 +155,9 @@ def test_each_span_is_scored_exactly_by_its_own_weights(trainer, family):
                 (rescored,) = generate(fresh, whole, max_tokens=0, **EXPERTS)["choices"]
                 for _, begin, end in (span for span in spans_of(choice) if span[0] == version):
                     assert drawn_logprobs(choice)[begin:end] == scores[begin:end]
-                    if EXPERTS:
-                        rows = slice(len(PROMPT) - 1 + begin, len(PROMPT) - 1 + end)
-                        got, expected = (array_of(each["routed_experts"])[rows] for each in (choice, rescored))
-                        np.testing.assert_array_equal(got, expected)
+                    rows = slice(len(PROMPT) - 1 + begin, len(PROMPT) - 1 + end)
+                    got, expected = (array_of(each["routed_experts"])[rows] for each in (choice, rescored))
+                    np.testing.assert_array_equal(got, expected)
             if version == first:
                 assert early["prompt_logprobs"] == generate(fresh, PROMPT, **scored)["prompt_logprobs"]
                 continue

@@ -11,7 +11,6 @@ from support.mixed_requests import GROWING, bits, feature_mix, server_for_mix, t
 from support.reference import TOLERANCE
 from support.server import Server, refusal
 from support.trainers import (
-    DEVICE_REPORTS,
     GENERATE,
     array_of,
     drawn_logprobs,
@@ -20,7 +19,7 @@ from support.trainers import (
     reference_logprobs,
 )
 
-pytestmark = [pytest.mark.sanitize, pytest.mark.skipif(not DEVICE_REPORTS, reason="a GPU refuses these reports")]
+pytestmark = pytest.mark.sanitize
 
 PROMPT = tokens(random.Random(1), 70)
 NAMED = [7, 250, 0, N_TOKENS - 1]

@@ -1,6 +1,7 @@
 """Parity and reproducibility on the first layers of real shapes. Only scripts/gpu-check runs this file."""
 
 import os
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -8,9 +9,12 @@ import torch
 from api.test_reproducible import check_echo, check_every_condition
 from gpu.plan import LONG_MODEL, PLANS, SERVED_MODEL, SPARSE_MODEL, TESTED_LAYERS, TESTED_MODELS
 from support import reference
-from support.checkpoints import N_TOKENS
+from support import server as harness
+from support.checkpoints import N_TOKENS, tiny_checkpoint
+from support.family_cases import SAMPLE
 from support.mixed_requests import bits, together
 from support.server import Server
+from support.trainers import every_report
 
 PLAN = PLANS[os.environ["TOMBOLA_GPU_PLAN"]]
 
@@ -53,6 +57,21 @@ def test_cpu_bits(name):
 
     for flags in [], ["--quantization", "int4"]:
         assert reply("cuda", *flags) == reply("cpu", *flags), flags
+
+
+@pytest.mark.parametrize("family", SAMPLE)
+def test_families(family):
+    """Tiny models, which between them have every op."""
+    model, rounded = tiny_checkpoint(family), ["--kv-cache-dtype", "int8", "--quantization", "int4"]
+
+    def reply(device, *flags):
+        with Server(model, "--dtype", "float32", "--device", device, *flags) as server:
+            return every_report(server, has_experts=family in ("gpt_oss", "deepseek_v3", "qwen3_5_moe_text"))
+
+    for flags in [], rounded:
+        assert reply("cuda", *flags) == reply("cpu", *flags), flags
+    with mock.patch.object(harness, "COMMON_FLAGS", harness.COMMON_FLAGS + rounded):
+        check_echo(model, "bfloat16")
 
 
 @pytest.mark.parametrize("name", TESTED_MODELS)

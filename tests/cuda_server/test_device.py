@@ -15,7 +15,7 @@ from support import server as harness
 from support.api import error_of, open_request, read_reply, wait_until
 from support.checkpoints import tiny_checkpoint
 from support.server import Server, refusal
-from support.trainers import generate
+from support.trainers import every_report
 
 pytestmark = pytest.mark.threaded
 
@@ -121,17 +121,9 @@ def test_float32_has_the_fingerprint_and_the_reply_of_the_cpu(emulated):
     ],
 )
 def test_the_trainers_reports_have_the_bits_of_the_cpu(emulated, family, flags):
-    prompt = list(range(3, 24))
-    asked = {"max_tokens": 3, "n": 2, "seed": 1, "top_p": 0.8, "logprobs_mode": "processed"}
-    asked |= {"return_sampling_mask": True, "return_routed_experts": True, "logprob_token_ids": list(range(0, 256, 4))}
-    asked |= {"prompt_logprob_token_ids": [[token, -1, 5] for token in prompt[1:]]}
-
     def reply(device):
         with Server(tiny_checkpoint(family), "--dtype", "float32", "--device", device, *flags) as server:
-            whole = generate(server, prompt, **asked)
-            fingerprint = server.complete(prompt=[1], max_tokens=0)["system_fingerprint"]
-        assert all({"sampling_mask", "routed_experts"} <= choice.keys() for choice in whole["choices"])
-        return fingerprint, whole["choices"], whole["prompt_token_id_logprobs"]
+            return every_report(server, has_experts=True)
 
     assert reply("cuda") == reply("cpu")
 

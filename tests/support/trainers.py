@@ -5,14 +5,24 @@ import io
 
 import numpy as np
 from support import reference
-from support.server import COMMON_FLAGS
 
 GENERATE = "/inference/v1/generate"
-DEVICE_REPORTS = "cuda" not in COMMON_FLAGS
 
 
 def generate(server, tokens, **sampling_params):
     return server.call(GENERATE, {"token_ids": tokens, "sampling_params": {"ignore_eos": True, **sampling_params}})
+
+
+def every_report(server, *, has_experts):
+    """All that must be the same from any server with this fingerprint."""
+    prompt = list(range(3, 24))
+    asked = {"max_tokens": 3, "n": 2, "seed": 1, "top_p": 0.8, "logprobs_mode": "processed"}
+    asked |= {"return_sampling_mask": True, "return_routed_experts": has_experts}
+    asked |= {"logprob_token_ids": list(range(0, 256, 4)), "prompt_logprob_token_ids": [[t, -1, 5] for t in prompt[1:]]}
+    whole = generate(server, prompt, **asked)
+    assert all(choice["sampling_mask"] and ("routed_experts" in choice) == has_experts for choice in whole["choices"])
+    fingerprint = server.complete(prompt=[1], max_tokens=0)["system_fingerprint"]
+    return fingerprint, whole["choices"], whole["prompt_token_id_logprobs"]
 
 
 def array_of(text):
