@@ -25,8 +25,8 @@ static void sort_and_merge(struct history *history)
     history->n_edits = n_distinct;
 }
 
-bool history_init(struct history *history, const struct sampling_params *params, struct token_list prompt,
-                  int32_t max_new_tokens)
+bool history_prepare(struct history *history, const struct sampling_params *params, struct token_list prompt,
+                     int32_t max_new_tokens)
 {
     const struct sample_knobs *knobs = &params->knobs;
     bool records_prompt = knobs->repetition_penalty != 1;

@@ -11,8 +11,8 @@ struct history {
 };
 
 /* Makes room for all that the choice can draw, so that recording cannot fail. */
-bool history_init(struct history *history, const struct sampling_params *params, struct token_list prompt,
-                  int32_t max_new_tokens);
+bool history_prepare(struct history *history, const struct sampling_params *params, struct token_list prompt,
+                     int32_t max_new_tokens);
 void history_destroy(struct history *history);
 
 /* `copy` is zeroed, or an earlier copy of the same history. False when memory runs out. */

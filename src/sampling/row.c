@@ -121,7 +121,7 @@ bool row_state_init(struct row_state *state, const struct row_rules *rules, int6
         .n_prompt_tokens = prompt.count,
         .sequence = prompt,
     };
-    if (!history_init(&state->history, params, prompt, max_new_tokens))
+    if (!history_prepare(&state->history, params, prompt, max_new_tokens))
         return fail_no_memory(error);
     if (!allocate_masking(state, error))
         return false;

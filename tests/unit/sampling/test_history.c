@@ -40,7 +40,7 @@ static void edits_match_dense_counts(void **state)
         }
 
         struct history history;
-        assert_true(history_init(&history, &params, (struct token_list){prompt, N_PROMPT}, N_OUTPUT));
+        assert_true(history_prepare(&history, &params, (struct token_list){prompt, N_PROMPT}, N_OUTPUT));
         for (int i = 0; i < N_OUTPUT; i++) {
             assert_edits(&history, expected);
             int32_t token = random_below(&random, N_VOCAB);
@@ -58,7 +58,7 @@ static void a_row_without_penalties_has_no_edits(void **state)
     int32_t prompt[] = {1, 2};
     struct sampling_params params = {.knobs = {.repetition_penalty = 1}};
     struct history history;
-    assert_true(history_init(&history, &params, (struct token_list){prompt, 2}, 4));
+    assert_true(history_prepare(&history, &params, (struct token_list){prompt, 2}, 4));
     history_record(&history, 3);
     assert_int_equal(history.n_edits, 0);
     history_destroy(&history);
