@@ -14,6 +14,7 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "hub/download.h"
+#include "hub/outline.h"
 
 PRINTF_LIKE(3) static bool format_path(char path[PATH_MAX], struct error *error, const char *format, ...)
 {
@@ -89,6 +90,18 @@ static struct str trim(struct str text)
     while (text.length > 0 && isspace((unsigned char)text.data[text.length - 1]))
         text.length--;
     return text;
+}
+
+bool hub_cache_move_to_scratch(struct hub_cache *cache, const char *scratch, struct error *error)
+{
+    struct hub_cache moved = {.holds_outlines = true};
+    if (!*scratch)
+        return fail_as(error, ERROR_SYSTEM, "there is no temporary folder for its headers: set TMPDIR");
+    if (!format_path(moved.folder, error, "%s/%s", scratch, basename(cache->folder)) ||
+        !format_path(moved.locks, error, "%s/.locks", scratch))
+        return false;
+    *cache = moved;
+    return true;
 }
 
 bool hub_cache_read_token(struct buffer *token, struct error *error)
@@ -248,6 +261,8 @@ bool hub_cache_add(const struct hub_cache *cache, struct hub_client *client, con
     if (!format_path(blob, error, "%s/blobs/%s", cache->folder, file->etag) || !make_parents(blob, error) ||
         !entry_path(link, cache, CACHE_PRESENT, file->commit, file->name, error) || !make_parents(link, error))
         return false;
+    if (cache->holds_outlines && hub_is_weight_file(file->name))
+        return hub_download_outline(client, file, link, error);
     int lock = lock_blob(cache, file, error);
     if (lock < 0)
         return false;

@@ -16,12 +16,16 @@
 
 struct hub_cache {
     char folder[PATH_MAX], locks[PATH_MAX];
+    bool holds_outlines; /* it is temporary, and its weight files are as outline.h says */
 };
 
 enum cache_entry { CACHE_PRESENT, CACHE_ABSENT, CACHE_UNKNOWN };
 
 /* Finds the cache from the environment. Touches no file. */
 bool hub_cache_find(const char *repo, struct hub_cache *cache, struct error *error);
+
+/* Moves it into an empty folder, where it holds outlines. */
+bool hub_cache_move_to_scratch(struct hub_cache *cache, const char *scratch, struct error *error);
 
 /* Appends the token from HF_TOKEN, or else the one that `hf auth login` saved, if there is one. */
 bool hub_cache_read_token(struct buffer *token, struct error *error);

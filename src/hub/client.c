@@ -11,6 +11,7 @@
 #include "base/buffer.h"
 #include "base/json_input.h"
 #include "base/log.h"
+#include "hub/certificates.h"
 
 enum {
     MAX_REDIRECTS = 10,
@@ -387,15 +388,10 @@ bool hub_client_get(struct hub_client *client, const struct hub_file *file, int6
            check_status(client, file->commit, &exchange);
 }
 
-/* libcurl reads the proxy variables itself, but not those that name certificates. */
 static bool configure(struct hub_client *client)
 {
     CURL *curl = client->curl;
-    const char *ca_file = hub_setting("SSL_CERT_FILE", NULL), *ca_folder = hub_setting("SSL_CERT_DIR", NULL);
-    if (!ca_file)
-        ca_file = hub_setting("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE");
-    return curl && !(ca_file && curl_easy_setopt(curl, CURLOPT_CAINFO, ca_file)) &&
-           !(ca_folder && curl_easy_setopt(curl, CURLOPT_CAPATH, ca_folder)) &&
+    return curl && certificates_configure(curl) &&
            !curl_easy_setopt(curl, CURLOPT_USERAGENT, "tombola/" TOMBOLA_VERSION) &&
            !curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, client->failure) &&
            !curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, (long)CONNECT_SECONDS) &&

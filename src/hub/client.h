@@ -1,4 +1,4 @@
-/* HTTP with the hub, and all of libcurl. Redirects are followed here, so that the token goes to the hub alone. */
+/* HTTP with the hub. Redirects are followed here, so that the token goes to the hub alone. */
 #pragma once
 
 #include <jansson.h>

@@ -28,6 +28,11 @@ static const char *const optional_files[] = {
     "additional_chat_templates/tool_use.jinja",
 };
 
+struct wish {
+    bool refreshes;
+    const char *scratch; /* NULL for the weights too */
+};
+
 /* A pass over one commit's files. Without a client it only looks in the cache. */
 struct gathering {
     const struct hub_cache *cache;
@@ -311,7 +316,10 @@ static bool fetch_revision(struct gathering *gathering, const char *repo, const 
         bool hub_faltered = gathering->error->kind == ERROR_UNAVAILABLE || gathering->error->kind == ERROR_SYSTEM;
         return usable && hub_faltered && fall_back_on_cache(gathering, repo);
     }
-    log_info("fetching %s into %s", repo, gathering->cache->folder);
+    if (gathering->cache->holds_outlines)
+        log_info("fetching all of %s but its weights", repo);
+    else
+        log_info("fetching %s into %s", repo, gathering->cache->folder);
     hub_client_set_retrying(gathering->client, true);
     gathering->doubts_absence = true;
     bool ok = gather(gathering) && hub_cache_write_ref(gathering->cache, revision, gathering->commit, gathering->error);
@@ -326,10 +334,10 @@ static bool is_offline(void)
                        strcasecmp(setting, "true") == 0);
 }
 
-static bool locate_repo(const char *repo, const char *tag, const char *revision, bool refreshes, char folder[PATH_MAX],
-                        struct error *error)
+static bool locate_repo(const char *repo, const char *tag, const char *revision, struct wish wish,
+                        char folder[PATH_MAX], struct error *error)
 {
-    struct hub_cache cache;
+    struct hub_cache cache = {0};
     if (!hub_cache_find(repo, &cache, error))
         return false;
     struct gathering gathering = {.cache = &cache, .tag = tag, .folder = folder, .error = error};
@@ -340,7 +348,10 @@ static bool locate_repo(const char *repo, const char *tag, const char *revision,
                       revision, cache.folder);
     if (is_offline())
         return usable || fail_as(error, error->kind, "%s (HF_HUB_OFFLINE is set)", error->message);
-    bool may_have_moved = refreshes && !hub_is_hash(revision, HUB_COMMIT_LENGTH);
+    if (wish.scratch)
+        return usable || (hub_cache_move_to_scratch(&cache, wish.scratch, error) &&
+                          fetch_revision(&gathering, repo, revision, false));
+    bool may_have_moved = wish.refreshes && !hub_is_hash(revision, HUB_COMMIT_LENGTH);
     if (!usable || may_have_moved)
         return fetch_revision(&gathering, repo, revision, usable);
     return !gathering.uncertain || complete_snapshot(&gathering, repo);
@@ -367,7 +378,8 @@ static bool is_plain_path(const char *text, const char *punctuation, int max_par
     return false;
 }
 
-bool hub_locate(const char *model, const char *revision, bool refreshes, char folder[PATH_MAX], struct error *error)
+static bool locate(const char *model, const char *revision, struct wish wish, char folder[PATH_MAX],
+                   struct error *error)
 {
     struct stat status;
     if (stat(model, &status) == 0) {
@@ -391,6 +403,16 @@ bool hub_locate(const char *model, const char *revision, bool refreshes, char fo
                        model);
     if (revision && !is_plain_path(revision, "-.+@=,", 8))
         return fail_as(error, ERROR_INVALID, "--revision must be a branch, a tag or a commit, not \"%s\"", revision);
-    return locate_repo(repo, tag, revision ? revision : "main", refreshes, folder, error) ||
-           fail_within(error, "%s", model);
+    return locate_repo(repo, tag, revision ? revision : "main", wish, folder, error) || fail_within(error, "%s", model);
+}
+
+bool hub_locate(const char *model, const char *revision, bool refreshes, char folder[PATH_MAX], struct error *error)
+{
+    return locate(model, revision, (struct wish){.refreshes = refreshes}, folder, error);
+}
+
+bool hub_locate_outline(const char *model, const char *revision, const char *scratch, char folder[PATH_MAX],
+                        struct error *error)
+{
+    return locate(model, revision, (struct wish){.scratch = scratch}, folder, error);
 }

@@ -39,7 +39,8 @@ struct loader {
     bool *claimed;                  /* [checkpoint.tensors.count] */
     const char *prefix, *head_prefix;
     bool only_check;
-    int64_t n_bytes; /* that the checked matrices will take on the back end */
+    struct matrix_visitor visitor; /* with one, the check is all */
+    int64_t n_bytes;               /* that the checked matrices will take on the back end */
     struct error *error;
 };
 
@@ -211,7 +212,10 @@ static bool send_matrix(struct loader *loader, const struct host_weight *matrix,
 {
     struct model *model = loader->model;
     if (loader->only_check) {
-        loader->n_bytes += model->backend->ops->matrix_bytes(model->backend, &matrix->source);
+        int64_t n_bytes = model->backend->ops->matrix_bytes(model->backend, &matrix->source);
+        loader->n_bytes += n_bytes;
+        if (loader->visitor.visit)
+            loader->visitor.visit(loader->visitor.context, &matrix->source, n_bytes);
         return true;
     }
     mix_into(&model->digest, &matrix->hash, sizeof matrix->hash);
@@ -407,15 +411,15 @@ static bool load_weights(struct loader *loader, const char *folder)
     loader->model->times = checkpoint->times;
     bool loaded =
         (find_sources(loader) && walk_weights(loader, true) && quantized_claim_unused(&loader->reader, loader->error) &&
-         check_all_claimed(loader) && check_room(loader) && walk_weights(loader, false)) ||
+         check_all_claimed(loader) && (loader->visitor.visit || (check_room(loader) && walk_weights(loader, false)))) ||
         fail_within(loader->error, "%s", folder);
     /* After a failure too, for a file that has changed explains any other fault. */
     return checkpoint_check_unchanged(checkpoint, loader->error) &&
            watched_file_check_same(&loader->model->config->file, loader->error) && loaded;
 }
 
-struct model *model_load(const char *folder, const struct model_config *config, struct backend *backend,
-                         struct error *error)
+static struct model *open_model(const char *folder, const struct model_config *config, struct backend *backend,
+                                struct matrix_visitor visitor, struct error *error)
 {
     const struct program *program = &config->built.program;
     struct model *model = calloc(1, sizeof *model + (1 + program->n_weights) * sizeof *model->weight);
@@ -427,7 +431,13 @@ struct model *model_load(const char *folder, const struct model_config *config, 
     model->backend = backend;
     model->bound = (struct bound_program){program, model->weight};
 
-    struct loader loader = {.model = model, .built = &config->built, .style = config->spec.style, .error = error};
+    struct loader loader = {
+        .model = model,
+        .built = &config->built,
+        .style = config->spec.style,
+        .visitor = visitor,
+        .error = error,
+    };
     if (!(program_hash(program, &model->digest) ? load_weights(&loader, folder) : fail_no_memory(error))) {
         model_free(model);
         model = NULL;
@@ -436,6 +446,21 @@ struct model *model_load(const char *folder, const struct model_config *config, 
     quantized_reader_empty(&loader.reader);
     checkpoint_close(&loader.checkpoint);
     return model;
+}
+
+struct model *model_load(const char *folder, const struct model_config *config, struct backend *backend,
+                         struct error *error)
+{
+    return open_model(folder, config, backend, (struct matrix_visitor){0}, error);
+}
+
+bool model_check(const char *folder, const struct model_config *config, struct backend *backend,
+                 struct matrix_visitor visitor, struct error *error)
+{
+    struct model *model = open_model(folder, config, backend, visitor, error);
+    bool is_sound = model != NULL;
+    model_free(model);
+    return is_sound;
 }
 
 void model_free(struct model *model)

@@ -11,6 +11,16 @@ struct model;
  * end as it was. */
 struct model *model_load(const char *folder, const struct model_config *config, struct backend *backend,
                          struct error *error);
+struct matrix_visitor {
+    /* The parts have no data. `n_bytes` is what the back end would take for it. */
+    void (*visit)(void *context, const struct matrix_source *matrix, int64_t n_bytes);
+    void *context;
+};
+
+/* The checks that `model_load` makes before it reads a weight, but for that of room. Shows each matrix once. */
+bool model_check(const char *folder, const struct model_config *config, struct backend *backend,
+                 struct matrix_visitor visitor, struct error *error);
+
 /* Before the back end closes. Accepts NULL. */
 void model_free(struct model *model);
 
