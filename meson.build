@@ -27,6 +27,7 @@ utf8proc = dependency('libutf8proc')
 xxhash = dependency('libxxhash')
 gnutls = dependency('gnutls')
 curl = dependency('libcurl')
+libedit = dependency('libedit')
 yaml = dependency('yaml-0.1')
 cc.has_header('Random123/philox.h', required: true)
 

@@ -31,8 +31,9 @@ install_build_packages() {
     # The flavours of libcurl's headers replace each other, so leave one that is there.
     local curl=(libcurl4-gnutls-dev)
     pkg-config --exists libcurl 2>/dev/null && curl=()
-    install_packages build-essential ca-certificates meson ninja-build pkg-config libgnutls28-dev libjansson-dev \
-        libmicrohttpd-dev libpcre2-dev librandom123-dev libutf8proc-dev libxxhash-dev libyaml-dev "${curl[@]}"
+    install_packages build-essential ca-certificates meson ninja-build pkg-config libedit-dev libgnutls28-dev \
+        libjansson-dev libmicrohttpd-dev libpcre2-dev librandom123-dev libutf8proc-dev libxxhash-dev libyaml-dev \
+        "${curl[@]}"
 }
 
 # install_python REQUIREMENTS [VENV]

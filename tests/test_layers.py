@@ -28,6 +28,7 @@ MAY_INCLUDE = {
 }
 # A room may include those to the right of it, and none that shares its rank. "." is the folder's own files.
 ROOMS = {
+    "src/cli": ". > batch terminal",
     "src/server": ". > routes > call > fields http > chat",
     "src/server/chat": ". > dialects",
     "src/engine": ". > adapters schedule draft > cache > request",
@@ -42,7 +43,8 @@ LIBRARY_OWNERS = {
     "cuda": "kernels/cuda",
     "cublas": "kernels/cuda",
     "microhttpd": "src/server/http",
-    "curl/": "src/hub",
+    "curl/": "src/hub src/cli/terminal",
+    "histedit": "src/cli/terminal",
 }
 
 
@@ -82,8 +84,8 @@ def layer_faults(sources):
 def library_faults(sources):
     for path, text in sources.items():
         for name in re.findall(r"^\s*#\s*include <(.+)>", text, re.MULTILINE):
-            for start, owner in LIBRARY_OWNERS.items():
-                if name.startswith(start) and not path.startswith(f"{owner}/"):
+            for start, owners in LIBRARY_OWNERS.items():
+                if name.startswith(start) and not any(path.startswith(f"{owner}/") for owner in owners.split()):
                     yield f"{path} includes <{name}>"
 
 

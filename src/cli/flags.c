@@ -1,5 +1,6 @@
 #include "cli/flags.h"
 
+#include <ctype.h>
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -126,6 +127,11 @@ static bool is_switch(const struct use *use)
     return use->own ? use->own->type == FLAG_ON || use->own->type == FLAG_OFF : use->vllm && use->vllm->is_switch;
 }
 
+static bool is_count(const struct use *use)
+{
+    return use->own && use->own->type == FLAG_COUNT;
+}
+
 static bool parse_wide(const char *text, int64_t least, int64_t most, int64_t *integer)
 {
     char *rest;
@@ -246,6 +252,7 @@ static bool set_own(const struct flag_reader *reader, const struct use *use, cha
     case FLAG_JSON:
         return set_json(reader->arena, use->path, value, member, error) || fail_within(error, "%s", flag->name);
     case FLAG_INTEGER:
+    case FLAG_COUNT:
     case FLAG_SIZE:
         return set_integer(flag, value, member, error);
     case FLAG_SEED:
@@ -287,6 +294,10 @@ static bool apply(const struct flag_reader *reader, const struct use *use, char 
 {
     if (is_switch(use) && value)
         return fail_as(error, ERROR_INVALID, "%s takes no value", use->name);
+    if (is_count(use) && !value) {
+        *(int32_t *)((char *)reader->values + use->own->offset) = use->own->most;
+        return true;
+    }
     if (!is_switch(use) && (!value || !*value))
         return use->own ? fail_as(error, ERROR_INVALID, "%s needs a value (%s)", use->name, use->own->value)
                         : fail_as(error, ERROR_INVALID, "%s needs a value", use->name);
@@ -316,7 +327,9 @@ bool flags_read_next(struct flag_reader *reader, char ***arguments, struct error
         reader->is_given[use.own - reader->table] = true;
     if (use.own && use.own->type == FLAG_NAMES)
         ((struct text_list *)((char *)reader->values + use.own->offset))->count = 0;
-    if (!is_switch(&use) && !value && **arguments && strncmp(**arguments, "--", 2) != 0)
+    const char *next = **arguments;
+    if (!is_switch(&use) && !value && next &&
+        (is_count(&use) ? isdigit((unsigned char)*next) : strncmp(next, "--", 2) != 0))
         value = *(*arguments)++;
     bool is_set = apply(reader, &use, value, error);
     while (is_set && is_further_value(reader, use.own, **arguments))
@@ -371,7 +384,7 @@ static bool read_setting(const struct flag_reader *reader, const char *key, cons
         return fail_as(error, ERROR_INVALID, "one file cannot name another");
     if (json_is_null(value)) /* a key that failed to arrive must not leave the server open */
         return !use.own || use.own->type != FLAG_KEY || apply(reader, &use, NULL, error);
-    if (json_is_false(value) && is_switch(&use))
+    if (json_is_false(value) && (is_switch(&use) || is_count(&use)))
         return apply_false(reader, &use, error);
     if (!json_is_array(value) || use.path.length > 0)
         return apply_setting(reader, &use, value, error);

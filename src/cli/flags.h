@@ -19,8 +19,9 @@ enum flag_type {
     FLAG_NAMES, /* a text_list of all the names that follow the flag's last use */
     FLAG_CHOICE,
     FLAG_INTEGER,
-    FLAG_SIZE, /* an integer that may be written as 4k, for 4,000, or as 4K, for 4,096 */
-    FLAG_SEED, /* an int64_t, not negative */
+    FLAG_COUNT, /* an integer that may be left out, and is then the most */
+    FLAG_SIZE,  /* an integer that may be written as 4k, for 4,000, or as 4K, for 4,096 */
+    FLAG_SEED,  /* an int64_t, not negative */
     FLAG_SHARE,
     FLAG_JSON, /* a `json_t *` to an object; `--flag.a.b 1` sets one member */
     FLAG_KEY,

@@ -22,7 +22,9 @@ static const char *locate(struct located *located, const char *name, const char 
     if (!revision && adapter_is_in(name)) /* a GGUF file beside it is no model */
         return keep(located, str_from(name), error);
     char folder[PATH_MAX];
-    return hub_locate(name, revision, refreshes, folder, error) ? keep(located, str_from(folder), error) : NULL;
+    bool is_found = located->scratch ? hub_locate_outline(name, revision, located->scratch, folder, error)
+                                     : hub_locate(name, revision, refreshes, folder, error);
+    return is_found ? keep(located, str_from(folder), error) : NULL;
 }
 
 static bool has_file(const char *folder, const char *name)
@@ -95,9 +97,8 @@ static bool read_module(struct located *located, const char *text, bool refreshe
     return found;
 }
 
-bool locate_all(const struct options *options, bool refreshes, struct located *located, struct error *error)
+static bool locate_each(const struct options *options, bool refreshes, struct located *located, struct error *error)
 {
-    *located = (struct located){0};
     located->folder = locate(located, options->model, options->revision, refreshes, error);
     if (!located->folder || (adapter_is_in(located->folder) && !locate_base(options, refreshes, located, error)))
         return false;
@@ -111,4 +112,16 @@ bool locate_all(const struct options *options, bool refreshes, struct located *l
             return fail_as(error, ERROR_INVALID, "--lora-modules: an adapter has one of the model's names");
     }
     return true;
+}
+
+bool locate_all(const struct options *options, bool refreshes, struct located *located, struct error *error)
+{
+    *located = (struct located){0};
+    return locate_each(options, refreshes, located, error);
+}
+
+bool locate_outlines(const struct options *options, const char *scratch, struct located *located, struct error *error)
+{
+    *located = (struct located){.scratch = scratch};
+    return locate_each(options, false, located, error);
 }

@@ -10,8 +10,11 @@ struct located {
     const char *base_name;        /* NULL unless the model is an adapter */
     struct adapter_order adapter[1 + MAX_TEXTS];
     int32_t n_adapters;
-    struct arena arena; /* holds the strings; free it even after a failure */
+    const char *scratch; /* as in `hub_locate_outline`, or NULL */
+    struct arena arena;  /* holds the strings; free it even after a failure */
 };
 
 /* `refreshes` is as in `hub_locate`. */
 bool locate_all(const struct options *options, bool refreshes, struct located *located, struct error *error);
+/* With `hub_locate_outline`. */
+bool locate_outlines(const struct options *options, const char *scratch, struct located *located, struct error *error);

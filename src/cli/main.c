@@ -11,12 +11,14 @@
 enum { EXIT_USAGE = 2 };
 
 /* In the order of the help. */
-static const struct command *const commands[] = {&serve_command, &pull_command};
+static const struct command *const commands[] = {
+    &serve_command, &pull_command, &inspect_command, &batch_command, &chat_command, &complete_command,
+};
 
 static void print_help(void)
 {
     for (size_t i = 0; i < COUNT_OF(commands); i++) {
-        printf("%-6s tombola %s MODEL", i == 0 ? "Usage:" : "", commands[i]->name);
+        printf("%-6s tombola %s %s", i == 0 ? "Usage:" : "", commands[i]->name, commands[i]->operands);
         options_print_synopsis(commands[i]->flags);
     }
     puts("       tombola --help | --version\n");
@@ -46,14 +48,14 @@ static bool answer_help_or_version(int argc, char **argv)
 static const struct command *find_command(const char *name, struct error *error)
 {
     for (size_t i = 0; i < COUNT_OF(commands); i++)
-        if (strcmp(name, commands[i]->name) == 0)
+        if (strcmp(name, commands[i]->name) == 0 || is_one_of(name, commands[i]->alias))
             return commands[i];
-    struct buffer usage = {0};
-    for (size_t i = 0; i < COUNT_OF(commands); i++)
-        buffer_printf(&usage, "%stombola %s MODEL%s", i > 0 ? ", or " : "", commands[i]->name,
-                      commands[i]->flags ? "" : " [flags]");
-    fail_as(error, ERROR_INVALID, "usage: %s; see tombola --help", buffer_str(&usage).data);
-    buffer_free(&usage);
+    struct buffer others = {0};
+    for (size_t i = 1; i < COUNT_OF(commands); i++)
+        buffer_printf(&others, "%s%s", i > 1 ? "|" : "", commands[i]->name);
+    fail_as(error, ERROR_INVALID, "usage: tombola serve MODEL [flags], or tombola %s ...; see tombola --help",
+            buffer_str(&others).data);
+    buffer_free(&others);
     return NULL;
 }
 
@@ -67,6 +69,11 @@ int main(int argc, char **argv)
     const struct command *command = find_command(argc > 1 ? argv[1] : "", &error);
     if (!command || !options_parse(command->name, command->flags, argv + 2, &options, &error)) {
         log_error("%s", error.message);
+        return EXIT_USAGE;
+    }
+    if (command->check && !command->check(&options, &error)) {
+        log_error("%s", error.message);
+        options_free(&options);
         return EXIT_USAGE;
     }
     if (strcmp(options.log_format, "json") == 0)

@@ -11,6 +11,7 @@
 #define KEY_VARIABLE "TOMBOLA_API_KEY"
 #define VLLM_KEY_VARIABLE "VLLM_API_KEY"
 #define WORD_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ_0123456789"
+#define TALKERS "chat|complete"
 #define OWN_QUANTIZATIONS "none|int8|int4"
 
 /* What follows the member is the help, and then any other members of the row, by name. */
@@ -140,6 +141,29 @@ static const struct flag flags[] = {
     INTEGER("--drain-delay", 0, 86400, drain.delay,
             "Seconds after SIGTERM in which /health fails but requests are still taken. Default: 0."),
     INTEGER("--drain-timeout", 0, 86400, drain.timeout, "Seconds that open requests then get to finish. Default: 30."),
+
+    /* Those of one command have no row in fingerprint.c. Keep each command's together. */
+    TEXT("--input-file", "FILE", batch.input, "The requests, one on each line; - is standard input.", .alias = "-i",
+         .only = "batch"),
+    TEXT("--output-file", "FILE", batch.output, "The records. A file that exists is continued; - is standard output.",
+         .alias = "-o", .only = "batch"),
+    SWITCH("--overwrite", FLAG_ON, batch.overwrites, "Empty the output first.", .only = "batch"),
+    ROW("--verify", "[N]", FLAG_COUNT, batch.n_to_verify,
+        "Check the output, and compute all of its records, or N of them, again.", .least = 1, .most = INT32_MAX,
+        .only = "batch"),
+    TEXT("--shard", "I/N", batch.shard, "Take only part I of N, counted from 0.", .only = "batch"),
+    TEXT("--date", "YYYY-MM-DD", batch.date, "The date in replies and chat templates. Default: 2026-01-01.",
+         .only = "batch"),
+
+    TEXT("--url", "URL", talk.url, "A server to talk to. Without MODEL, the default is http://127.0.0.1:8000.",
+         .only = TALKERS),
+    TEXT(KEY_FLAG, "KEY", talk.key, "That server's key. Default: " KEY_VARIABLE ".", .only = TALKERS),
+    TEXT("--quick", "TEXT", talk.quick, "Answer this one prompt, and end.", .alias = "-q", .only = TALKERS),
+    INTEGER("--max-tokens", 1, INT32_MAX, talk.max_tokens,
+            "In a reply. Default: no limit for chat, and 256 for complete.", .only = TALKERS),
+    TEXT("--temperature", "X", talk.temperature, "0 always takes the likeliest token.", .only = TALKERS),
+    OBJECT("--fields", talk.fields, "Any other fields of each request.", .only = TALKERS),
+    TEXT("--system-prompt", "TEXT", talk.system_prompt, "The conversation's first message.", .only = "chat"),
 };
 
 _Static_assert(COUNT_OF(flags) <= MAX_FLAGS, "a reader notes each flag that it has seen");
@@ -234,7 +258,7 @@ static void complete_lora(struct options *options)
 /* Checks and derives what the table cannot. */
 static bool complete(const char *command, struct options *options, struct error *error)
 {
-    if (!options->model)
+    if (!options->model && !is_one_of(command, TALKERS))
         return fail_as(error, ERROR_INVALID, "name a model: tombola %s MODEL, where MODEL is a folder or a hub id",
                        command);
     if (!is_one_of(options->device, "auto|cpu|cuda") &&
@@ -329,7 +353,7 @@ bool options_parse(const char *command, const char *allowed, char **arguments, s
     bool is_read =
         read_command_line(&reader, arguments, error) && (!options->config_path || read_config_file(&reader, error));
     options->limits.ignores_priority = strcmp(options->scheduling_policy, "fcfs") == 0;
-    bool takes_keys = !allowed || is_one_of(KEY_FLAG, allowed);
+    bool takes_keys = strcmp(command, "serve") == 0;
     if (is_read && complete(command, options, error) &&
         (!takes_keys || read_key_variable(&options->server.keys, error)))
         return true;
@@ -381,7 +405,10 @@ void options_print_synopsis(const char *allowed)
 void options_print_flags(void)
 {
     for (const struct flag *flag = flags; flag < flags + COUNT_OF(flags); flag++) {
-        printf("  %s%s%s\n      %s", flag->name, *flag->value ? " " : "", flag->value, flag->help);
+        if (flag->only && !(flag[-1].only && strcmp(flag->only, flag[-1].only) == 0))
+            printf("\nFor %s:\n", flag->only);
+        printf("%s  %s%s%s\n      %s", flag->only ? "  " : "", flag->name, *flag->value ? " " : "", flag->value,
+               flag->help);
         if (flag->alias)
             printf(" Also %s.", flag->alias);
         putchar('\n');

@@ -7,6 +7,21 @@
 #include "model/config.h"
 #include "server/server.h"
 
+/* Of tombola batch. A text that was not given is NULL. */
+struct batch_options {
+    const char *input, *output, *shard, *date;
+    int32_t n_to_verify; /* 0 for none, and INT32_MAX for all */
+    bool overwrites;
+};
+
+/* Of tombola chat and tombola complete. */
+struct talk_options {
+    const char *url, *quick, *system_prompt, *temperature;
+    char *key;
+    int32_t max_tokens; /* or 0 */
+    json_t *fields;     /* or NULL */
+};
+
 /* Strings point into argv or the arena, or are constants. The arena owns the JSON. It points into itself, so it cannot
  * move. */
 struct options {
@@ -29,6 +44,8 @@ struct options {
     struct engine_limits limits;
     struct drain_options drain;
     struct server_options server; /* all but the generation config's folder, the base's name and `tls` */
+    struct batch_options batch;
+    struct talk_options talk;
     struct flag_notes notes;
     struct arena arena;
 };
@@ -44,6 +61,6 @@ void options_log_notes(const struct options *options);
 /* `model_config_load`, under the flags that bear on it. */
 struct model_config *options_load_config(const struct options *options, const char *location, struct error *error);
 
-/* For the help: the end of a command's usage line, and every flag with its meaning. */
+/* For the help: the end of a command's usage line, and every flag with its meaning. Those of one command come last. */
 void options_print_synopsis(const char *allowed);
 void options_print_flags(void);

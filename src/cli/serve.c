@@ -45,6 +45,7 @@ static bool serve(struct options *options, struct error *error)
 
 const struct command serve_command = {
     .name = "serve",
+    .operands = "MODEL",
     .summary = "serves a Hugging Face model over an OpenAI-style API. MODEL is a folder, a GGUF file or a hub id.",
     .run = serve,
 };

@@ -9,7 +9,6 @@
 #include "base/log.h"
 #include "cli/device.h"
 #include "cli/fingerprint.h"
-#include "cli/locate.h"
 #include "engine/engine.h"
 #include "model/config.h"
 
@@ -89,6 +88,24 @@ static enum precision choose_precision(const char *dtype, const struct model_con
     return strcmp(dtype, "float32") == 0 ? PRECISION_FLOAT32 : PRECISION_BFLOAT16;
 }
 
+struct tokenizer *session_load_tokenizer(const struct options *options, const struct located *located,
+                                         struct error *error)
+{
+    const char *other = options->tokenizer ? options->tokenizer : located->tokenizer_folder;
+    return other ? tokenizer_load_for(located->folder, other, error) : tokenizer_load(located->folder, error);
+}
+
+struct backend *session_open_backend(struct options *options, const struct located *located,
+                                     const struct model_config *config, struct error *error)
+{
+    if (options->enables_lora || located->n_adapters > 0)
+        options->backend.adapters = options->adapter_limits;
+    options->backend.program = &config->built.program;
+    options->backend.precision = choose_precision(options->dtype, config);
+    options->backend.is_stored_quantized = config->is_quantized;
+    return device_open(options->device, &options->backend, error);
+}
+
 /* Its calls fail, and that ends the session. */
 static void leave_it_to_the_user(void)
 {
@@ -97,22 +114,14 @@ static void leave_it_to_the_user(void)
 static bool run_config(struct options *options, const struct located *located, const struct model_config *config,
                        const struct plugins *plugins, struct session_user user, struct error *error)
 {
-    if (options->enables_lora || located->n_adapters > 0)
-        options->backend.adapters = options->adapter_limits;
-    options->backend.program = &config->built.program;
-    options->backend.precision = choose_precision(options->dtype, config);
-
     if (user.is_service) {
         shutdown_block_signals();
         shutdown_watch_start_up();
     }
-    const char *other_tokenizer = options->tokenizer ? options->tokenizer : located->tokenizer_folder;
-    struct tokenizer *tokenizer = other_tokenizer ? tokenizer_load_for(located->folder, other_tokenizer, error)
-                                                  : tokenizer_load(located->folder, error);
+    struct tokenizer *tokenizer = session_load_tokenizer(options, located, error);
     if (!tokenizer)
         return false;
-    options->backend.is_stored_quantized = config->is_quantized;
-    struct backend *backend = device_open(options->device, &options->backend, error);
+    struct backend *backend = session_open_backend(options, located, config, error);
     bool ok = false;
     if (backend) {
         log_info("loading %s in %s (--dtype %s) on %s", options->model,
@@ -153,6 +162,11 @@ static bool run_model(struct options *options, const struct plugins *plugins, st
 
 bool session_run(struct options *options, struct session_user user, struct error *error)
 {
+    if (!user.is_service) { /* its only caller is this process */
+        options->server.keys.count = 0;
+        options->server.hosts = (struct site_list){0};
+        options->server.logs_requests = false;
+    }
     struct plugins plugins = {0};
     bool ok = true;
     for (int32_t i = 0; ok && i < options->plugin_paths.count; i++)

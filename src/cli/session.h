@@ -1,7 +1,7 @@
 /* A loaded model with the server's routes before it, for every command that runs one. */
 #pragma once
 
-#include "cli/options.h"
+#include "cli/locate.h"
 
 enum { LARGEST_DEFAULT_BATCH = 256 };
 
@@ -19,3 +19,9 @@ struct session_user {
 };
 
 bool session_run(struct options *options, struct session_user user, struct error *error);
+
+/* Two of its steps. The second completes `options->backend`. */
+struct tokenizer *session_load_tokenizer(const struct options *options, const struct located *located,
+                                         struct error *error);
+struct backend *session_open_backend(struct options *options, const struct located *located,
+                                     const struct model_config *config, struct error *error);

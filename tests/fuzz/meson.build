@@ -6,7 +6,10 @@ json_mutator = declare_dependency(dependencies: text,
 
 foreach name, needs : {
   'adapter': [model, json_mutator],
+  'batch_lines': [server, declare_dependency(sources: record_sources)],
+  'batch_results': [server, declare_dependency(sources: record_sources)],
   'config': [model, json_mutator],
+  'events': [text, declare_dependency(sources: reply_sources)],
   'flags': [cli_needs, declare_dependency(sources: options_sources)],
   'gbnf': [grammar],
   'gguf': [model, json_mutator],
