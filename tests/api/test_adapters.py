@@ -123,6 +123,8 @@ def test_an_adapter_in_memory_takes_no_new_request_while_another_waits_for_its_p
             return tight.metric("lora_requests_waiting") > 1
 
         wait_until(one_more_waits)
+        listed = 'lora_requests_info{max_lora="1",running_lora_adapters="r2",waiting_lora_adapters="r3",'
+        assert listed in tight.send("/metrics")[2].decode()
         tight.call("/resume", {})
         assert {read_reply(client)[0] for client in clients} == {200}
         assert tight.metric("lora_loads_total") == 3

@@ -67,7 +67,7 @@ def samples(server, prefix="tombola:", model=None):
 
 def test_metrics_count_the_work():
     name = 'a"b\\'
-    flags = ["--served-model-name", name, "--metrics-prefix", "vllm", "--enable-lora"]
+    flags = ["--served-model-name", name, "--metrics-prefix", "vllm", "--enable-lora", "--kv-cache-tokens", 1600]
     with Server(tiny_checkpoint("llama"), *flags) as server:
         for _ in "cold", "cached":
             server.complete(prompt=list(range(20)), max_tokens=3, ignore_eos=True)
@@ -80,6 +80,7 @@ def test_metrics_count_the_work():
         ("num_requests_waiting",): 0,
         ("kv_cache_usage_perc",): 0,
         ("kv_cache_held_blocks",): 0,
+        ("cache_config_info", "16", "100"): 1,
         ("num_preemptions_total",): 0,
         ("num_computed_tokens_total",): 22 + 6 + 1,
         ("prompt_tokens_total",): 41,

@@ -58,11 +58,19 @@ bool adapter_store_remove(struct adapter_store *store, struct str name, struct e
 
 /* Whether a lease on the name could be made. */
 bool adapter_store_has(struct adapter_store *store, struct str name);
-/* Those that were given names, and those of the folder that are in memory. `visit` must not call the store. */
-void adapter_store_list(struct adapter_store *store, void (*visit)(void *context, const char *name), void *context);
+
+enum adapter_listing {
+    ADAPTERS_OFFERED, /* those that were given names, and those of the folder that are in memory */
+    ADAPTERS_RESIDENT,
+    ADAPTERS_AWAITED, /* by a request, and not in memory */
+};
+
+/* `visit` must not call the store. */
+void adapter_store_list(struct adapter_store *store, enum adapter_listing which,
+                        void (*visit)(void *context, const char *name), void *context);
 
 struct adapter_stats {
-    int64_t n_resident, n_bytes, max_bytes, n_waiting;
+    int64_t n_resident, max_resident, n_bytes, max_bytes, n_waiting;
     int64_t n_loads, n_evictions;
 };
 

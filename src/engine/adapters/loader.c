@@ -65,7 +65,7 @@ static int64_t bytes_to_load(const struct entry *entry)
 static bool make_room(struct adapter_store *store, const struct entry *entry)
 {
     while (store->stats.n_bytes + bytes_to_load(entry) > store->stats.max_bytes ||
-           (entry->state != ENTRY_ORDERED && store->stats.n_resident >= store->max_resident))
+           (entry->state != ENTRY_ORDERED && store->stats.n_resident >= store->stats.max_resident))
         if (!evict_one(store))
             return false;
     return true;
@@ -206,7 +206,7 @@ static bool serve_lease(struct adapter_store *store, struct entry *entry)
 /* False if there is nothing to do. */
 static bool do_next(struct adapter_store *store)
 {
-    if (forget_one(store) || (store->stats.n_resident > store->max_resident && evict_one(store)))
+    if (forget_one(store) || (store->stats.n_resident > store->stats.max_resident && evict_one(store)))
         return true;
     for (struct entry *entry = TAILQ_FIRST(&store->entries); entry; entry = TAILQ_NEXT(entry, link))
         if (entry->state == ENTRY_ORDERED) {

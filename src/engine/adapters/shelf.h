@@ -43,7 +43,6 @@ struct adapter_lease {
 struct adapter_store {
     struct adapter_base base;
     char *root; /* the operator's folder, with no links; or NULL */
-    int32_t max_resident;
     struct waiter on_news;
     pthread_t loader;
 

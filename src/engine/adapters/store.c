@@ -52,7 +52,7 @@ static bool prepare(struct adapter_store *store, struct adapter_options options,
     store->stats.max_bytes = (options.max_memory_mib ? max_mib : MAX(max_mib, LEAST_DEFAULT_MIB)) << 20;
     if (options.folder && !find_root(store, options.folder, error))
         return false;
-    log_info("up to %d adapters may be in memory, in %lld MiB", store->max_resident,
+    log_info("up to %d adapters may be in memory, in %lld MiB", options.max_resident,
              (long long)(store->stats.max_bytes >> 20));
     int cause = pthread_create(&store->loader, NULL, loader_main, store);
     return cause == 0 || fail_as(error, ERROR_SYSTEM, "cannot start the adapters' thread: %s", strerror(cause));
@@ -66,7 +66,7 @@ struct adapter_store *adapter_store_start(const struct adapter_base *base, struc
         fail_no_memory(error);
         return NULL;
     }
-    *store = (struct adapter_store){.base = *base, .max_resident = options.max_resident, .on_news = on_news};
+    *store = (struct adapter_store){.base = *base, .stats.max_resident = options.max_resident, .on_news = on_news};
     TAILQ_INIT(&store->entries);
     TAILQ_INIT(&store->waiting);
     pthread_mutex_init(&store->lock, NULL);
@@ -298,11 +298,21 @@ bool adapter_store_has(struct adapter_store *store, struct str name)
     return is_named || find_subfolder(store, name, folder);
 }
 
-void adapter_store_list(struct adapter_store *store, void (*visit)(void *context, const char *name), void *context)
+static bool belongs_in(const struct entry *entry, enum adapter_listing which)
+{
+    if (entry->state != ENTRY_NAMED && entry->state != ENTRY_FOUND)
+        return false;
+    if (which == ADAPTERS_AWAITED)
+        return !entry->weights && entry->n_leases > 0;
+    return entry->weights || (which == ADAPTERS_OFFERED && entry->state == ENTRY_NAMED);
+}
+
+void adapter_store_list(struct adapter_store *store, enum adapter_listing which,
+                        void (*visit)(void *context, const char *name), void *context)
 {
     pthread_mutex_lock(&store->lock);
     for (const struct entry *entry = TAILQ_FIRST(&store->entries); entry; entry = TAILQ_NEXT(entry, link))
-        if (entry->state == ENTRY_NAMED || (entry->state == ENTRY_FOUND && entry->weights))
+        if (belongs_in(entry, which))
             visit(context, entry->name);
     pthread_mutex_unlock(&store->lock);
 }

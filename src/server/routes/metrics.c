@@ -1,5 +1,6 @@
 /* /metrics, in Prometheus's text format. Where vLLM has the same figure, the name after the prefix is vLLM's. */
 #include <stdio.h>
+#include <time.h>
 
 #include "base/log_queue.h"
 #include "server/routes/routes.h"
@@ -33,14 +34,21 @@ static void append_heading(struct call *call, const char *name, const char *type
     buffer_printf(&call->http->output, "%s\n", type);
 }
 
-/* `label` is empty, or one more label with its comma. */
-static void append_sample(struct call *call, const char *name, const char *suffix, const char *label, double value)
+/* With the label that every sample has. */
+static void end_sample(struct call *call, double value)
 {
     struct buffer *text = &call->http->output;
-    append_name(call, "", name, suffix);
-    buffer_printf(text, "{%smodel_name=\"", label);
+    buffer_printf(text, "model_name=\"");
     append_label_value(text, call->service->fields.model_name);
     buffer_printf(text, "\"} %.15g\n", value);
+}
+
+/* Each of `labels` ends in a comma. */
+static void append_sample(struct call *call, const char *name, const char *suffix, const char *labels, double value)
+{
+    append_name(call, "", name, suffix);
+    buffer_printf(&call->http->output, "{%s", labels);
+    end_sample(call, value);
 }
 
 static void append_histogram(struct call *call, const char *name, const char *help, const struct histogram *histogram)
@@ -85,8 +93,30 @@ static void append_metrics(struct call *call, const struct metric *metrics, size
     }
 }
 
-static void append_adapters(struct call *call, struct adapter_stats stats)
+struct listing {
+    struct buffer *text;
+    const char *separator;
+};
+
+static void append_listed(void *context, const char *name)
 {
+    struct listing *list = context;
+    append_label_value(list->text, list->separator);
+    append_label_value(list->text, name);
+    list->separator = ",";
+}
+
+static void append_adapter_names(struct buffer *text, const char *label, struct adapter_store *store,
+                                 enum adapter_listing which)
+{
+    buffer_printf(text, "%s=\"", label);
+    adapter_store_list(store, which, append_listed, &(struct listing){text, ""});
+    buffer_printf(text, "\",");
+}
+
+static void append_adapters(struct call *call, struct adapter_store *store)
+{
+    struct adapter_stats stats = adapter_store_stats(store);
     const struct metric metrics[] = {
         {"lora_adapters_resident", "gauge", "Adapters in memory.", stats.n_resident},
         {"lora_memory_bytes", "gauge", "Memory that adapters hold.", stats.n_bytes},
@@ -96,6 +126,22 @@ static void append_adapters(struct call *call, struct adapter_stats stats)
         {"lora_evictions_total", "counter", "Times an adapter made room for another.", stats.n_evictions},
     };
     append_metrics(call, metrics, COUNT_OF(metrics));
+
+    struct buffer *text = &call->http->output;
+    append_heading(call, "lora_requests_info", "gauge", "The time, labelled with adapters in memory and awaited.");
+    append_name(call, "", "lora_requests_info", "{");
+    buffer_printf(text, "max_lora=\"%d\",", (int)stats.max_resident);
+    append_adapter_names(text, "running_lora_adapters", store, ADAPTERS_RESIDENT);
+    append_adapter_names(text, "waiting_lora_adapters", store, ADAPTERS_AWAITED);
+    end_sample(call, (double)time(NULL));
+}
+
+static void append_cache_config(struct call *call, const struct engine_stats *stats)
+{
+    char labels[64];
+    snprintf(labels, sizeof labels, "block_size=\"%d\",num_gpu_blocks=\"%d\",", KV_BLOCK_TOKENS, (int)stats->n_blocks);
+    append_heading(call, "cache_config_info", "gauge", "1, labelled with the size and number of the KV blocks.");
+    append_sample(call, "cache_config_info", "", labels, 1);
 }
 
 enum http_next route_metrics(struct call *call)
@@ -130,7 +176,8 @@ enum http_next route_metrics(struct call *call)
     http_add_header(call->http, "Content-Type", "text/plain; version=0.0.4; charset=utf-8");
     append_metrics(call, metrics, COUNT_OF(metrics));
     if (call->service->fields.engine->adapters)
-        append_adapters(call, adapter_store_stats(call->service->fields.engine->adapters));
+        append_adapters(call, call->service->fields.engine->adapters);
+    append_cache_config(call, &stats);
     append_outcomes(call, &stats);
     append_histogram(call, "request_queue_time_seconds", "From arrival to a place in the batch.", &stats.until_start);
     append_histogram(call, "time_to_first_token_seconds", "From arrival to a first token.", &stats.until_first_token);

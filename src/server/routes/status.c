@@ -41,7 +41,7 @@ enum http_next route_models(struct call *call)
     for (int32_t i = 0; i < fields->other_names.count; i++)
         write_model(json, service, fields->other_names.text[i]);
     if (fields->engine->adapters)
-        adapter_store_list(fields->engine->adapters, write_adapter, call);
+        adapter_store_list(fields->engine->adapters, ADAPTERS_OFFERED, write_adapter, call);
     json_close_array(json);
     json_close_object(json);
     return HTTP_FINISH;
