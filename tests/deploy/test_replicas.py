@@ -1,4 +1,4 @@
-"""Two replicas with the flags of docker/compose.yaml, behind real balancers. Each reply must be a single server's."""
+"""Replicas with the flags of docker/compose.yaml, behind real balancers. Each reply must be a single server's."""
 
 import contextlib
 import http.client
@@ -64,9 +64,9 @@ def gate(tmp_path):
 def start_replicas(plugins):
     started = []
 
-    def start(*flags):
+    def start(*flags, count=2):
         _model, _revision, *shipped_flags = compose_services()["replica-1"]["command"]
-        for _ in range(2):
+        for _ in range(count):
             started.append(Server(tiny_checkpoint("llama"), *shipped_flags, *plugins, "--threads", 1, *flags))
         return started
 
@@ -176,6 +176,69 @@ def test_what_a_replica_refuses_or_drops_goes_to_the_other(start_replicas, singl
         gate.open()
         assert plain_bits(held) == bits(single.complete(**gate.body))
         wait_until(lambda: re.search(r"/\+\d+ \d+/\d+ \"POST", balancer.log))  # its mark of a change of replica
+
+
+def converse(server, number, headers=None):
+    """Four turns, as the OpenAI SDK spells them. Yields each reply."""
+    messages = [{"role": "system", "content": "Be brief. " * 30}] * (number % 2)
+    for turn in range(4):
+        text = f"{number} {turn} " * 12
+        messages.append({"role": "user", "content": [{"type": "text", "text": text}] if number % 3 == 0 else text})
+        body = {"messages": messages, "model": "", "max_tokens": 4, "seed": number}
+        status, _, data = server.send("/v1/chat/completions", body, headers=headers)
+        assert status == 200, data
+        yield json.loads(data)
+        messages.append({"role": "assistant", "content": "Yes."})
+
+
+def cached_tokens(replies):
+    return sum(reply["usage"]["prompt_tokens_details"]["cached_tokens"] for reply in replies)
+
+
+def take_turns(server):
+    """Yields a turn of each of 16 conversations at a time."""
+    return zip(*(converse(server, number) for number in range(16)), strict=True)
+
+
+def test_a_conversation_stays_with_its_replica(start_replicas, single):
+    replicas, alone = start_replicas(count=3), [*itertools.chain(*take_turns(single))]
+    with haproxy(replicas) as balancer:
+        spread = [*itertools.chain(*take_turns(balancer))]
+    print(f"cached tokens: {cached_tokens(spread)} behind three replicas, {cached_tokens(alone)} on one")
+    assert [*map(bits, spread)] == [*map(bits, alone)] and cached_tokens(spread) >= 0.9 * cached_tokens(alone)
+    assert all(replica.metric("generation_tokens_total") for replica in replicas)
+
+
+def test_conversations_outlive_their_replica(start_replicas, single):
+    replicas = start_replicas(count=3)
+    with haproxy(replicas) as balancer:
+        turns = take_turns(balancer)
+        replies = [*next(turns)]
+        busiest = max(replicas, key=lambda replica: replica.metric("generation_tokens_total"))
+        busiest.process.kill()
+        replies += itertools.chain(*turns)
+    assert [*map(bits, replies)] == [*map(bits, itertools.chain(*take_turns(single)))]
+
+
+def test_a_session_keeps_one_replica_until_that_has_more_than_its_share(start_replicas, gate):
+    replicas, session = start_replicas(count=3), {"X-Session-ID": "one"}
+
+    def loads():
+        return sorted(sum(replica.metrics("num_requests_running", "num_requests_waiting")) for replica in replicas)
+
+    with haproxy(replicas) as balancer, ThreadPoolExecutor(12) as pool, contextlib.ExitStack() as cleanup:
+        for number in range(8):
+            next(converse(balancer, number, session))
+        assert sum(replica.metric("generation_tokens_total") > 0 for replica in replicas) == 1
+        wait_until(lambda: sum(loads()) == 0)
+
+        gate.shut()
+        cleanup.callback(gate.open)
+        held = [pool.submit(balancer.send, "/v1/completions", gate.gated_body, headers=session) for _ in range(12)]
+        wait_until(lambda: sum(loads()) == 12)
+        assert loads()[-1] <= 1.5 * 12 / 3 + 1
+        gate.open()
+        assert [reply.result()[0] for reply in held] == [200] * 12
 
 
 def test_a_token_is_passed_on_at_once(start_replicas, gate):
