@@ -29,7 +29,19 @@ gnutls = dependency('gnutls')
 curl = dependency('libcurl')
 libedit = dependency('libedit')
 yaml = dependency('yaml-0.1')
+systemd = dependency('libsystemd', required: get_option('systemd'))
 cc.has_header('Random123/philox.h', required: true)
+
+if get_option('wheel')
+  program_dir = import('python').find_installation().get_install_dir(pure: false) / 'tombola'
+  module_dir = program_dir
+  header_dir = program_dir
+  install_data('packaging/launcher.py', install_dir: program_dir)
+else
+  program_dir = get_option('bindir')
+  module_dir = get_option('prefix') / get_option('libdir') / 'tombola'
+  header_dir = get_option('includedir') / 'tombola'
+endif
 
 subdir('src/base')
 subdir('kernels')
@@ -44,11 +56,10 @@ subdir('src/server')
 subdir('src/cli')
 subdir('api')
 
-module_dir = get_option('prefix') / get_option('libdir') / 'tombola'
 tombola = executable('tombola', cli_sources,
   c_args: ['-DTOMBOLA_MODULE_DIR="@0@"'.format(module_dir), '-DTOMBOLA_BINDIR="@0@"'.format(get_option('bindir')),
     '-DTOMBOLA_LIBDIR="@0@"'.format(get_option('libdir'))],
-  dependencies: cli_needs, install: true)
+  dependencies: cli_needs, install: true, install_dir: program_dir)
 
 # Here, so that it lands beside the program.
 if have_cuda_module

@@ -32,8 +32,8 @@ install_build_packages() {
     local curl=(libcurl4-gnutls-dev)
     pkg-config --exists libcurl 2>/dev/null && curl=()
     install_packages build-essential ca-certificates meson ninja-build pkg-config libedit-dev libgnutls28-dev \
-        libjansson-dev libmicrohttpd-dev libpcre2-dev librandom123-dev libutf8proc-dev libxxhash-dev libyaml-dev \
-        "${curl[@]}"
+        libjansson-dev libmicrohttpd-dev libpcre2-dev librandom123-dev libsystemd-dev libutf8proc-dev libxxhash-dev \
+        libyaml-dev "${curl[@]}"
 }
 
 # install_python REQUIREMENTS [VENV]

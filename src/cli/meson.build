@@ -12,3 +12,6 @@ cli_sources = [options_sources, record_sources, reply_sources, source_digest, fi
   'batch/pipeline.c', 'batch/progress.c', 'batch/run.c',
   'terminal/dialogue.c', 'terminal/endpoint.c', 'terminal/keyboard.c')]
 cli_needs = [server, engine, hub, cpu_backend, libdl, yaml, libedit]
+if systemd.found()
+  cli_needs += declare_dependency(compile_args: '-DHAVE_SYSTEMD', dependencies: systemd)
+endif

@@ -5,6 +5,11 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <unistd.h>
+#ifdef HAVE_SYSTEMD
+#include <systemd/sd-daemon.h>
+#else
+#define sd_notify(unset, state) (void)0
+#endif
 
 #include "base/clock.h"
 #include "base/log.h"
@@ -50,7 +55,9 @@ void shutdown_await(struct server *server, const struct drain_options *drain)
 {
     sigset_t signals = stop_signals();
     int received;
+    sd_notify(false, "READY=1");
     sigwait(&signals, &received);
+    sd_notify(false, "STOPPING=1");
     if (received != SIGTERM)
         return;
 

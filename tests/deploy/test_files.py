@@ -3,6 +3,7 @@
 import re
 import shlex
 import subprocess
+from string import Template
 
 import pytest
 import yaml
@@ -10,10 +11,11 @@ from support.checkpoints import tiny_checkpoint
 from support.deployment import DOCKER, compose_services, instruction, run, tools
 from support.server import PROGRAM, ROOT, TIMEOUT, Server
 
-MANIFEST_FILES = sorted((DOCKER / "kubernetes").iterdir())
+MANIFEST_FILES = [path for path in DOCKER.glob("kubernetes/ba*/*") if path.name != "kustomization.yaml"]
 MANIFESTS = {manifest["kind"]: manifest for manifest in (yaml.safe_load(path.read_text()) for path in MANIFEST_FILES)}
 POD = MANIFESTS["Deployment"]["spec"]["template"]
 (CONTAINER,), (PULL,) = POD["spec"]["containers"], POD["spec"]["initContainers"]
+(SHARD,) = MANIFESTS["Job"]["spec"]["template"]["spec"]["containers"]
 SERVICES = compose_services()
 UNIT = (ROOT / "packaging/tombola.service").read_text()
 
@@ -24,7 +26,11 @@ COMMANDS = {
     "compose replica": instruction("cpu", "ENTRYPOINT") + SERVICES["replica-1"]["command"],
     "Kubernetes pull": PULL["command"] + PULL["args"],
     "Kubernetes replica": instruction("cuda", "ENTRYPOINT") + CONTAINER["args"],
-    "systemd": shlex.split(re.search(r"^ExecStart=/usr/bin/(.*)", UNIT, re.MULTILINE)[1]),
+    "systemd": shlex.split(
+        Template(re.search(r"^ExecStart=/usr/bin/(.*)", UNIT, re.MULTILINE)[1]).substitute(
+            TOMBOLA_MODEL=re.search(r"TOMBOLA_MODEL=(\S+)", UNIT)[1], TOMBOLA_FLAGS=""
+        )
+    ),
 }
 
 
@@ -53,6 +59,17 @@ def test_the_program_accepts_the_command(name, tmp_path):
     environment = {"HF_HOME": str(tmp_path), "HF_HUB_OFFLINE": "1"}
     done = subprocess.run([PROGRAM, *arguments], env=environment, capture_output=True, text=True, timeout=TIMEOUT)
     assert done.returncode == 1 and "HF_HUB_OFFLINE" in done.stderr, done.stderr
+
+
+def test_the_jobs_shards_make_up_the_whole(tmp_path):
+    requests = "".join(f'{{"prompt": "{i}", "max_tokens": 3}}\n' for i in range(9))
+    (tmp_path / "requests.jsonl").write_text(requests)
+    program = [PROGRAM, SHARD["command"][-1], tiny_checkpoint("llama"), "--served-model-name", "tiny"]
+    for shard in range(MANIFESTS["Job"]["spec"]["completions"]):
+        flags = [flag for flag in SHARD["args"][1:] if not flag.startswith("--revision")]
+        run(*program, *(flag.replace("$(SHARD)", str(shard)).replace("/data", str(tmp_path)) for flag in flags))
+    joined = "".join(path.read_text() for path in sorted(tmp_path.glob("results-*.jsonl")))
+    assert joined.count("\n") >= 9 and joined == run(*program, "-i", tmp_path / "requests.jsonl", "-o", "-")
 
 
 @pytest.mark.parametrize("device", ["cpu", "cuda"])
@@ -86,7 +103,7 @@ def test_the_autoscaler_follows_a_metric_that_the_server_has():
     (metric,) = MANIFESTS["HorizontalPodAutoscaler"]["spec"]["metrics"]
     assert metric["pods"]["metric"]["name"] == rule["name"]["as"]
     with Server(tiny_checkpoint("llama")) as server:
-        assert server.metric(re.match(r"tombola:(\w+)", rule["seriesQuery"])[1]) == 0
+        assert server.metric(re.search(r"\(tombola\|vllm\):(\w+)", rule["seriesQuery"])[1]) == 0
 
 
 def test_compose_leaves_an_unset_key_unset():

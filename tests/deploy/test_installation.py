@@ -3,6 +3,7 @@
 Nothing is installed on this machine: files go to a temporary folder, or into a Debian system made inside one."""
 
 import ctypes.util
+import gzip
 import os
 import pwd
 import re
@@ -11,9 +12,8 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from support import server as harness
 from support.checkpoints import tiny_checkpoint
-from support.deployment import instruction, run, tools
+from support.deployment import chats_with, clone_into, run, tools
 from support.mixed_requests import bits
 from support.server import BUILD, ROOT, Server, refusal
 
@@ -34,28 +34,6 @@ def expected():
         return bits(server.complete(**REQUEST))[1:]  # less the fingerprint, which covers the plug-in's bytes
 
 
-@pytest.fixture
-def outside():
-    """A folder that any user can read, unlike pytest's, with a model in it."""
-    with tempfile.TemporaryDirectory() as folder:
-        shutil.copytree(tiny_checkpoint("llama"), Path(folder) / "model")
-        run("chmod", "-R", "a+rX", folder)
-        yield Path(folder)
-
-
-@pytest.fixture
-def launch_with(monkeypatch):
-    """Makes `Server` and `refusal` start their command with these words."""
-
-    def launch(*words):
-        def command(model, *flags):
-            return [*map(str, [*words, model, "--host", "127.0.0.1", "--port", 0, *flags])]
-
-        monkeypatch.setattr(harness, "command", command)
-
-    return launch
-
-
 def check_serving(model, plugin, expected):
     with Server(model, "--logits-processor", plugin, "--device", "cpu") as server:
         assert Path(f"/proc/{server.process.pid}").stat().st_uid != 0
@@ -65,12 +43,12 @@ def check_serving(model, plugin, expected):
 def check_tree(tree, outside, launch_with, expected, *, has_cuda):
     """The plug-in is the installed one, and then one built against the installed header."""
     model = outside / "model"
-    launch_with(*(AS_NOBODY if os.geteuid() == 0 else []), "env", "-C", outside, only(tree, "tombola"), "serve")
+    launch_with(*(AS_NOBODY if os.geteuid() == 0 else []), "env", "-C", outside, only(tree, "bin/tombola"), "serve")
     check_serving(model, only(tree, "no_repeat_ngram.so"), expected)
 
     source = shutil.copy(ROOT / "api/no_repeat_ngram.c", outside)
-    headers = only(tree, "include/tombola/logits_processor.h").parent
-    run("cc", "-shared", "-fPIC", "-I", headers, source, "-o", outside / "plugin.so", umask=0o022)
+    flags = run("pkg-config", "--cflags", only(tree, "tombola.pc")).split()
+    run("cc", "-shared", "-fPIC", *flags, source, "-o", outside / "plugin.so", umask=0o022)
     check_serving(model, outside / "plugin.so", expected)
 
     if not has_cuda:
@@ -90,7 +68,7 @@ def test_the_installed_program_runs_the_installed_module(outside, launch_with):
         pytest.skip(f"the installed CUDA module is NOT run: there is no {emulated}")
     run("meson", "install", "-C", BUILD, "--no-rebuild", "--destdir", outside / "tree")
     installed = shutil.copy(emulated, only(outside / "tree", "no_repeat_ngram.so").parent)
-    launch_with(only(outside / "tree", "tombola"), "serve")
+    launch_with(only(outside / "tree", "bin/tombola"), "serve")
     with Server(outside / "model", "--device", "cuda", "--max-num-batched-tokens", 256) as server:
         assert server.complete(prompt="Hello", max_tokens=2, ignore_eos=True)["usage"]["completion_tokens"] == 2
         assert installed in Path(f"/proc/{server.process.pid}/maps").read_text()
@@ -109,7 +87,8 @@ def test_the_packages(outside, launch_with, expected):
 
     for package in packages:
         run("dpkg-deb", "--extract", package, outside / "tree")
-    assert (outside / "tree/usr/share/doc/tombola/copyright").read_text() == (ROOT / "LICENSE").read_text()
+    page = gzip.decompress(only(outside / "tree", "man1/tombola.1.gz").read_bytes()).decode().replace("\\", "")
+    assert all(flag in page for flag in re.findall(r"--[a-z-]+", run(BUILD / "tombola", "--help")))
     check_tree(outside / "tree", outside, launch_with, expected, has_cuda=has_cuda)
 
 
@@ -119,9 +98,8 @@ def from_a_clone():
     The clone itself is gone."""
     tools("--full")
     with tempfile.TemporaryDirectory() as name:
-        folder, clone = Path(name), Path(name) / "clone"
+        folder, clone = Path(name), clone_into(Path(name))
         folder.chmod(0o755)
-        run("git", "clone", "--quiet", ROOT.as_uri(), clone)
         kept = re.findall(r"^!(.*)", (clone / ".dockerignore").read_text(), re.MULTILINE)
         run("rm", "-r", *(path for path in clone.iterdir() if path.name not in kept))
         run(clone / "scripts/deb", "--output", folder, "-Dgpu_targets=ptx")
@@ -137,19 +115,22 @@ def test_built_from_a_fresh_clone(from_a_clone, outside, launch_with, expected):
 
 
 @pytest.mark.full
-@pytest.mark.skipif(os.geteuid() != 0, reason="the .deb is NOT installed with apt: making a bare system needs root")
-def test_installed_with_apt_on_a_bare_system(from_a_clone, outside, launch_with, expected):
-    """The system gets the images' last stage, and the server their entry point and user."""
-    release = dict(re.findall(r"(\w+)=(.*)", Path("/etc/os-release").read_text()))
-    system = outside / "system"
-    run("debootstrap", "--variant=minbase", release["VERSION_CODENAME"], system)
-    for path in [*from_a_clone.glob("*.deb"), ROOT / "scripts/set-up-image"]:
-        shutil.copy(path, system)
-    shutil.copytree(outside / "model", system / "model")
-    run("chroot", system, "/set-up-image", f"/{only(from_a_clone, 'tombola_*.deb').name}")
-    assert not run("chroot", system, "dpkg", "--verify", "tombola")
+def test_lintian_finds_no_error(from_a_clone):
+    run("lintian", "--fail-on", "error", *from_a_clone.glob("*.deb"))
 
-    launch_with("chroot", "--userspec", "10001:10001", system, *instruction("cpu", "ENTRYPOINT"))
+
+@pytest.mark.full
+def test_installed_with_apt_on_a_bare_system(from_a_clone, bare_system, launch_with, expected, expected_chat):
+    system = bare_system
+    for path in from_a_clone.glob("*.deb"):
+        shutil.copy(path, system)
+    package = f"/{only(from_a_clone, 'tombola_*.deb').name}"
+    run("chroot", system, "apt-get", "install", "-y", "--no-install-recommends", package)
+    assert not run("chroot", system, "dpkg", "--verify", "tombola")
+    run("systemd-analyze", "verify", "--root", system, "--man=no", "--recursive-errors=no", "tombola.service")
+
+    launch_with("chroot", "--userspec", "65534:65534", system, "tombola", "serve")
+    assert chats_with("/model") == expected_chat
     plugin = "/" / only(system / "usr/lib", "no_repeat_ngram.so").relative_to(system)
     check_serving("/model", plugin, expected)
 

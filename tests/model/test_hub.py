@@ -3,7 +3,6 @@
 import json
 import os
 import shutil
-import ssl
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -12,7 +11,7 @@ from pathlib import Path
 import pytest
 from support.checkpoints import tiny_checkpoint
 from support.hub_user import REPO, TOKEN, WEIGHTS, User
-from support.mock_hub import Fault, MockHub, contents, etag_of
+from support.mock_hub import Fault, MockHub, contents, etag_of, self_signed
 from support.model_files import copy_of, edit_json
 from support.server import command
 
@@ -378,13 +377,7 @@ def test_a_proxy_is_used(user):
 
 
 def test_https_needs_a_trusted_certificate_and_stays_https(tmp_path):
-    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
-    request = "req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN=hub -days 2"
-    names = ["-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", certificate]
-    subprocess.run(["openssl", *request.split(), *names], check=True, capture_output=True)
-    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    tls.load_cert_chain(certificate, key)
-
+    tls, certificate = self_signed(tmp_path)
     variables = ["SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"]
     with MockHub(tls=tls) as hub:
         user = User(hub, tmp_path / "home")

@@ -7,11 +7,6 @@ spec:
   selector:
     matchLabels: &labels
       app.kubernetes.io/name: tombola
-  strategy:
-    rollingUpdate:
-      # An update needs no spare GPU.
-      maxSurge: 0
-      maxUnavailable: 1
   progressDeadlineSeconds: 3600
   template:
     metadata:
@@ -31,8 +26,6 @@ spec:
         fsGroup: 10001
         seccompProfile:
           type: RuntimeDefault
-      tolerations:
-        - { key: nvidia.com/gpu, operator: Exists, effect: NoSchedule }
       volumes:
         - name: models
           emptyDir: {}
@@ -40,7 +33,7 @@ spec:
       # The download happens here, so that its length does not count against the start-up probe.
       initContainers:
         - name: pull
-          image: &image tombola:cuda
+          image: &image tombola
           command: [tini, --, tombola, pull]
           args:
             - &model HuggingFaceTB/SmolLM2-360M-Instruct
@@ -50,6 +43,9 @@ spec:
             - name: HF_TOKEN
               valueFrom:
                 secretKeyRef: { name: tombola, key: hf-token, optional: true }
+          resources:
+            requests: { cpu: "1", memory: 512Mi }
+            limits: { cpu: "1", memory: 512Mi }
           volumeMounts: &mounts
             - { name: models, mountPath: /models }
           securityContext: &unprivileged
@@ -76,8 +72,8 @@ spec:
           ports:
             - { name: http, containerPort: 8000 }
           resources:
-            requests: { cpu: "2", memory: 8Gi, nvidia.com/gpu: 1 }
-            limits: { memory: 8Gi, nvidia.com/gpu: 1 }
+            requests: { cpu: "2", memory: 8Gi }
+            limits: { cpu: "4", memory: 8Gi }
           volumeMounts: *mounts
           securityContext: *unprivileged
 

@@ -1,0 +1,5 @@
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources: [job.yaml]
+images:
+  - { name: tombola, newName: tombola, newTag: cpu }
