@@ -4,7 +4,7 @@ _tombola() {
     local current=$2 previous=$3 help words=''
     help=$("$1" --help 2>/dev/null)
     if ((COMP_CWORD == 1)) && [[ $current != -* ]]; then
-        words=$(sed -n 's/^\(Usage:\)\? *tombola \([a-z][a-z-]*\) .*/\2/p' <<<"$help")
+        words=$(sed -n 's/^[^:]*: *tombola \([a-z][a-z-]*\) .*/\1/p' <<<"$help")
     elif [[ $current == -* ]]; then
         words=$(grep -oE -- '--[a-z][a-z0-9-]*' <<<"$help" | sort -u)
     elif [[ $previous =~ ^--[a-z0-9-]+$ ]]; then

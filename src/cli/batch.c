@@ -197,7 +197,7 @@ const struct command batch_command = {
     .name = "batch",
     .alias = "run-batch",
     .operands = "MODEL -i FILE -o FILE",
-    .summary = "answers a file of requests, and continues an output that was cut short.",
+    .summary = "Answers a file of requests, and continues an output that was cut short.",
     .check = check_flags,
     .run = batch,
 };

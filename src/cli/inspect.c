@@ -305,6 +305,6 @@ static bool inspect(struct options *options, struct error *error)
 const struct command inspect_command = {
     .name = "inspect",
     .operands = "MODEL",
-    .summary = "says whether one will run and what memory it takes, without reading or downloading its weights.",
+    .summary = "Says whether a model will run and what memory it takes, without reading or downloading its weights.",
     .run = inspect,
 };

@@ -15,15 +15,16 @@ static const struct command *const commands[] = {
     &serve_command, &pull_command, &inspect_command, &batch_command, &chat_command, &complete_command,
 };
 
+/* In the layout that help2man reads. */
 static void print_help(void)
 {
     for (size_t i = 0; i < COUNT_OF(commands); i++) {
-        printf("%-6s tombola %s %s", i == 0 ? "Usage:" : "", commands[i]->name, commands[i]->operands);
+        printf("%-6s tombola %s %s", i == 0 ? "Usage:" : "  or:", commands[i]->name, commands[i]->operands);
         options_print_synopsis(commands[i]->flags);
     }
-    puts("       tombola --help | --version\n");
+    puts("  or:  tombola --help | --version\n\nMODEL is a folder, a GGUF file or a hub id.\n\nCommands:");
     for (size_t i = 0; i < COUNT_OF(commands); i++)
-        printf("%s %s\n", commands[i]->name, commands[i]->summary);
+        printf("  %-9s  %s\n", commands[i]->name, commands[i]->summary);
     puts("\nFlags:");
     options_print_flags();
     puts("\nDownloads honour HF_HOME, HF_HUB_CACHE, HF_ENDPOINT, HF_TOKEN and HF_HUB_OFFLINE.");

@@ -22,7 +22,7 @@ static bool pull(struct options *options, struct error *error)
 const struct command pull_command = {
     .name = "pull",
     .operands = "MODEL",
-    .summary = "downloads or updates one ahead of time, and prints where it is.",
+    .summary = "Downloads or updates a model ahead of time, and prints where it is.",
     .flags = "--revision|--download-dir|--log-format",
     .run = pull,
 };

@@ -46,6 +46,6 @@ static bool serve(struct options *options, struct error *error)
 const struct command serve_command = {
     .name = "serve",
     .operands = "MODEL",
-    .summary = "serves a Hugging Face model over an OpenAI-style API. MODEL is a folder, a GGUF file or a hub id.",
+    .summary = "Serves a Hugging Face model over an OpenAI-style API.",
     .run = serve,
 };

@@ -129,7 +129,7 @@ static bool complete(struct options *options, struct error *error)
 const struct command chat_command = {
     .name = "chat",
     .operands = "[MODEL] [--url URL]",
-    .summary = "talks to a model, in this process or on a server.",
+    .summary = "Talks to a model, in this process or on a server.",
     .check = check_flags,
     .run = chat,
 };
@@ -137,7 +137,7 @@ const struct command chat_command = {
 const struct command complete_command = {
     .name = "complete",
     .operands = "[MODEL] [--url URL]",
-    .summary = "does the same with no chat template: the model continues each prompt.",
+    .summary = "Does the same with no chat template: the model continues each prompt.",
     .check = check_flags,
     .run = complete,
 };
