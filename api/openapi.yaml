@@ -13,6 +13,7 @@ info:
     Under `--allowed-origins`, a CORS preflight from one of those origins gets a 204 on any path, and needs no key.
 
     Any route may also give a 403 (OtherSite), a 431 (LargeHeaders), or a 400 for headers that contradict each other.
+    Under /v1/messages, every refusal is a MessagesFailure.
 
     OpenAPI 3.1 cannot describe a stream, so for `text/event-stream`, `x-event-data` gives the schema of each event's
     data. That is JSON, except for the `[DONE]` that ends a stream.
@@ -21,7 +22,7 @@ servers:
   - url: .
     description: The server that this file came from
   - url: http://127.0.0.1:8000
-security: [{ApiKey: []}, {}]
+security: [{ApiKey: []}, {BareApiKey: []}, {}]
 tags:
   - {name: Generation, description: Text from the model}
   - {name: Tokenizer, description: Between text and token ids}
@@ -137,6 +138,67 @@ paths:
         '429': {$ref: '#/components/responses/Overloaded'}
         '500': {$ref: '#/components/responses/Failed'}
         '503': {$ref: '#/components/responses/Unavailable'}
+
+  /v1/messages:
+    post:
+      operationId: createMessage
+      tags: [Generation]
+      summary: Answer a conversation, in the shape of Anthropic's Messages
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: '#/components/schemas/MessagesRequest'}
+            example: {messages: [{role: user, content: Hello}], max_tokens: 8, seed: 1}
+      responses:
+        '200':
+          description: The message. With `stream`, events named for their `type`, and no `[DONE]`
+          headers: *conversation-headers
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/BlockMessage'}
+            text/event-stream:
+              x-event-data:
+                anyOf:
+                  - $ref: '#/components/schemas/MessageStartEvent'
+                  - $ref: '#/components/schemas/BlockStartEvent'
+                  - $ref: '#/components/schemas/BlockDeltaEvent'
+                  - $ref: '#/components/schemas/BlockStopEvent'
+                  - $ref: '#/components/schemas/MessageDeltaEvent'
+                  - $ref: '#/components/schemas/MessageStopEvent'
+                  - $ref: '#/components/schemas/MessagesError'
+        '400': {$ref: '#/components/responses/MessagesFailure'}
+        '401': {$ref: '#/components/responses/MessagesFailure'}
+        '404': {$ref: '#/components/responses/MessagesFailure'}
+        '413': {$ref: '#/components/responses/MessagesFailure'}
+        '429': {$ref: '#/components/responses/MessagesFailure'}
+        '500': {$ref: '#/components/responses/MessagesFailure'}
+        '503': {$ref: '#/components/responses/MessagesFailure'}
+
+  /v1/messages/count_tokens:
+    post:
+      operationId: countMessageTokens
+      tags: [Tokenizer]
+      summary: Count the tokens of the prompt that /v1/messages would make
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: '#/components/schemas/CountTokensRequest'}
+            example: {messages: [{role: user, content: Hello}]}
+      responses:
+        '200':
+          description: The count, which may exceed the context
+          headers: *body-headers
+          content:
+            application/json:
+              schema: {$ref: '#/components/schemas/TokenCount'}
+        '400': {$ref: '#/components/responses/MessagesFailure'}
+        '401': {$ref: '#/components/responses/MessagesFailure'}
+        '404': {$ref: '#/components/responses/MessagesFailure'}
+        '413': {$ref: '#/components/responses/MessagesFailure'}
+        '429': {$ref: '#/components/responses/MessagesFailure'}
+        '500': {$ref: '#/components/responses/MessagesFailure'}
 
   /inference/v1/generate:
     post:
@@ -581,6 +643,11 @@ components:
       type: http
       scheme: bearer
       description: Needed only by a server that has `--api-key` or TOMBOLA_API_KEY
+    BareApiKey:
+      type: apiKey
+      in: header
+      name: x-api-key
+      description: The same keys, as Anthropic's clients send them
 
   headers:
     RequestId:
@@ -652,6 +719,14 @@ components:
       description: The server is draining or stopping, its engine has stalled, or it has lost its device
       headers: *body-headers
       content: *error
+    MessagesFailure:
+      description: Any of these, with the same status and headers, in Anthropic's shape
+      headers:
+        x-request-id: {$ref: '#/components/headers/RequestId'}
+        request-id: {$ref: '#/components/headers/RequestId'}
+      content:
+        application/json:
+          schema: {$ref: '#/components/schemas/MessagesError'}
 
   schemas:
     Count: {type: integer, minimum: 0}
@@ -695,10 +770,6 @@ components:
           type: [boolean, 'null']
           default: false
           description: Go on after an end token
-        stop:
-          $ref: '#/components/schemas/Stops'
-          maxItems: 64
-          description: Text that ends a choice. The match that ends first wins
         stop_token_ids:
           type: [array, 'null']
           maxItems: 1024
@@ -868,6 +939,14 @@ components:
           type: [boolean, 'null']
           default: true
           description: Add the tokenizer's BOS to a prompt that is plain text
+        truncate_prompt_tokens:
+          type: [integer, 'null']
+          minimum: -1
+          not: {const: 0}
+          description: Cut each prompt to this many tokens. -1 leaves room for `max_tokens` in the context
+        truncation_side:
+          enum: [left, right, null]
+          description: The end that is cut. The default is left
         cache_salt:
           type: [string, 'null']
           maxLength: 1024
@@ -904,11 +983,6 @@ components:
         custom_logit_processor: {$ref: '#/components/schemas/Unsupported', enum: [null]}
         custom_params: {$ref: '#/components/schemas/Unsupported', enum: [{}, null]}
         vllm_xargs: {$ref: '#/components/schemas/Unsupported', enum: [{}, null]}
-        thinking_token_budget: {$ref: '#/components/schemas/Unsupported', enum: [-1, null]}
-        reasoning_budget_tokens: {$ref: '#/components/schemas/Unsupported', enum: [-1, null]}
-        thinking_budget_tokens:
-          $ref: '#/components/schemas/GenerationFields/properties/reasoning_budget_tokens'
-        truncate_prompt_tokens: {$ref: '#/components/schemas/Unsupported', enum: [null]}
         lora_path: {$ref: '#/components/schemas/Unsupported', enum: [null]}
         lora: {$ref: '#/components/schemas/Unsupported', enum: [[], null]}
         session_params: {$ref: '#/components/schemas/Unsupported', enum: [{}, null]}
@@ -937,6 +1011,10 @@ components:
           type: [integer, 'null']
           minimum: 1
           description: Has no effect. Above `n` it gets a 400
+        stop:
+          $ref: '#/components/schemas/Stops'
+          maxItems: 64
+          description: Text that ends a choice. The match that ends first wins
         prompt_logprobs:
           type: [integer, 'null']
           minimum: 0
@@ -989,9 +1067,6 @@ components:
       description: What goes into the chat template, beside the messages and the tools
       type: object
       properties:
-        tool_choice:
-          $ref: '#/components/schemas/ToolChoice'
-          description: '`required` and a named function are enforced by a grammar. The default is `auto`'
         parallel_tool_calls:
           type: [boolean, 'null']
           default: true
@@ -1009,7 +1084,11 @@ components:
             enabled:
               type: [boolean, 'null']
               description: Gives the template `enable_thinking`, unless an effort does
-            max_tokens: {$ref: '#/components/schemas/Unsupported', enum: [null]}
+            max_tokens:
+              type: [integer, 'null']
+              minimum: -1
+              default: -1
+              description: As `thinking_token_budget`
             reasoning_effort: {$ref: '#/components/schemas/Unsupported', enum: [null]}
             enable: {$ref: '#/components/schemas/Unsupported', enum: [null]}
         thinking:
@@ -1018,8 +1097,12 @@ components:
             type:
               type: [string, 'null']
               description: Gives the template `enable_thinking`, which is false for `disabled`, whatever the effort
+            budget_tokens:
+              type: [integer, 'null']
+              minimum: -1
+              default: -1
+              description: As `thinking_token_budget`
             effort: {$ref: '#/components/schemas/Unsupported', enum: [null]}
-            budget_tokens: {$ref: '#/components/schemas/Unsupported', enum: [null]}
         add_generation_prompt:
           type: [boolean, 'null']
           default: true
@@ -1032,7 +1115,7 @@ components:
         documents: {$ref: '#/components/schemas/Unsupported', enum: [null]}
 
     ConversationFields:
-      description: What chat and Responses share
+      description: What the routes that answer a conversation share
       type: object
       properties:
         store: {type: [boolean, 'null'], description: Has no effect}
@@ -1042,6 +1125,19 @@ components:
           minimum: 0
           description: By default, a reply may run to the end of the context
         max_new_tokens: {$ref: '#/components/schemas/ConversationFields/properties/max_tokens'}
+        thinking_token_budget:
+          type: [integer, 'null']
+          minimum: -1
+          default: -1
+          description: After this many tokens of reasoning, its block is closed. -1 is no limit. Of several budgets,
+            the least counts
+        reasoning_budget_tokens:
+          type: [integer, 'null']
+          minimum: -1
+          default: -1
+          description: As `thinking_token_budget`
+        thinking_budget_tokens:
+          $ref: '#/components/schemas/ConversationFields/properties/reasoning_budget_tokens'
         negative_messages:
           $ref: '#/components/schemas/OptionalMessages'
           maxItems: 32768
@@ -1052,6 +1148,29 @@ components:
         parse_tool_calls: {$ref: '#/components/schemas/Unsupported', enum: [true, null]}
         chat_format: {$ref: '#/components/schemas/Unsupported', enum: [null]}
         chat_parser: {$ref: '#/components/schemas/Unsupported', enum: [null]}
+
+    AnthropicFields:
+      description: What the two routes of Anthropic's API share
+      type: object
+      required: [messages]
+      properties:
+        cache_control: {description: 'Has no effect: every prefix is cached'}
+        messages:
+          $ref: '#/components/schemas/BlockMessages'
+          maxItems: 32768
+          description: If the last is text of the assistant's, it is continued
+        system: {$ref: '#/components/schemas/SystemPrompt'}
+        tools: {$ref: '#/components/schemas/MessagesTools', maxItems: 1024}
+        tool_choice:
+          $ref: '#/components/schemas/MessagesToolChoice'
+          description: '`any` and `tool` are enforced by a grammar. The default is `auto`'
+        output_config:
+          type: [object, 'null']
+          properties:
+            effort:
+              type: [string, 'null']
+              description: Gives the template `reasoning_effort`, and `enable_thinking`, which is false for `none`
+        mcp_servers: {$ref: '#/components/schemas/Unsupported', enum: [[], null]}
 
     CompletionRequest:
       allOf:
@@ -1080,6 +1199,10 @@ components:
           description: Text, token ids, or a list of either, for at most 4,096 choices in all. Nothing is added to ids.
             An empty prompt starts from the model's BOS or end-of-text token
         suffix: {$ref: '#/components/schemas/Unsupported', enum: ['', null]}
+        thinking_token_budget: {$ref: '#/components/schemas/Unsupported', enum: [-1, null]}
+        reasoning_budget_tokens: {$ref: '#/components/schemas/Unsupported', enum: [-1, null]}
+        thinking_budget_tokens:
+          $ref: '#/components/schemas/CompletionRequest/properties/reasoning_budget_tokens'
         prompt_embeds: {$ref: '#/components/schemas/Unsupported', enum: [null]}
         negative_messages: {$ref: '#/components/schemas/Unsupported', enum: [null]}
 
@@ -1106,6 +1229,9 @@ components:
           description: False leaves the reasoning out of the message. The model still writes it
         messages: {$ref: '#/components/schemas/Messages', maxItems: 32768}
         tools: {$ref: '#/components/schemas/ChatTools', maxItems: 1024}
+        tool_choice:
+          $ref: '#/components/schemas/ToolChoice'
+          description: '`required` and a named function are enforced by a grammar. The default is `auto`'
         echo: {$ref: '#/components/schemas/Unsupported', enum: [false, null]}
         functions: {$ref: '#/components/schemas/Unsupported', enum: [[], null]}
         function_call: {$ref: '#/components/schemas/Unsupported', enum: [none, null]}
@@ -1125,16 +1251,23 @@ components:
       type: object
       properties:
         include:
-          not: {type: array, contains: {const: message.output_text.logprobs}}
-          description: Has no effect. Asking for logprobs gets a 400
+          description: A list in which `message.output_text.logprobs` asks for those. Its other items have no effect
         'n': {type: [integer, 'null'], minimum: 1, maximum: 1, default: 1}
         n_cmpl: {$ref: '#/components/schemas/ResponseRequest/properties/n'}
+        stop:
+          $ref: '#/components/schemas/Stops'
+          maxItems: 64
+          description: Text that ends a choice. The match that ends first wins
         text:
           type: [object, 'null']
           properties:
             format:
               $ref: '#/components/schemas/TextFormat'
               description: A constraint on the text
+        top_logprobs:
+          type: [integer, 'null']
+          minimum: 0
+          description: Give the text's logprobs, with this many alternatives for each token, up to `--max-logprobs`
         stream_options: {type: [object, 'null'], description: Has no effect}
         input:
           $ref: '#/components/schemas/Input'
@@ -1142,17 +1275,65 @@ components:
           description: The user's words, or the whole conversation. Required unless there are `instructions`
         instructions: {type: [string, 'null'], description: A system message before the input}
         tools: {$ref: '#/components/schemas/ResponseTools', maxItems: 1024}
+        tool_choice:
+          $ref: '#/components/schemas/ToolChoice'
+          description: '`required` and a named function are enforced by a grammar. The default is `auto`'
         include_reasoning: {$ref: '#/components/schemas/Unsupported', enum: [true, null]}
         previous_response_id: {$ref: '#/components/schemas/Unsupported', enum: [null]}
         conversation: {$ref: '#/components/schemas/Unsupported', enum: [null]}
         previous_input_messages: {$ref: '#/components/schemas/Unsupported', enum: [null]}
         prompt: {$ref: '#/components/schemas/Unsupported', enum: [null]}
         background: {$ref: '#/components/schemas/Unsupported', enum: [false, null]}
-        top_logprobs: {$ref: '#/components/schemas/Unsupported', enum: [0, null]}
         logprob_token_ids: {$ref: '#/components/schemas/Unsupported', enum: [[], null]}
         return_routed_experts: {$ref: '#/components/schemas/Unsupported', enum: [false, null]}
         return_sampling_mask: {$ref: '#/components/schemas/Unsupported', enum: [false, null]}
         enable_response_messages: {$ref: '#/components/schemas/Unsupported', enum: [false, null]}
+
+    MessagesRequest:
+      allOf:
+        - {$ref: '#/components/schemas/GenerationFields'}
+        - {$ref: '#/components/schemas/TemplateFields'}
+        - {$ref: '#/components/schemas/ConversationFields'}
+        - {$ref: '#/components/schemas/AnthropicFields'}
+      type: object
+      properties:
+        service_tier: {description: Has no effect}
+        'n': {type: [integer, 'null'], minimum: 1, maximum: 1, default: 1}
+        n_cmpl: {$ref: '#/components/schemas/MessagesRequest/properties/n'}
+        stop_sequences:
+          $ref: '#/components/schemas/Stops'
+          maxItems: 64
+          description: Text that ends the message. The match that ends first wins
+        stop: {$ref: '#/components/schemas/MessagesRequest/properties/stop_sequences'}
+        output_format:
+          $ref: '#/components/schemas/TextFormat'
+          description: The older name of `output_config.format`
+        include_reasoning: {$ref: '#/components/schemas/Unsupported', enum: [true, null]}
+        container: {$ref: '#/components/schemas/Unsupported', enum: [null]}
+        logprob_token_ids: {$ref: '#/components/schemas/Unsupported', enum: [[], null]}
+        return_routed_experts: {$ref: '#/components/schemas/Unsupported', enum: [false, null]}
+        return_sampling_mask: {$ref: '#/components/schemas/Unsupported', enum: [false, null]}
+        logprobs: {$ref: '#/components/schemas/Unsupported', enum: [false, null]}
+        output_config:
+          properties:
+            format:
+              $ref: '#/components/schemas/TextFormat'
+              description: A constraint on the text
+        thinking:
+          properties:
+            display:
+              enum: [summarized, omitted, null]
+              description: '`omitted` leaves the blocks of thinking empty'
+
+    CountTokensRequest:
+      allOf:
+        - {$ref: '#/components/schemas/TemplateFields'}
+        - {$ref: '#/components/schemas/AnthropicFields'}
+      type: object
+      properties:
+        model:
+          type: [string, 'null']
+          description: The served model, which is also what an empty name means, or an adapter. Any other gets a 404
 
     GenerateRequest:
       allOf:
@@ -1194,6 +1375,10 @@ components:
           minItems: 1
           items: {type: integer, minimum: 0}
           description: The prompt
+        thinking_token_budget: {$ref: '#/components/schemas/Unsupported', enum: [-1, null]}
+        reasoning_budget_tokens: {$ref: '#/components/schemas/Unsupported', enum: [-1, null]}
+        thinking_budget_tokens:
+          $ref: '#/components/schemas/GenerateRequest/properties/reasoning_budget_tokens'
         negative_messages: {$ref: '#/components/schemas/Unsupported', enum: [null]}
         features: {$ref: '#/components/schemas/Unsupported', enum: [null]}
         content_parts: {$ref: '#/components/schemas/Unsupported', enum: [null]}
@@ -1219,6 +1404,9 @@ components:
           description: Add the tokenizer's BOS to a prompt that is plain text
         messages: {$ref: '#/components/schemas/OptionalMessages', maxItems: 32768}
         tools: {$ref: '#/components/schemas/ChatTools', maxItems: 1024}
+        tool_choice:
+          $ref: '#/components/schemas/ToolChoice'
+          description: '`required` and a named function are enforced by a grammar. The default is `auto`'
         return_token_strs: {$ref: '#/components/schemas/Unsupported', enum: [false, null]}
 
     DetokenizeRequest:
@@ -1397,7 +1585,18 @@ components:
           function: {$ref: '#/components/schemas/Function'}
     ResponseTools:
       type: [array, 'null']
-      items: {$ref: '#/components/schemas/Function', required: [type], properties: {type: {const: function}}}
+      items:
+        anyOf:
+          - {$ref: '#/components/schemas/FlatFunction'}
+          - type: object
+            required: [type, name, tools]
+            description: The model knows each function as NAMESPACE__NAME, and a call gives the two apart
+            properties:
+              type: {const: namespace}
+              name: {$ref: '#/components/schemas/Function/properties/name'}
+              description: {description: Put before that of the first function}
+              tools: {type: array, minItems: 1, items: {$ref: '#/components/schemas/FlatFunction'}}
+    FlatFunction: {$ref: '#/components/schemas/Function', required: [type], properties: {type: {const: function}}}
     ToolChoice:
       anyOf:
         - enum: [none, auto, required, null]
@@ -1431,6 +1630,7 @@ components:
           properties:
             type: {const: function_call}
             call_id: {description: Reaches the template as the call's `id`}
+            namespace: {description: That of the function, if it has one}
             name: {type: string}
             arguments: {type: [string, object, 'null']}
         - type: object
@@ -1439,6 +1639,68 @@ components:
             type: {const: function_call_output}
             call_id: {description: Reaches the template as `tool_call_id`}
             output: {$ref: '#/components/schemas/Content'}
+
+    SystemPrompt: {type: [string, array, 'null'], items: {$ref: '#/components/schemas/InputTextBlock'}}
+    InputTextBlock:
+      type: object
+      required: [type, text]
+      properties:
+        type: {const: text}
+        text: {type: string}
+    BlockMessages:
+      type: array
+      minItems: 1
+      items:
+        type: object
+        required: [role, content]
+        properties:
+          role: {enum: [user, assistant, system]}
+          content: {type: [string, array], minItems: 1, items: {$ref: '#/components/schemas/InputBlock'}}
+    InputBlock:
+      anyOf:
+        - {$ref: '#/components/schemas/InputTextBlock'}
+        - type: object
+          required: [type, thinking]
+          properties:
+            type: {const: thinking}
+            thinking: {type: string}
+        - type: object
+          required: [type]
+          description: Left out of the prompt
+          properties:
+            type: {const: redacted_thinking}
+        - type: object
+          required: [type, name, input]
+          properties:
+            type: {const: tool_use}
+            id: {description: Reaches the template as the call's `id`}
+            name: {type: string}
+            input: {type: object}
+        - type: object
+          required: [type]
+          properties:
+            type: {const: tool_result}
+            tool_use_id: {description: Reaches the template as `tool_call_id`}
+            content: {$ref: '#/components/schemas/Content'}
+            is_error: {description: Reaches the template under this name}
+    MessagesTools:
+      type: [array, 'null']
+      items:
+        type: object
+        required: [name, input_schema]
+        properties:
+          type: {enum: [custom, null]}
+          name: {$ref: '#/components/schemas/Function/properties/name'}
+          description: {$ref: '#/components/schemas/Function/properties/description'}
+          input_schema: {type: object, description: A JSON Schema}
+          strict: {$ref: '#/components/schemas/Function/properties/strict'}
+    MessagesToolChoice:
+      type: [object, 'null']
+      required: [type]
+      properties:
+        type: {enum: [auto, any, tool, none]}
+        name: {description: 'For `tool`, the one to call'}
+        disable_parallel_tool_use: {type: [boolean, 'null']}
 
     # Replies
 
@@ -1976,6 +2238,7 @@ components:
         type: {const: function_call}
         status: {$ref: '#/components/schemas/Progress'}
         call_id: {type: string}
+        namespace: {type: string}
         name: {type: string}
         arguments: {type: string}
 
@@ -1987,7 +2250,7 @@ components:
         type: {const: output_text}
         text: {type: string}
         annotations: {$ref: '#/components/schemas/EmptyList'}
-        logprobs: {$ref: '#/components/schemas/EmptyList'}
+        logprobs: {$ref: '#/components/schemas/ChatLogprobs/properties/content'}
 
     ReasoningText:
       type: object
@@ -2040,7 +2303,7 @@ components:
         output_index: {$ref: '#/components/schemas/Count'}
         content_index: {$ref: '#/components/schemas/Count'}
         delta: {type: string}
-        logprobs: {$ref: '#/components/schemas/EmptyList'}
+        logprobs: {$ref: '#/components/schemas/ChatLogprobs/properties/content'}
 
     ResponseTextEvent:
       type: object
@@ -2053,7 +2316,7 @@ components:
         output_index: {$ref: '#/components/schemas/Count'}
         content_index: {$ref: '#/components/schemas/Count'}
         text: {type: string}
-        logprobs: {$ref: '#/components/schemas/EmptyList'}
+        logprobs: {$ref: '#/components/schemas/ChatLogprobs/properties/content'}
 
     ResponseArgumentsEvent:
       type: object
@@ -2078,3 +2341,163 @@ components:
         code: {type: 'null'}
         param: {type: 'null'}
         error: {$ref: '#/components/schemas/Error/properties/error'}
+
+    BlockMessage:
+      type: object
+      additionalProperties: false
+      required: [id, type, role, model, system_fingerprint, seed, content, stop_reason, stop_sequence, usage]
+      properties:
+        id: {type: string, pattern: '^msg_'}
+        type: {const: message}
+        role: {const: assistant}
+        model: {type: string}
+        system_fingerprint: {$ref: '#/components/schemas/Fingerprint'}
+        seed: {$ref: '#/components/schemas/Seed'}
+        content: {type: array, items: {$ref: '#/components/schemas/Block'}}
+        stop_reason: {$ref: '#/components/schemas/MessageStopReason'}
+        stop_sequence: {type: [string, 'null']}
+        weight_versions: {$ref: '#/components/schemas/WeightVersions'}
+        usage: {$ref: '#/components/schemas/MessageUsage'}
+
+    MessageStopReason:
+      enum: [end_turn, stop_sequence, tool_use, max_tokens, model_context_window_exceeded, pause_turn, null]
+    Block:
+      anyOf:
+        - $ref: '#/components/schemas/TextBlock'
+        - $ref: '#/components/schemas/ThinkingBlock'
+        - $ref: '#/components/schemas/ToolUseBlock'
+
+    TextBlock:
+      type: object
+      additionalProperties: false
+      required: [type, text]
+      properties:
+        type: {const: text}
+        text: {type: string}
+
+    ThinkingBlock:
+      type: object
+      additionalProperties: false
+      required: [type, thinking, signature]
+      properties:
+        type: {const: thinking}
+        thinking: {type: string}
+        signature: {type: string, description: Never checked}
+
+    ToolUseBlock:
+      type: object
+      additionalProperties: false
+      required: [type, id, name, input]
+      properties:
+        type: {const: tool_use}
+        id: {type: string}
+        name: {type: string}
+        input: {type: object, description: Arguments that are no JSON object come as the string `invalid_json`}
+
+    MessageUsage:
+      type: object
+      description: The prompt's length is `input_tokens` plus `cache_read_input_tokens`
+      additionalProperties: false
+      required: [input_tokens, cache_creation_input_tokens, cache_read_input_tokens, output_tokens]
+      properties:
+        input_tokens: {$ref: '#/components/schemas/Count'}
+        cache_creation_input_tokens: {const: 0}
+        cache_read_input_tokens: {$ref: '#/components/schemas/Count'}
+        output_tokens: {$ref: '#/components/schemas/Count'}
+
+    TokenCount:
+      type: object
+      additionalProperties: false
+      required: [input_tokens]
+      properties:
+        input_tokens: {$ref: '#/components/schemas/Count'}
+
+    MessageStartEvent:
+      type: object
+      additionalProperties: false
+      required: [type, message]
+      properties:
+        type: {const: message_start}
+        message: {$ref: '#/components/schemas/BlockMessage'}
+
+    BlockStartEvent:
+      type: object
+      additionalProperties: false
+      required: [type, index, content_block]
+      properties:
+        type: {const: content_block_start}
+        index: {$ref: '#/components/schemas/Count'}
+        content_block: {$ref: '#/components/schemas/Block'}
+
+    BlockDeltaEvent:
+      type: object
+      additionalProperties: false
+      required: [type, index, delta]
+      properties:
+        type: {const: content_block_delta}
+        index: {$ref: '#/components/schemas/Count'}
+        delta: {$ref: '#/components/schemas/BlockDelta'}
+
+    BlockDelta:
+      type: object
+      additionalProperties: false
+      required: [type]
+      properties:
+        type: {enum: [text_delta, thinking_delta, signature_delta, input_json_delta]}
+        text: {type: string}
+        thinking: {type: string}
+        signature: {type: string}
+        partial_json: {type: string}
+
+    BlockStopEvent:
+      type: object
+      additionalProperties: false
+      required: [type, index]
+      properties:
+        type: {const: content_block_stop}
+        index: {$ref: '#/components/schemas/Count'}
+
+    MessageDeltaEvent:
+      type: object
+      additionalProperties: false
+      required: [type, delta, usage]
+      properties:
+        type: {const: message_delta}
+        delta: {$ref: '#/components/schemas/MessageOutcome'}
+        usage: {$ref: '#/components/schemas/MessageUsage'}
+
+    MessageOutcome:
+      type: object
+      additionalProperties: false
+      required: [stop_reason, stop_sequence]
+      properties:
+        stop_reason: {$ref: '#/components/schemas/MessageStopReason'}
+        stop_sequence: {type: [string, 'null']}
+        weight_versions: {$ref: '#/components/schemas/WeightVersions'}
+
+    MessageStopEvent:
+      type: object
+      additionalProperties: false
+      required: [type]
+      properties:
+        type: {const: message_stop}
+
+    MessagesError:
+      type: object
+      additionalProperties: false
+      required: [type, error, request_id]
+      properties:
+        type: {const: error}
+        error: {$ref: '#/components/schemas/MessagesErrorDetail'}
+        request_id: {type: string}
+
+    MessagesErrorDetail:
+      type: object
+      additionalProperties: false
+      required: [message, type, param, code]
+      properties:
+        message: {type: string, minLength: 1}
+        type: {enum: [invalid_request_error, authentication_error, permission_error, not_found_error, request_too_large,
+          rate_limit_error, api_error, overloaded_error]}
+        param: {$ref: '#/components/schemas/Error/properties/error/properties/param'}
+        code: {$ref: '#/components/schemas/Error/properties/error/properties/code'}

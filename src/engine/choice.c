@@ -66,7 +66,7 @@ static int64_t row_bytes(const struct row_rules *rules, int32_t n_prompt_tokens,
     int32_t n_vocab = rules->vocabulary->n_vocab;
     bool penalizes = knobs->repetition_penalty != 1 || knobs->frequency_penalty != 0 || knobs->presence_penalty != 0;
     int64_t n_edits = params->n_biases + (penalizes ? (int64_t)n_prompt_tokens + MIN(max_new_tokens, n_vocab) : 0);
-    int64_t n_mask_words = params->grammar || rules->has_bad_phrases ? mask_words(n_vocab) : 0;
+    int64_t n_mask_words = row_rules_need_own_mask(rules) ? mask_words(n_vocab) : 0;
     return n_edits * (int64_t)sizeof(struct token_edit) + n_mask_words * (int64_t)sizeof(uint32_t);
 }
 

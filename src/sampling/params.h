@@ -51,7 +51,8 @@ struct sampling_params {
     int32_t n_bad_words;
     struct grammar *grammar; /* or NULL; the request's arena holds the reference */
     bool has_free_text;      /* wherever the grammar is complete it is in free text, which a stop string may cut */
-    struct processor_call *processors; /* [n_processors] */
+    const struct thinking_budget *thinking_budget; /* or NULL; see thinking.h */
+    struct processor_call *processors;             /* [n_processors] */
     int32_t n_processors;
 
     struct str *stops; /* [n_stops], valid UTF-8 and not empty */

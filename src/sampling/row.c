@@ -10,7 +10,8 @@
  *
  * Most choices point at one of the rules' shared masks. Only a grammar or a bad phrase needs a mask for each step:
  * the grammar's tokens that are allowed and do not end the choice, plus the endings if the text is complete, less
- * the last token of any bad phrase whose other tokens have just been written. */
+ * the last token of any bad phrase whose other tokens have just been written. A spent budget for reasoning
+ * leaves one token, whatever else the request forbids. */
 #include "sampling/row.h"
 
 #include <stdlib.h>
@@ -32,9 +33,21 @@ static const uint32_t *shared_mask(const struct row_state *state)
     return is_early(state) ? state->rules->continuing : state->rules->allowed;
 }
 
+static int32_t forced_token(const struct row_state *state)
+{
+    return thinking_forced_token(&state->thinking, state->rules->params->thinking_budget);
+}
+
 static const uint32_t *current_mask(const struct row_state *state)
 {
-    return state->mask ? state->mask : shared_mask(state);
+    return state->matcher || state->rules->has_bad_phrases || forced_token(state) >= 0 ? state->mask
+                                                                                       : shared_mask(state);
+}
+
+static void allow_only(struct row_state *state, int32_t token)
+{
+    memset(state->mask, 0, (size_t)mask_words(state->rules->vocabulary->n_vocab) * sizeof *state->mask);
+    mask_set(state->mask, token);
 }
 
 static void allow_endings(struct row_state *state, struct token_list endings)
@@ -44,12 +57,10 @@ static void allow_endings(struct row_state *state, struct token_list endings)
             mask_set(state->mask, endings.ids[i]);
 }
 
-/* An end token is legal only where it would end the choice, and the text is complete. */
-static bool mask_by_grammar(struct row_state *state, struct error *error)
+/* Of the grammar's mask. An end token is legal only where it would end the choice, and the text is complete. */
+static void mask_endings(struct row_state *state)
 {
     const struct row_rules *rules = state->rules;
-    if (!grammar_matcher_mask(state->matcher, state->mask, error))
-        return false;
     for (int32_t i = 0, n_words = mask_words(rules->vocabulary->n_vocab); i < n_words; i++)
         state->mask[i] &= rules->continuing[i];
     if (grammar_matcher_progress(state->matcher) == GRAMMAR_COMPLETE && !is_early(state)) {
@@ -57,7 +68,6 @@ static bool mask_by_grammar(struct row_state *state, struct error *error)
         if (!rules->params->ignore_eos)
             allow_endings(state, rules->vocabulary->end_tokens);
     }
-    return true;
 }
 
 static void mask_bad_phrases(struct row_state *state)
@@ -76,7 +86,11 @@ static void mask_bad_phrases(struct row_state *state)
 static void renew_mask(struct row_state *state)
 {
     state->lacks_mask = state->matcher != NULL;
-    if (state->mask && !state->matcher) {
+    if (state->matcher)
+        return;
+    if (forced_token(state) >= 0) {
+        allow_only(state, forced_token(state));
+    } else if (state->rules->has_bad_phrases) {
         mask_copy(state->mask, shared_mask(state), state->rules->vocabulary->n_vocab);
         mask_bad_phrases(state);
     }
@@ -92,8 +106,14 @@ bool row_state_make_mask(struct row_state *state, struct error *error)
         return false;
     if (row_state_is_finished(state))
         return true;
-    if (!mask_by_grammar(state, error))
+    if (!grammar_matcher_mask(state->matcher, state->mask, error))
         return false;
+    /* Within a character, the grammar wants the rest of it first. */
+    if (forced_token(state) >= 0 && mask_has(state->mask, forced_token(state))) {
+        allow_only(state, forced_token(state));
+        return true;
+    }
+    mask_endings(state);
     if (state->rules->has_bad_phrases)
         mask_bad_phrases(state);
     return true;
@@ -104,7 +124,7 @@ static bool allocate_masking(struct row_state *state, struct error *error)
 {
     const struct row_rules *rules = state->rules;
     struct grammar *grammar = rules->params->grammar;
-    if ((grammar || rules->has_bad_phrases) && !state->mask &&
+    if (row_rules_need_own_mask(rules) && !state->mask &&
         !(state->mask = calloc((size_t)mask_words(rules->vocabulary->n_vocab), sizeof *state->mask)))
         return fail_no_memory(error);
     return !grammar || state->matcher || (state->matcher = grammar_matcher_create(grammar, error));
@@ -120,6 +140,7 @@ bool row_state_init(struct row_state *state, const struct row_rules *rules, int6
         .choice = (uint32_t)choice,
         .n_prompt_tokens = prompt.count,
         .sequence = prompt,
+        .thinking.place = params->thinking_budget ? params->thinking_budget->first : PLACE_PAST,
     };
     if (!history_prepare(&state->history, params, prompt, max_new_tokens))
         return fail_no_memory(error);
@@ -168,6 +189,9 @@ void row_state_advance(struct row_state *state, bool is_ending)
     int32_t token = state->sequence.ids[state->sequence.count++];
     history_record(&state->history, token);
     processor_chain_update(&state->processors, token);
+    const struct thinking_budget *budget = state->rules->params->thinking_budget;
+    if (budget)
+        thinking_advance(&state->thinking, budget, state->rules->vocabulary->tokenizer, token);
     if (!is_ending)
         renew_mask(state);
 }
@@ -179,6 +203,7 @@ static bool copy_state(struct row_state *copy, const struct row_state *state, st
     copy->choice = state->choice;
     copy->n_prompt_tokens = state->n_prompt_tokens;
     copy->sequence = state->sequence;
+    copy->thinking = state->thinking;
     return history_copy(&copy->history, &state->history) && allocate_masking(copy, error) &&
            (!state->matcher || grammar_matcher_copy(copy->matcher, state->matcher, error));
 }

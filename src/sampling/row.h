@@ -5,6 +5,7 @@
 #include "sampling/history.h"
 #include "sampling/processors.h"
 #include "sampling/rules.h"
+#include "sampling/thinking.h"
 
 /* One choice's own. */
 struct row_state {
@@ -16,8 +17,9 @@ struct row_state {
 
     struct history history;
     struct processor_chain processors;
+    struct thinking_state thinking;
     struct grammar_matcher *matcher; /* or NULL */
-    uint32_t *mask;                  /* for the next draw; NULL where the rules' masks will do */
+    uint32_t *mask;                  /* for the next draw; NULL where the rules' masks always do */
     bool lacks_mask;                 /* the matcher has yet to take in the last token and make the mask */
     bool was_processed;              /* the plug-ins have run since the row was filled */
 };

@@ -16,6 +16,12 @@ struct row_rules {
     bool has_bad_phrases;        /* bad words of several tokens, which `allowed` cannot express */
 };
 
+/* Whether a choice has a mask of its own, for some of its draws at least. */
+static inline bool row_rules_need_own_mask(const struct row_rules *rules)
+{
+    return rules->params->grammar || rules->has_bad_phrases || rules->params->thinking_budget;
+}
+
 /* `serial` is never the same for two requests. Fails if the settings leave no token to draw. */
 bool row_rules_init(struct row_rules *rules, const struct sampling_params *params, const struct vocabulary *vocabulary,
                     uint64_t serial, struct arena *arena, struct error *error);

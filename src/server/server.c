@@ -48,6 +48,8 @@ static const struct route routes[] = {
     {"/v1/completions", .start = route_completions, .scope = SCOPE_COMPLETIONS, .admit = admit_unless_draining},
     {"/v1/chat/completions", .start = route_chat, .scope = SCOPE_CHAT, .admit = admit_unless_draining},
     {"/v1/responses", .start = route_responses, .scope = SCOPE_RESPONSES, .admit = admit_unless_draining},
+    {"/v1/messages", .start = route_messages, .scope = SCOPE_MESSAGES, .admit = admit_unless_draining},
+    {"/v1/messages/count_tokens", .start = route_count_tokens, .scope = SCOPE_COUNT_TOKENS},
     {"/inference/v1/generate", .start = route_generate, .scope = SCOPE_GENERATE, .admit = admit_unless_draining},
     {"/v1/models", .start = route_models},
     {MODEL_PATH_PREFIX, .start = route_model},
@@ -98,14 +100,15 @@ static bool is_probe(const struct route *route)
 
 static bool has_key(const struct service *service, const struct http_exchange *exchange)
 {
-    return api_keys_accept(&service->options->keys, http_header(exchange, "Authorization"));
+    return api_keys_accept(&service->options->keys, http_header(exchange, "Authorization"),
+                           http_header(exchange, "x-api-key"));
 }
 
 static enum http_next ask_for_key(struct call *call)
 {
     struct error error;
     fail_as(&error, ERROR_INVALID, "%s",
-            http_header(call->http, "Authorization")
+            http_header(call->http, "Authorization") || http_header(call->http, "x-api-key")
                 ? "the API key is not valid"
                 : "this server needs an API key, sent as 'Authorization: Bearer KEY'");
     error.code = "invalid_api_key";
@@ -143,6 +146,8 @@ static bool identify(struct call *call, struct error *error)
     const char *given = http_header(call->http, "x-request-id");
     snprintf(call->request_id, sizeof call->request_id, "%s", is_usable_request_id(given) ? given : call->id);
     http_add_header(call->http, "x-request-id", call->request_id);
+    if (call_is_anthropic(call))
+        http_add_header(call->http, "request-id", call->request_id);
     return true;
 }
 

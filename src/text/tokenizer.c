@@ -166,6 +166,14 @@ static bool encode_marked(const struct tokenizer *tokenizer, struct str text, co
     return ok;
 }
 
+struct special_counts tokenizer_special_counts(const struct tokenizer *tokenizer)
+{
+    return (struct special_counts){
+        .n_before = (int32_t)(tokenizer->prefix_ids.length / sizeof(int32_t)),
+        .n_after = (int32_t)(tokenizer->suffix_ids.length / sizeof(int32_t)),
+    };
+}
+
 bool tokenizer_encode(const struct tokenizer *tokenizer, struct str text, bool add_special_tokens,
                       struct token_list *tokens, struct error *error)
 {

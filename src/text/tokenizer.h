@@ -41,6 +41,13 @@ int32_t tokenizer_find(const struct tokenizer *tokenizer, struct str spelling);
 bool tokenizer_encode(const struct tokenizer *tokenizer, struct str text, bool add_special_tokens,
                       struct token_list *tokens, struct error *error);
 
+/* How many ids `add_special_tokens` puts before and after a text. */
+struct special_counts {
+    int32_t n_before, n_after;
+};
+
+struct special_counts tokenizer_special_counts(const struct tokenizer *tokenizer);
+
 struct byte_range {
     size_t start, end;
 };

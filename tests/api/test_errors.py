@@ -55,7 +55,6 @@ UNIMPLEMENTED = {
     "suffix": "end",
     "best_of": 2,
     "use_beam_search": True,
-    "truncate_prompt_tokens": 5,
     "typical_p": 0.5,
 }
 

@@ -15,7 +15,6 @@ EVERYWHERE = pytest.mark.parametrize("path", INPUTS)
 
 # A field, a value that turns it on, and the values that leave it off in the server that has it.
 REFUSED = [
-    ("thinking_token_budget", 0, -1),
     ("repetition_detection", {"max_pattern_size": 3, "min_count": 2}, {}),
     ("watermarking", True, False),
     ("vllm_xargs", {"target_token": 1}, {}),
@@ -25,8 +24,6 @@ REFUSED = [
     ("session_params", {"id": "a"}, {}),
     ("beam_width", 2, 1),
     ("lora", [{"id": 0, "scale": 1}], []),
-    ("reasoning_budget_tokens", 5, -1),
-    ("thinking_budget_tokens", 5, -1),
     ("n_indent", 4, 0),
     ("t_max_predict_ms", 500, 0, -1),
     ("top_n_sigma", 0.5, 0, -1.0),
@@ -43,6 +40,9 @@ REFUSED = [
         for what in ["tokens", "hidden_states", "prompt_token_ids", "prompt_text", "token_offsets"]
     ),
 ]
+REFUSED_IN_COMPLETIONS = [
+    (name, 5, -1) for name in ("thinking_token_budget", "reasoning_budget_tokens", "thinking_budget_tokens")
+]
 REFUSED_IN_CHAT = [
     ("input_ids", [1], None),
     ("task", "title", None),
@@ -53,15 +53,14 @@ REFUSED_IN_CHAT = [
     ("parse_tool_calls", False, True),
     ("chat_format", 1, None),
     ("chat_parser", "{}", None),
-    *(("reasoning", {key: 1}, {}) for key in ("max_tokens", "reasoning_effort", "enable")),
-    *(("thinking", {key: 1}, {}) for key in ("budget_tokens", "effort")),
+    *(("reasoning", {key: 1}, {}) for key in ("reasoning_effort", "enable")),
+    ("thinking", {"effort": 1}, {}),
 ]
 REFUSED_IN_RESPONSES = [
     ("logprob_token_ids", [1], []),
     ("return_routed_experts", True, False),
     ("return_sampling_mask", True, False),
     ("previous_input_messages", [{"role": "user"}], None),
-    ("include", ["message.output_text.logprobs"], ["reasoning.encrypted_content"]),
     ("include_reasoning", False, True),
     ("enable_response_messages", True, False),
 ]
@@ -84,7 +83,11 @@ def assert_refused(server, path, name, **fields):
 
 @pytest.mark.parametrize(
     ("path", "rows"),
-    [(COMPLETIONS, REFUSED), (CHAT, REFUSED + REFUSED_IN_CHAT), (RESPONSES, REFUSED + REFUSED_IN_RESPONSES)],
+    [
+        (COMPLETIONS, REFUSED + REFUSED_IN_COMPLETIONS),
+        (CHAT, REFUSED + REFUSED_IN_CHAT),
+        (RESPONSES, REFUSED + REFUSED_IN_RESPONSES),
+    ],
     ids=list(INPUTS),
 )
 def test_a_field_is_refused_unless_it_is_off(tiny, path, rows):

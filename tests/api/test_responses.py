@@ -109,6 +109,42 @@ def test_formats_and_choices_are_enforced(tiny):
     assert (item["name"], json.loads(item["arguments"]), item["status"]) == ("now", {}, "completed")
 
 
+def test_namespaces_are_prefixes_to_the_model(qwen):
+    tools = [{"type": "namespace", "name": "a__b", "description": "Outside", "tools": FLAT_TOOLS}, FLAT_TOOLS[1]]
+    text = hermes_call("a__b__now", {}) + hermes_call("now", {})
+    output = respond(qwen, tools=tools, **saying(text))[0]["output"]
+    assert [(item.get("namespace"), item["name"]) for item in output] == [("a__b", "now"), (None, "now")]
+
+    described = {**FLAT_TOOLS[0], "name": "a__b__weather", "description": "Outside\n\n" + WEATHER["description"]}
+    flat = [described, {**FLAT_TOOLS[1], "name": "a__b__now"}, FLAT_TOOLS[1]]
+    flat_output = [{**output[0], "namespace": None, "name": "a__b__now"}, output[1]]
+    replies = [
+        respond(qwen, tools=offered, input=[*HELLO, *items], max_output_tokens=4, top_logprobs=1)[0]
+        for offered, items in [(tools, output), (flat, flat_output)]
+    ]
+    assert without_ids(replies[0]["output"]) == without_ids(replies[1]["output"])
+
+
+@pytest.mark.parametrize("stop", [None, "é <b> </s>!"])
+def test_logprobs_are_those_of_the_tokens_of_the_text(qwen, stop):
+    parts = ["<think>Hm</think>\n\n", "é <b> <tool", "\n" + hermes_call("now", {}), "So 😀"]
+    fields = {"top_logprobs": 2, "stop": stop, **saying("".join(parts))}
+    response, events = respond(qwen, tools=FLAT_TOOLS, **fields)
+    (choice,) = qwen.call(CHAT, {"messages": HELLO, "tools": TOOLS, "logprobs": True, **fields})["choices"]
+    entries = iter(choice["logprobs"]["content"])
+    expected = [[next(entries) for _ in part.encode()] for part in parts][1::2]
+    assert [item["content"][0]["logprobs"] for item in response["output"][1::2]] == expected
+    deltas = [event["logprobs"] for event in events if event["type"] == "response.output_text.delta"]
+    assert [entry for delta in deltas for entry in delta] == expected[0] + expected[1]
+    assert [event["logprobs"] for event in events if event["type"] == "response.output_text.done"] == expected
+
+
+@pytest.mark.parametrize(("include", "n_entries"), [(["message.output_text.logprobs"], 2), ([], 0)])
+def test_include_asks_for_logprobs(qwen, include, n_entries):
+    (item,) = respond(qwen, include=include, **saying("Hi"))[0]["output"]
+    assert [entry["top_logprobs"] for entry in item["content"][0]["logprobs"]] == [[]] * n_entries
+
+
 def test_an_empty_reply_and_a_cut_call(qwen):
     assert [text_of(item) for item in respond(qwen, **saying(""))[0]["output"]] == [""]
     text = hermes_call("weather", {"city": "Oslo"})
@@ -136,6 +172,9 @@ def test_what_frameworks_always_send_is_tolerated(qwen):
         ("input", "~" * 5000, "maximum context length"),
         ("instructions", [], "string"),
         ("tools", [{"type": "web_search"}], "function"),
+        ("tools", [{"type": "namespace", "name": "a", "tools": []}], "at least one function"),
+        ("tools", [{"type": "namespace", "name": "a", "tools": [{"type": "custom", "name": "b"}]}], "function"),
+        ("tools", [{"type": "namespace", "name": "a", "tools": FLAT_TOOLS * 513}], "at most 1024"),
         ("text", {"format": {"type": "json_schema", "schema": {"uniqueItems": True}}}, "uniqueItems"),
         ("n", 2, "1"),
     ],

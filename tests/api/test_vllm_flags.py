@@ -4,6 +4,7 @@ import json
 import re
 import shlex
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from support.api import error_of, forced, token_ids
@@ -181,6 +182,16 @@ def test_the_operators_template_variables():
         assert prompt_of(server, HELLO) == "glad False Hello"
         assert prompt_of(server, HELLO, chat_template_kwargs={"mood": "sad"}) == "sad False Hello"
         assert prompt_of(server, HELLO, reasoning_effort="high") == "glad True Hello"
+
+
+@pytest.mark.sanitize
+@pytest.mark.threaded
+def test_workers_share_the_operators_json_without_a_race():
+    flags = ["--override-generation-config.temperature", 0.5, "--default-chat-template-kwargs.moods", '["glad"]']
+    body = {"input": "Hi", "max_output_tokens": 1, "reasoning": {"effort": "low"}}
+    with chat_server("{{ moods }}{{ messages }}", *flags, "--seed", 1) as server, ThreadPoolExecutor(8) as pool:
+        replies = list(pool.map(lambda _: server.call("/v1/responses", body), range(64)))
+    assert {reply["temperature"] for reply in replies} == {0.5} and len({reply["seed"] for reply in replies}) == 64
 
 
 def test_the_seed_of_a_server(model):

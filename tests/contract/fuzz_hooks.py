@@ -14,6 +14,7 @@ ESSENTIAL = {"prompt", "messages", "input", "tokens", "weight_dir"}
 OPTIONAL_FIELDS_KEPT = 3
 PLAIN_CONVERSATIONS = {
     "/v1/chat/completions": {"messages": [{"role": "user", "content": "Hi"}]},
+    "/v1/messages": {"messages": [{"role": "user", "content": "Hi"}]},
     "/v1/responses": {"input": "Hi"},
 }
 _n_calls = collections.Counter()

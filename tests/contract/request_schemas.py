@@ -15,11 +15,13 @@ END = "    # The end of what scripts/openapi writes.\n"
 NO_LIMIT = 2**31 - 1
 
 COMPLETIONS, CHAT, RESPONSES = "/v1/completions", "/v1/chat/completions", "/v1/responses"
-GENERATE = "/inference/v1/generate"
+GENERATE, MESSAGES, COUNT_TOKENS = "/inference/v1/generate", "/v1/messages", "/v1/messages/count_tokens"
 REQUESTS = {
     COMPLETIONS: "CompletionRequest",
     CHAT: "ChatRequest",
     RESPONSES: "ResponseRequest",
+    MESSAGES: "MessagesRequest",
+    COUNT_TOKENS: "CountTokensRequest",
     GENERATE: "GenerateRequest",
     "/tokenize": "TokenizeRequest",
     "/detokenize": "DetokenizeRequest",
@@ -32,16 +34,17 @@ REQUESTS = {
 # A field that all of a group's routes take is described once, in the first such group.
 GROUPS = {
     "GenerationFields": (
-        {COMPLETIONS, CHAT, RESPONSES, GENERATE},
+        {COMPLETIONS, CHAT, RESPONSES, MESSAGES, GENERATE},
         "What the generating routes share. A field and its alias may both be sent only if they are equal. Under "
         "`--generation-config model`, the model's own sampling defaults replace those given here",
     ),
     "ChoiceFields": ({COMPLETIONS, CHAT, GENERATE}, "What the routes that reply with `choices` share"),
     "TemplateFields": (
-        {CHAT, RESPONSES, "/tokenize"},
+        {CHAT, RESPONSES, MESSAGES, COUNT_TOKENS, "/tokenize"},
         "What goes into the chat template, beside the messages and the tools",
     ),
-    "ConversationFields": ({CHAT, RESPONSES}, "What chat and Responses share"),
+    "ConversationFields": ({CHAT, RESPONSES, MESSAGES}, "What the routes that answer a conversation share"),
+    "AnthropicFields": ({MESSAGES, COUNT_TOKENS}, "What the two routes of Anthropic's API share"),
 }
 
 
@@ -108,7 +111,9 @@ def object_of(rows, schema_name):
         schema["required"] = required
     for row in sorted(rows, key=lambda row: ("." in row["name"], row["kind"] == "unsupported")):
         parent, _, name = row["name"].rpartition(".")
-        properties = (schema["properties"][parent] if parent else schema).setdefault("properties", {})
+        properties = (schema.setdefault("properties", {}).setdefault(parent, {}) if parent else schema).setdefault(
+            "properties", {}
+        )
         keywords = keywords_of(row) | {"description": row["about"]}
         properties[name] = {keyword: value for keyword, value in keywords.items() if value is not None}
         if row["alias"]:

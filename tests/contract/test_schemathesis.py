@@ -35,5 +35,5 @@ def test_generated_requests(server, tmp_path, phases, n_examples):
     run = subprocess.run(command, cwd=tmp_path, env=os.environ | hooks, capture_output=True, text=True, timeout=1200)
     assert run.returncode == 0, run.stdout + run.stderr
     statuses = collections.Counter(tuple(json.loads(line)) for line in (tmp_path / "statuses.jsonl").open())
-    for path in ("/v1/completions", "/v1/chat/completions", "/v1/responses"):
+    for path in ("/v1/completions", "/v1/chat/completions", "/v1/responses", "/v1/messages"):
         assert statuses[path, 200] >= 5, f"too few requests reached the model: {statuses}"

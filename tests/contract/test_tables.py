@@ -21,7 +21,9 @@ def tables():
 def properties(schema):
     found = dict(schema.get("properties", {}))
     for part in [*schema.get("allOf", []), *([at(schema["$ref"])] if "$ref" in schema else [])]:
-        found |= properties(part)
+        for name, more in properties(part).items():
+            # One route may have further members of an object that several share.
+            found[name] = more | {"allOf": [found[name]]} if name in found else more
     return found
 
 

@@ -47,7 +47,7 @@ def exchange(connection, kind, tag):
 
 def says_no_memory(text):
     error = json.loads(text.rpartition(b"data: ")[2]).get("error") or {}
-    return error.get("type") == "server_error" and "memory" in error["message"]
+    return error.get("type") in ("server_error", "api_error") and "memory" in error["message"]
 
 
 def outcome_of(reply, expected):

@@ -6,9 +6,11 @@
 #include "engine/submission.h"
 #include "fuzz/small_tokenizer.h"
 #include "fuzz/support.h"
+#include "sampling/thinking.h"
 #include "server/chat/chat_model.h"
 #include "server/fields/bounds.h"
 #include "server/fields/read.h"
+#include "server/fields/table.h"
 #include "text/utf8.h"
 
 enum { N_VOCAB = 400, MAX_CONTEXT = 1024, MAX_LOGPROBS = 20 };
@@ -74,6 +76,11 @@ static void check_params(const struct sampling_params *params)
     require(!params->dense_bias || params->n_biases == 0);
     for (int32_t i = 0, last = -1; i < params->n_biases; last = params->biases[i++].token)
         require(params->biases[i].token > last && params->biases[i].token < N_VOCAB);
+    const struct thinking_budget *budget = params->thinking_budget;
+    if (budget) {
+        require(budget->n_tokens >= 0 && budget->opener.length > 0 && budget->closer.length > 0);
+        check_tokens(budget->closing, 1);
+    }
     check_tokens(params->allowed_tokens, 0);
     check_tokens(params->negative_prompt, 0);
     check_tokens(params->stop_tokens, 0);
@@ -114,6 +121,7 @@ static bool submit(struct request *request, const struct fields *fields, const s
         return false;
     for (int32_t i = 0; i < fields->n_prompts; i++) {
         check_tokens(fields->prompts[i].tokens, 1);
+        require(fields->truncation.most == 0 || fields->prompts[i].tokens.count <= fields->truncation.most);
         require(fields->prompts[i].tokens.count + submission->max_new_tokens[i] <= MAX_CONTEXT);
     }
     if (fields->sampling.grammar)
@@ -140,7 +148,7 @@ static void read_for(enum field_scope scope, const struct field_context *context
     struct fields fields;
     struct error error = {0};
     bool accepted = fields_read(context, scope, body, &request->arena, &fields, &error);
-    if (accepted && (scope & (SCOPE_COMPLETIONS | SCOPE_CHAT | SCOPE_RESPONSES | SCOPE_GENERATE)))
+    if (accepted && (scope & GENERATING))
         accepted = submit(request, &fields, vocabulary, &error);
     if (accepted) {
         check_tokens(fields.tokens, 0);
@@ -177,7 +185,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         .start_token = tokenizer_info(vocabulary->tokenizer)->bos,
     };
     struct field_context context = {.engine = &engine, .model_name = "m", .chat = models[size % COUNT_OF(models)].chat};
-    for (enum field_scope scope = 1; scope <= SCOPE_GENERATE; scope <<= 1)
+    for (enum field_scope scope = 1; scope <= LAST_SCOPE; scope <<= 1)
         read_for(scope, &context, vocabulary, body);
     grammar_compiler_free(engine.grammars);
     json_decref(body);

@@ -9,6 +9,7 @@ import subprocess
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
+from support.chat import CHAT
 from support.checkpoints import tiny_checkpoint
 from support.server import Server
 
@@ -131,6 +132,80 @@ def contrast(*colours):
 
     dark, light = sorted(map(luminance, colours))
     return (light + 0.05) / (dark + 0.05)
+
+
+def branch_to(page, position, rank):
+    page.locator(f"#token-{position}").click()
+    page.locator("#alternatives tr").nth(rank).get_by_role("button").press("Enter")
+    expect(page.locator("#verdict")).to_have_text("Chosen by you")
+    expect(page.locator("#stop")).to_have_attribute("aria-disabled", "true")
+    return page.text_content("#output")
+
+
+def plain_alternative(server, ids, drawn):
+    """The rank and id of the best other token that is whole ASCII text."""
+    reply = server.complete(prompt=ids, max_tokens=1, logprobs=8, temperature=0, return_tokens_as_token_ids=True)
+    ranked = [int(name.split(":")[1]) for name in reply["choices"][0]["logprobs"]["top_logprobs"][0]]
+    texts = [server.call("/detokenize", {"tokens": [id_], "skip_special_tokens": True})["prompt"] for id_ in ranked]
+    return next(
+        (rank, id_) for rank, id_ in enumerate(ranked) if id_ != drawn and texts[rank] and texts[rank].isascii()
+    )
+
+
+# The defaults of the form, and letters only, so that any cut falls between characters.
+LETTERS = {"allowed_token_ids": list(range(ord("a"), ord("z") + 1))}
+SAMPLING = {"temperature": 0.8, "top_p": 0.9, "max_tokens": 5, "seed": 3, "return_token_ids": True, **LETTERS}
+
+
+def check_branch(page, server, prompt_ids, ids, position):
+    """Branches at that token, and gives the output's ids, having checked the page against the API."""
+    rank, other = plain_alternative(server, prompt_ids + ids[:position], ids[position])
+    kept = [*ids[:position], other]
+    ids = kept + server.complete(prompt=prompt_ids + kept, **SAMPLING)["choices"][0]["token_ids"]
+    assert branch_to(page, position, rank) == server.call("/detokenize", {"tokens": ids})["prompt"]
+    assert page.locator("#output span").count() == len(ids) and page.text_content("#error") == ""
+    return ids
+
+
+@pytest.mark.slow
+def test_a_click_on_an_alternative_branches(page, server):
+    fill(page, LETTERS, prompt="the cat", max_tokens=5, seed=3)
+    text = press(page, "#generate")
+    (choice,) = server.complete(prompt="the cat", **SAMPLING)["choices"]
+    ids = check_branch(page, server, choice["prompt_token_ids"], choice["token_ids"], 2)
+    first_branch = page.text_content("#output")
+    check_branch(page, server, choice["prompt_token_ids"], ids, 4)
+    assert page.locator(".chosen").count() == 2 and page.text_content("#echo") == "the cat"
+    page.locator("#token-6").click()
+    assert page.text_content("#verdict").startswith("Drawn from")
+    assert [press(page, "#back"), press(page, "#back")] == [first_branch, text]
+    expect(page.locator("#back")).to_be_hidden()
+
+
+@pytest.mark.slow
+def test_a_chat_goes_on_from_a_branch(page, server):
+    page.select_option("#mode", "chat")
+    page.fill("#system", "Be brief")
+    fill(page, LETTERS, prompt="<b>Hi</b>", max_tokens=5, seed=3)
+    messages = [{"role": "system", "content": "Be brief"}, {"role": "user", "content": "<b>Hi</b>"}]
+    reply = server.call(CHAT, {"messages": messages, **SAMPLING})
+    assert press(page, "#generate") == reply["choices"][0]["message"]["content"]
+    assert page.input_value("#prompt") == "" and page.text_content("#verdict").startswith("Drawn from")
+    check_branch(page, server, reply["prompt_token_ids"], reply["choices"][0]["token_ids"], 1)
+
+    messages += [{"role": "assistant", "content": page.text_content("#output")}, {"role": "user", "content": "More"}]
+    page.fill("#prompt", "More")
+    text = server.call(CHAT, {"messages": messages, **SAMPLING})["choices"][0]["message"]["content"]
+    assert press(page, "#generate") == press(page, "#replay") == text
+    assert page.locator(".turn p").all_text_contents() == [message["content"] for message in messages[1:]]
+    press(page, "#copy")
+    line, environment = page.text_content("#curl"), {**os.environ, "no_proxy": "*"}
+    run = subprocess.run(["sh", "-c", line], capture_output=True, check=True, env=environment)
+    assert json.loads(run.stdout)["choices"][0]["message"]["content"] == text
+
+    assert press(page, "#clear") == "" and page.locator(".turn").count() == 0
+    press(page, "#generate")
+    expect(page.get_by_role("alert")).to_have_text("Write a message first.")
 
 
 def test_greedy_cuts_all_but_the_best(page):

@@ -54,6 +54,8 @@ def _route(path):
 def _response(method, path, status):
     route = _route(unquote(urlsplit("http://server" + path).path))
     method = "get" if method == "HEAD" else method.lower()
+    if path.startswith("/v1/messages") and status >= 400:
+        return "#/components/responses/MessagesFailure"
     if status in ON_ANY_ROUTE:
         return f"#/components/responses/{ON_ANY_ROUTE[status]}"
     if not route or method not in SPEC["paths"][route]:

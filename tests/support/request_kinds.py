@@ -103,6 +103,14 @@ ITEMS = [
     {"type": "function_call", "call_id": "call00000", "name": "now", "arguments": "{}"},
     {"type": "function_call_output", "call_id": "call00000", "output": "Noon"},
 ]
+BLOCKS = [
+    *HELLO,
+    {
+        "role": "assistant",
+        "content": [{"type": "thinking", "thinking": "Hm"}, {"type": "tool_use", "name": "now", "input": {}}],
+    },
+    {"role": "user", "content": [{"type": "tool_result"}, {"type": "text", "text": "So?"}]},
+]
 WITH_USAGE = {"stream": True, "stream_options": {"include_usage": True, "continuous_usage_stats": True}}
 
 COMPLETION_KINDS = {
@@ -161,6 +169,23 @@ CHAT_KINDS = {
     "response stream": response(
         input=ITEMS, tools=FLAT_TOOLS, reasoning={"effort": "low"}, max_tokens=46, stream=True, **saying(f"A{CALL}")
     ),
+    "response scores": response(
+        input=[*HELLO, {**ITEMS[2], "namespace": "n"}],
+        tools=[{"type": "namespace", "name": "n", "description": "N", "tools": FLAT_TOOLS[1:]}],
+        top_logprobs=1,
+        truncate_prompt_tokens=9,
+        **saying("Hi"),
+    ),
+    "message": _generation(
+        "/v1/messages",
+        system=[{"type": "text", "text": "Be brief"}],
+        messages=BLOCKS,
+        tools=[{"name": "now", "input_schema": {}}],
+        tool_choice={"type": "auto"},
+        thinking={"type": "enabled", "budget_tokens": 9},
+        max_tokens=44,
+        **saying('<tool_call>{"name":"now","arguments":{"a":1}'),
+    ),
 }
 OTHER_KINDS = {
     "tokenize": Kind("/tokenize", {"prompt": "<|im_start|>the e\u0301\u0323 ﬁ 2024 " + "ab" * 150}),
@@ -192,7 +217,10 @@ INVALID_KINDS = {
     "wrong method": Kind(COMPLETIONS, status=405),
 }
 
-_INCIDENTAL = re.compile(rb'"(?:id|item_id|call_id|created|created_at|completed_at|cached_tokens)":[^,}]*|nonce="\w+"')
+_INCIDENTAL = re.compile(
+    rb'"(?:id|item_id|call_id|created|created_at|completed_at|cached_tokens)":[^,}]*|nonce="\w+"'
+    rb'|"input_tokens":\d+,"cache_creation_input_tokens":0,"cache_read_input_tokens":\d+'
+)
 
 
 def _choice_of(event):

@@ -61,14 +61,49 @@ static const char *code_of(const struct error *error)
     return error->code ? error->code : error_styles[error->kind].code;
 }
 
-void call_write_error(struct buffer *json, const struct error *error)
+static void write_error(struct buffer *json, const char *type, const char *preface, const struct error *error)
 {
+    char message[sizeof error->message + 32];
+    snprintf(message, sizeof message, "%s%s", preface, error->message);
     json_open_object(json, "error");
-    json_write_text(json, "message", error->message);
-    json_write_text(json, "type", error_styles[error->kind].type);
+    json_write_text(json, "message", message);
+    json_write_text(json, "type", type);
     json_write_text(json, "param", error->param[0] ? error->param : NULL);
     json_write_text(json, "code", code_of(error));
     json_close_object(json);
+}
+
+void call_write_error(struct buffer *json, const struct error *error)
+{
+    write_error(json, error_styles[error->kind].type, "", error);
+}
+
+bool call_is_anthropic(const struct call *call)
+{
+    return strncmp(call->http->path, "/v1/messages", strlen("/v1/messages")) == 0;
+}
+
+static const char *anthropic_error_type(int32_t status)
+{
+    static const struct {
+        int32_t status;
+        const char *type;
+    } types[] = {
+        {401, "authentication_error"}, {403, "permission_error"}, {404, "not_found_error"},  {413, "request_too_large"},
+        {429, "rate_limit_error"},     {500, "api_error"},        {503, "overloaded_error"},
+    };
+    for (size_t i = 0; i < COUNT_OF(types); i++)
+        if (types[i].status == status)
+            return types[i].type;
+    return "invalid_request_error";
+}
+
+/* The preface is how Anthropic's own refusal starts. */
+void call_write_anthropic_error(struct buffer *json, const struct call *call, int32_t status, const struct error *error)
+{
+    write_error(json, anthropic_error_type(status), error->kind == ERROR_CONTEXT_LENGTH ? "prompt is too long: " : "",
+                error);
+    json_write_text(json, "request_id", call->request_id);
 }
 
 enum http_next call_refuse(struct call *call, int32_t status, const struct error *error)
@@ -77,7 +112,12 @@ enum http_next call_refuse(struct call *call, int32_t status, const struct error
     call->failure = *error;
     struct buffer *json = call_begin_json(call);
     json_open_object(json, NULL);
-    call_write_error(json, error);
+    if (call_is_anthropic(call)) {
+        json_write_text(json, "type", "error");
+        call_write_anthropic_error(json, call, status, error);
+    } else {
+        call_write_error(json, error);
+    }
     json_close_object(json);
     return HTTP_FINISH;
 }

@@ -54,7 +54,10 @@ struct buffer *call_begin_json(struct call *call);
 /* Forgets what was written since, none of which has been sent. */
 void call_take_back_reply(struct call *call);
 
-/* Replies with OpenAI's error object. */
+/* Whether the path is one of Anthropic's API, even if there is no such route. */
+bool call_is_anthropic(const struct call *call);
+
+/* Replies with OpenAI's error object, or on such a path with Anthropic's. */
 enum http_next call_fail(struct call *call, const struct error *error);
 /* The same, for a refusal that has no `enum error_kind`. */
 enum http_next call_refuse(struct call *call, int32_t status, const struct error *error);
@@ -62,6 +65,9 @@ enum http_next call_refuse(struct call *call, int32_t status, const struct error
 void call_note_failure(struct call *call, const struct error *error);
 /* The member `error`, for a reply that has begun. */
 void call_write_error(struct buffer *json, const struct error *error);
+/* The same in Anthropic's shape, whose object must have the type "error" too. */
+void call_write_anthropic_error(struct buffer *json, const struct call *call, int32_t status,
+                                const struct error *error);
 
 /* Records a call that is over. A `routine` one, such as a health check, leaves no line unless it failed. */
 void call_log_add(struct call_log *log, const struct call *call, bool routine);

@@ -12,6 +12,7 @@
 #include "server/fields/reports.h"
 #include "server/fields/sampler_chain.h"
 #include "server/fields/seeds.h"
+#include "server/fields/thinking.h"
 
 static bool is_filled(const json_t *text_or_list)
 {
@@ -63,7 +64,27 @@ static bool check_conversation(const struct parsed_body *parsed, struct error *e
     return true;
 }
 
-static bool check_combinations(struct parsed_body *parsed, struct error *error)
+/* Settles what -1 means. */
+static bool check_truncation(const struct field_context *context, struct fields *fields, struct error *error)
+{
+    if (fields->truncation.most >= 0)
+        return true;
+    int32_t n_output = fields->sampling.max_tokens == INT32_MAX ? 1 : MAX(fields->sampling.max_tokens, 1);
+    fields->truncation.most = context->engine->max_model_len - n_output;
+    return fields->truncation.most > 0 ||
+           fail_param(error, "truncate_prompt_tokens",
+                      "'truncate_prompt_tokens' is -1, but max_tokens fills the context");
+}
+
+/* In Anthropic's API, words of the assistant's at the end are the start of its reply. */
+static bool ends_in_prefill(const struct parsed_body *parsed)
+{
+    const json_t *last = json_array_get(parsed->messages, json_array_size(parsed->messages) - 1);
+    return message_is_from(last, "assistant") && json_member(last, "content") && !json_member(last, "tool_calls") &&
+           !parsed->given.add_generation_prompt.value;
+}
+
+static bool check_combinations(struct parsed_body *parsed, enum field_scope scope, struct error *error)
 {
     const struct sample_knobs *knobs = &parsed->fields.sampling.knobs;
     if (!check_counts(parsed, error) || !sampler_chain_check_order(&parsed->given.samplers, knobs) ||
@@ -72,7 +93,9 @@ static bool check_combinations(struct parsed_body *parsed, struct error *error)
     if (parsed->constraints.count > 1)
         return fail_field(&parsed->constraints.asked[1].reading,
                           "is a second constraint, and a request may have only one");
-    return tools_choose(&parsed->given.tool_choice, &parsed->tools) && check_conversation(parsed, error);
+    const struct field_reading *choice = &parsed->given.tool_choice;
+    return (scope & ANTHROPIC_SCOPES ? tools_choose_anthropic : tools_choose)(choice, &parsed->tools) &&
+           check_conversation(parsed, error);
 }
 
 /* Those that the request has already win. Takes the reference to `lower`. */
@@ -87,12 +110,14 @@ static bool add_variables_below(struct parsed_body *parsed, const struct field_r
     return true;
 }
 
-/* Clients have four ways to say whether the model should think, ranked here as in SGLang. The template's own variables
+/* Clients have five ways to say whether the model should think, ranked here as in SGLang. The template's own variables
  * win over them all. */
 static bool add_thinking_variables(struct parsed_body *parsed)
 {
     const struct field_reading *reading = &parsed->given.nested_effort;
     const json_t *effort = reading->value ? reading->value : parsed->given.reasoning_effort.value;
+    if (parsed->given.output_effort.value)
+        effort = parsed->given.output_effort.value;
     const json_t *type = parsed->given.thinking_type.value, *enabled = parsed->given.reasoning_enabled.value;
     if (!type && !effort && !enabled)
         return true;
@@ -112,11 +137,11 @@ static bool add_default_variables(struct parsed_body *parsed)
 
 static bool add_instructions(struct parsed_body *parsed)
 {
-    const struct field_reading *instructions = &parsed->given.instructions;
-    if (!is_filled(instructions->value))
+    const json_t *text = parsed->system ? parsed->system : parsed->given.instructions.value;
+    if (!is_filled(text))
         return true;
-    json_t *message = json_pack("{ss sO}", "role", "system", "content", instructions->value);
-    return json_array_insert_new(parsed->messages, 0, message) == 0 || fail_no_memory(instructions->error);
+    json_t *message = json_pack("{ss sO}", "role", "system", "content", text);
+    return json_array_insert_new(parsed->messages, 0, message) == 0 || fail_no_memory(parsed->given.messages.error);
 }
 
 /* `reading` is that of the field which gave `messages`. `role` is "prompt" or "negative_prompt", or NULL if the
@@ -130,20 +155,33 @@ static bool render(const struct parsed_body *parsed, const struct field_reading 
     if (!chat_model_serves(model, parsed->tools.listed != NULL))
         return fail_param(reading->error, reading->name, "%s", model->refusal.message);
     bool continues = parsed->continue_final_message;
+    struct truncation truncation =
+        role && messages == parsed->messages ? parsed->fields.truncation : (struct truncation){0};
     struct conversation conversation = {
         .messages = messages,
         .tools = parsed->tools.listed,
         .variables = parsed->variables,
         .add_generation_prompt = continues ? !may_continue : parsed->add_generation_prompt,
         .continue_final_message = continues && may_continue,
-        .max_tokens = role ? prompts_most_counted(reading) : 0,
+        .max_tokens = role && truncation.most == 0 ? prompts_most_counted(reading) : 0,
         .scratch = reading->context->scratch,
     };
     if (!chat_prompt_make(model, &conversation, prompt, reading->error))
         return role && reading->error->kind == ERROR_CONTEXT_LENGTH ? prompts_refuse_uncounted(reading, role)
                                                                     : field_blame(reading);
+    if (prompts_truncate(truncation, (struct special_counts){0}, &prompt->tokens) && truncation.keeps_start)
+        prompt->thinking = THINKING_POSSIBLE; /* what the template left open is gone */
     return field_keep_tokens(reading, prompt->tokens, &prompt->tokens) &&
            (!role || prompts_check_ids(reading, prompt->tokens));
+}
+
+static int32_t least_budget(const struct parsed_body *parsed)
+{
+    int32_t least = INT32_MAX;
+    for (size_t i = 0; i < COUNT_OF(parsed->budgets); i++)
+        if (parsed->budgets[i] >= 0)
+            least = MIN(least, parsed->budgets[i]);
+    return least;
 }
 
 /* Makes the request's prompt, and settles what its replies may hold. */
@@ -159,7 +197,9 @@ static bool make_conversation(struct parsed_body *parsed)
     fields->prompts[0].tokens = prompt.tokens;
     fields->n_prompts = 1;
     const struct constraint *constraint = parsed->constraints.count > 0 ? &parsed->constraints.asked[0] : NULL;
-    return field_check_wanted(reading) && tools_shape_reply(reading, &parsed->tools, constraint, &prompt, fields);
+    int32_t budget = least_budget(parsed);
+    return field_check_wanted(reading) && tools_shape_reply(reading, &parsed->tools, constraint, &prompt, fields) &&
+           (budget == INT32_MAX || thinking_set_budget(reading, budget, fields));
 }
 
 /* It is continued only if it has a message of the assistant's to continue. */
@@ -181,7 +221,8 @@ static bool make_tokens(struct parsed_body *parsed)
     struct fields *fields = &parsed->fields;
     if (parsed->messages) {
         struct chat_prompt prompt;
-        if (!render(parsed, &parsed->given.messages, parsed->messages, true, NULL, &prompt))
+        if (!add_instructions(parsed) ||
+            !render(parsed, &parsed->given.messages, parsed->messages, true, NULL, &prompt))
             return false;
         fields->tokens = prompt.tokens;
         return true;
@@ -226,7 +267,7 @@ static bool make_inputs(struct parsed_body *parsed, enum field_scope scope, cons
     if (parsed->constraints.count > 0 &&
         !(field_check_wanted(&constraint->reading) && constraint_compile(constraint, fields)))
         return false;
-    if (scope == SCOPE_TOKENIZE)
+    if (scope & (SCOPE_TOKENIZE | SCOPE_COUNT_TOKENS))
         return make_tokens(parsed);
     if (parsed->messages && !(make_conversation(parsed) && make_negative_conversation(parsed)))
         return false;
@@ -242,7 +283,9 @@ bool fields_combine(const struct field_context *context, struct parsed_body *par
     fields->sampling.max_tokens = choose_max_tokens(parsed);
     if (context->most_new_tokens > 0)
         fields->sampling.max_tokens = MIN(fields->sampling.max_tokens, context->most_new_tokens);
-    if (!check_combinations(parsed, error))
+    fields->wants_logprobs |= scope == SCOPE_RESPONSES && parsed->top_logprobs > 0;
+    parsed->continue_final_message |= (scope & ANTHROPIC_SCOPES) && ends_in_prefill(parsed);
+    if (!check_combinations(parsed, scope, error) || !check_truncation(context, fields, error))
         return false;
     if (fields->wants_logprobs)
         fields->sampling.logprobs = parsed->top_logprobs;

@@ -9,9 +9,11 @@ struct parsed_body {
 
     int32_t top_logprobs;
     int32_t max_completion_tokens, n_predict; /* either may replace `max_tokens` */
+    int32_t budgets[4];                       /* for reasoning, from as many fields; -1 for none */
     struct constraints constraints;
     struct tool_set tools;
     json_t *messages, *negative_messages; /* as templates expect them, or NULL */
+    json_t *system;                       /* a string, or NULL */
     json_t *variables;                    /* for the template */
     bool add_generation_prompt, continue_final_message;
 
@@ -23,7 +25,7 @@ struct parsed_body {
         struct field_reading prompt, negative_prompt, text_to_tokenize;
         struct field_reading messages, negative_messages, instructions;
         struct field_reading tool_choice, add_generation_prompt;
-        struct field_reading reasoning_effort, nested_effort, reasoning_enabled, thinking_type;
+        struct field_reading reasoning_effort, nested_effort, output_effort, reasoning_enabled, thinking_type;
     } given;
 };
 

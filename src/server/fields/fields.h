@@ -22,7 +22,12 @@ enum field_scope {
     SCOPE_LOAD_ADAPTER = 1 << 8,
     SCOPE_UNLOAD_ADAPTER = 1 << 9,
     SCOPE_GENERATE = 1 << 10, /* its fields may also stand in the object `sampling_params` */
+    SCOPE_MESSAGES = 1 << 11,
+    SCOPE_COUNT_TOKENS = 1 << 12,
+    LAST_SCOPE = SCOPE_COUNT_TOKENS,
 };
+
+enum { ANTHROPIC_SCOPES = SCOPE_MESSAGES | SCOPE_COUNT_TOKENS };
 
 struct name_list {
     const char *const *text;
@@ -67,6 +72,12 @@ struct echo {
     int64_t n_code_points;
 };
 
+/* How a prompt is cut. */
+struct truncation {
+    int32_t most; /* tokens; 0 leaves it whole */
+    bool keeps_start;
+};
+
 /* Only the members of the body's scope are set. Arrays and strings live in the arena. */
 struct fields {
     struct str model; /* terminated, and never empty */
@@ -74,12 +85,13 @@ struct fields {
     struct prompt *prompts; /* [n_prompts], each ready for the engine */
     struct echo *echoes;    /* [n_prompts] */
     int32_t n_prompts;
+    struct truncation truncation;
     int64_t seed;                    /* replays the request, unless `lists_seeds` */
     bool lists_seeds;                /* the client gave several, so only the list of the prompts' seeds does */
-    struct token_list tokens;        /* of /tokenize and /detokenize */
+    struct token_list tokens;        /* of the routes that count or decode them */
     struct str weight_dir;           /* terminated */
     struct str lora_name, lora_path; /* the same */
-    struct reply_syntax syntax;      /* of chat and Responses */
+    struct reply_syntax syntax;      /* of the routes that take a conversation */
     struct str settings;             /* what a response repeats of its request, as members of a JSON object */
     struct str loosened_tools;       /* a header's value: those whose arguments may be any object, for want of better */
     struct str pause_mode;
@@ -91,7 +103,7 @@ struct fields {
     bool echo;
     bool include_reasoning;
     bool load_inplace;
-    bool wants_logprobs;     /* chat's `logprobs` */
+    bool wants_logprobs;     /* in chat and Responses */
     int32_t prompt_logprobs; /* as asked, or -1; `echo` may make the engine score more */
     bool return_token_ids, return_tokens_as_token_ids, return_weight_versions;
     bool stream, include_usage, continuous_usage_stats;

@@ -3,6 +3,7 @@
 #include "server/chat/message.h"
 #include "server/fields/bounds.h"
 #include "server/fields/scalars.h"
+#include "server/fields/tools.h"
 
 bool check_template_variables(const struct field_reading *reading)
 {
@@ -60,9 +61,10 @@ static json_t *translate(const json_t *item, struct error *error)
     if (json_is_text(type, "reasoning"))
         return json_pack("{ss sO?}", "role", "assistant", "reasoning_content", json_member(item, "content"));
     if (json_is_text(type, "function_call"))
-        return json_pack("{ss s[{sO* ss s{sO? sO?}}]}", "role", "assistant", "tool_calls", "id",
+        return json_pack("{ss s[{sO* ss s{so sO?}}]}", "role", "assistant", "tool_calls", "id",
                          json_member(item, "call_id"), "type", "function", "function", "name",
-                         json_member(item, "name"), "arguments", json_member(item, "arguments"));
+                         tools_full_name(json_member(item, "namespace"), json_member(item, "name")), "arguments",
+                         json_member(item, "arguments"));
     if (json_is_text(type, "function_call_output"))
         return json_pack("{ss sO? sO?}", "role", "tool", "tool_call_id", json_member(item, "call_id"), "content",
                          json_member(item, "output"));

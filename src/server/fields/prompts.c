@@ -25,32 +25,69 @@ bool prompts_check_ids(const struct field_reading *reading, struct token_list to
     return true;
 }
 
-static bool read_model_input(const struct field_reading *reading, const json_t *input, bool add_special_tokens,
-                             struct token_list *tokens)
+bool read_truncation(const struct field_reading *reading)
 {
-    if (json_is_array(input))
-        return field_copy_tokens(reading, input, tokens);
+    int64_t most = 0;
+    if (reading->value && (!json_to_integer(reading->value, &most) || most < -1 || most == 0))
+        return fail_field(reading, "must be a positive 64-bit integer, or -1");
+    *(int32_t *)reading->target = (int32_t)MIN(most, INT32_MAX);
+    return true;
+}
+
+bool read_truncation_side(const struct field_reading *reading)
+{
+    struct str side = json_to_str(reading->value);
+    bool is_right = *(bool *)reading->target = str_equal(side, str_from("right"));
+    return !reading->value || is_right || str_equal(side, str_from("left")) ||
+           fail_field(reading, "must be \"left\" or \"right\"");
+}
+
+bool prompts_truncate(struct truncation truncation, struct special_counts added, struct token_list *tokens)
+{
+    int32_t most = truncation.most;
+    if (most == 0 || tokens->count <= most)
+        return false;
+    if (added.n_before + added.n_after > most)
+        added = (struct special_counts){0};
+    int32_t n_first = truncation.keeps_start ? most - added.n_after : added.n_before, n_last = most - n_first;
+    memmove(tokens->ids + n_first, tokens->ids + tokens->count - n_last, (size_t)n_last * sizeof *tokens->ids);
+    tokens->count = most;
+    return true;
+}
+
+static bool read_model_input(const struct field_reading *reading, const json_t *input, bool add_special_tokens,
+                             struct truncation truncation, struct token_list *tokens, bool *was_cut)
+{
+    if (json_is_array(input)) {
+        bool is_valid = field_copy_tokens(reading, input, tokens);
+        *was_cut = is_valid && prompts_truncate(truncation, (struct special_counts){0}, tokens);
+        return is_valid;
+    }
     if (!json_is_string(input))
         return fail_field(reading, "must be text or a list of token ids");
+    const struct tokenizer *tokenizer = reading->context->engine->tokenizer;
     struct error *error = reading->error;
     struct encode_options options = {
         .add_special_tokens = add_special_tokens,
-        .max_tokens = prompts_most_counted(reading),
+        .max_tokens = truncation.most == 0 ? prompts_most_counted(reading) : 0,
     };
     struct token_list encoded;
-    if (tokenizer_encode_with(reading->context->engine->tokenizer, json_to_str(input), options, &encoded, error))
-        return field_keep_tokens(reading, encoded, tokens) && prompts_check_ids(reading, *tokens);
-    return error->kind == ERROR_CONTEXT_LENGTH ? prompts_refuse_uncounted(reading, reading->name)
-                                               : field_blame(reading);
+    if (!tokenizer_encode_with(tokenizer, json_to_str(input), options, &encoded, error))
+        return error->kind == ERROR_CONTEXT_LENGTH ? prompts_refuse_uncounted(reading, reading->name)
+                                                   : field_blame(reading);
+    struct special_counts added = add_special_tokens ? tokenizer_special_counts(tokenizer) : (struct special_counts){0};
+    *was_cut = prompts_truncate(truncation, added, &encoded);
+    return field_keep_tokens(reading, encoded, tokens) && prompts_check_ids(reading, *tokens);
 }
 
+/* `input` is the prompt's text, or else anything, and the tokens are decoded. */
 static bool keep_echo(const struct field_reading *reading, const json_t *input, struct token_list tokens,
                       struct echo *echo)
 {
     struct buffer decoded = {0};
-    if (json_is_array(input))
+    if (!json_is_string(input))
         tokenizer_decode(reading->context->engine->tokenizer, tokens, false, &decoded);
-    struct str text = json_is_array(input) ? buffer_str(&decoded) : json_to_str(input);
+    struct str text = json_is_string(input) ? json_to_str(input) : buffer_str(&decoded);
     echo->text = (struct str){decoded.failed ? NULL : arena_copy(reading->arena, text.data, text.length), text.length};
     echo->n_code_points = (int64_t)utf8_count(text);
     buffer_free(&decoded);
@@ -60,8 +97,9 @@ static bool keep_echo(const struct field_reading *reading, const json_t *input, 
 static bool read_prompt(const struct field_reading *reading, const json_t *input, struct fields *fields, int32_t index)
 {
     struct token_list *tokens = &fields->prompts[index].tokens;
-    if (!read_model_input(reading, input, fields->add_special_tokens, tokens) ||
-        (fields->echo && !keep_echo(reading, input, *tokens, &fields->echoes[index])))
+    bool was_cut = false;
+    if (!read_model_input(reading, input, fields->add_special_tokens, fields->truncation, tokens, &was_cut) ||
+        (fields->echo && !keep_echo(reading, was_cut ? NULL : input, *tokens, &fields->echoes[index])))
         return false;
     if (tokens->count > 0)
         return true;
@@ -111,6 +149,7 @@ bool prompts_make_from_ids(const struct field_reading *reading, struct fields *f
 bool prompts_make_negative(const struct field_reading *reading, struct fields *fields)
 {
     bool empty = !reading->value || (json_is_string(reading->value) && json_string_length(reading->value) == 0);
-    return empty ||
-           read_model_input(reading, reading->value, fields->add_special_tokens, &fields->sampling.negative_prompt);
+    bool was_cut;
+    return empty || read_model_input(reading, reading->value, fields->add_special_tokens, (struct truncation){0},
+                                     &fields->sampling.negative_prompt, &was_cut);
 }

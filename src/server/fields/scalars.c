@@ -123,8 +123,7 @@ bool read_include(const struct field_reading *reading)
 {
     static const char logprobs[] = "message.output_text.logprobs";
     for (size_t i = 0; i < json_array_size(reading->value); i++)
-        if (str_equal(json_to_str(json_array_get(reading->value, i)), str_from(logprobs)))
-            return fail_field(reading, "is not supported with %s: chat has logprobs", logprobs);
+        *(bool *)reading->target |= str_equal(json_to_str(json_array_get(reading->value, i)), str_from(logprobs));
     return true;
 }
 

@@ -16,7 +16,8 @@ field_reader read_logprobs_mode;
 
 /* These only check, and have no target. An object's members are rows of their own; a map's are not. */
 field_reader read_object, read_map, read_switch, read_text, read_model;
-field_reader read_unimplemented, read_unimplemented_above, read_stored_state, read_include;
+field_reader read_unimplemented, read_unimplemented_above, read_stored_state;
+field_reader read_include;                 /* bool: whether it names the logprobs */
 field_reader read_logprob_count_or_switch; /* int32_t; true is 1 */
 
 field_reader read_weight_transfer; /* refuses vLLM's */

@@ -6,10 +6,12 @@
 #include <float.h>
 #include <limits.h>
 
+#include "server/fields/blocks.h"
 #include "server/fields/bounds.h"
 #include "server/fields/combine.h"
 #include "server/fields/lists.h"
 #include "server/fields/messages.h"
+#include "server/fields/prompts.h"
 #include "server/fields/reports.h"
 #include "server/fields/scalars.h"
 
@@ -21,28 +23,31 @@
 #define KEEP(member) .kept_at = offsetof(struct parsed_body, given.member)
 
 #define NO_EFFECT "Has no effect"
+#define ABOUT_BUDGET "As `thinking_token_budget`"
 #define ABOUT_EFFORT "Gives the template `reasoning_effort`, and `enable_thinking`, which is false for `none`"
 /* A number that turns on something unimplemented once it is above `limit`. */
 #define OFF_UP_TO(limit)                                                                                               \
     read_unimplemented_above, .max = (limit), .schema = "{type: [number, 'null'], maximum: " #limit "}",               \
                               .about = "Not implemented, so it must be off"
+#define BUDGET(index) read_integer, PARSED(budgets[index]), .min = -1, .max = DBL_MAX, .neutral = -1
 #define STRINGS "{type: [array, 'null'], minItems: 1, items: {type: string}}"
 
 const struct field field_table[] = {
-    {"model", GENERATING | SCOPE_TOKENIZE | SCOPE_DETOKENIZE, read_model, AT(model),
+    {"model", GENERATING | TEMPLATING | SCOPE_DETOKENIZE, read_model, AT(model),
      .about = "The served model, which is also what an empty name means, or an adapter. Any other gets a 404"},
     {"user", GENERATING, .about = NO_EFFECT},
     {"store", CONVERSING, read_switch, .about = NO_EFFECT},
     {"metadata", CONVERSING, read_map, .about = NO_EFFECT},
-    {"include", SCOPE_RESPONSES, read_include,
-     .schema = "{not: {type: array, contains: {const: message.output_text.logprobs}}}",
-     .about = NO_EFFECT ". Asking for logprobs gets a 400"},
+    {"include", SCOPE_RESPONSES, read_include, AT(wants_logprobs), .schema = "{}",
+     .about = "A list in which `message.output_text.logprobs` asks for those. Its other items have no effect"},
+    {"cache_control", ANTHROPIC_SCOPES, .about = NO_EFFECT ": every prefix is cached"},
+    {"service_tier", SCOPE_MESSAGES, .about = NO_EFFECT},
     {"spaces_between_special_tokens", GENERATING, read_switch, .about = NO_EFFECT ": no space is ever added"},
 
     /* How much to draw. */
     {"n", LISTING_CHOICES, read_integer, AT(sampling.n), .min = 1, .max = MAX_CHOICES_PER_PROMPT, .neutral = 1,
      .alias = "n_cmpl", .about = "Choices for each prompt"},
-    {"n", SCOPE_RESPONSES, read_integer, AT(sampling.n), .min = 1, .max = 1, .neutral = 1, .alias = "n_cmpl"},
+    {"n", ONE_CHOICE, read_integer, AT(sampling.n), .min = 1, .max = 1, .neutral = 1, .alias = "n_cmpl"},
     {"best_of", LISTING_CHOICES, KEEP(best_of), .schema = "{type: [integer, 'null'], minimum: 1}",
      .about = NO_EFFECT ". Above `n` it gets a 400"},
     {"max_tokens", SCOPE_COMPLETIONS, read_integer, AT(sampling.max_tokens), .max = DBL_MAX, .neutral = 16,
@@ -56,10 +61,16 @@ const struct field field_table[] = {
     {"min_tokens", GENERATING, read_integer, AT(sampling.min_tokens), .max = DBL_MAX, .alias = "min_new_tokens",
      .about = "Until then, end tokens are masked and stop strings not matched. At most `max_tokens`"},
     {"ignore_eos", GENERATING, read_boolean, AT(sampling.ignore_eos), .about = "Go on after an end token"},
-    {"stop", GENERATING, read_stops, AT(sampling), .max = MAX_STOPS, .schema = "Stops",
+    {"stop", GENERATING & ~SCOPE_MESSAGES, read_stops, AT(sampling), .max = MAX_STOPS, .schema = "Stops",
      .about = "Text that ends a choice. The match that ends first wins"},
+    {"stop_sequences", SCOPE_MESSAGES, read_stops, AT(sampling), .max = MAX_STOPS, .alias = "stop", .schema = "Stops",
+     .about = "Text that ends the message. The match that ends first wins"},
     {"stop_token_ids", GENERATING, read_token_ids, AT(sampling.stop_tokens), .max = MAX_STOP_TOKENS,
      .about = "Tokens that end a choice"},
+    {"thinking_token_budget", CONVERSING, BUDGET(0),
+     .about = "After this many tokens of reasoning, its block is closed. -1 is no limit. Of several budgets, the least "
+              "counts"},
+    {"reasoning_budget_tokens", CONVERSING, BUDGET(1), .alias = "thinking_budget_tokens", .about = ABOUT_BUDGET},
 
     /* How to draw. */
     {"seed", GENERATING, KEEP(seed), .alias = "sampling_seed", .schema = "RequestSeed",
@@ -127,10 +138,9 @@ const struct field field_table[] = {
     {"custom_logit_processor", GENERATING, .read = read_unimplemented},
     {"custom_params", GENERATING, read_unimplemented, .neutral_json = "{}"},
     {"vllm_xargs", GENERATING, read_unimplemented, .neutral_json = "{}"},
-    {"thinking_token_budget", GENERATING, read_unimplemented, .neutral_json = "-1"},
-    {"reasoning_budget_tokens", GENERATING, read_unimplemented, .neutral_json = "-1",
+    {"thinking_token_budget", GENERATING & ~CONVERSING, read_unimplemented, .neutral_json = "-1"},
+    {"reasoning_budget_tokens", GENERATING & ~CONVERSING, read_unimplemented, .neutral_json = "-1",
      .alias = "thinking_budget_tokens"},
-    {"truncate_prompt_tokens", GENERATING, .read = read_unimplemented},
     {"prompt_embeds", SCOPE_COMPLETIONS, .read = read_unimplemented},
     {"lora_path", GENERATING, .read = read_unimplemented},
     {"lora", GENERATING, read_unimplemented, .neutral_json = "[]"},
@@ -148,14 +158,12 @@ const struct field field_table[] = {
     {"input_ids", SCOPE_CHAT, .read = read_unimplemented},
     {"task", SCOPE_CHAT, .read = read_unimplemented},
     {"generation_prompt", CONVERSING, read_unimplemented, .neutral_json = "\"\""},
-    {"reasoning.max_tokens", TEMPLATING, .read = read_unimplemented},
     {"reasoning.reasoning_effort", TEMPLATING, .read = read_unimplemented},
     {"reasoning.enable", TEMPLATING, .read = read_unimplemented},
     {"thinking.effort", TEMPLATING, .read = read_unimplemented},
-    {"thinking.budget_tokens", TEMPLATING, .read = read_unimplemented},
     {"reasoning_format", CONVERSING, read_unimplemented, .neutral_json = "\"auto\", \"deepseek\""},
     {"separate_reasoning", CONVERSING, read_unimplemented, .neutral_json = "true"},
-    {"include_reasoning", SCOPE_RESPONSES, read_unimplemented, .neutral_json = "true"},
+    {"include_reasoning", ONE_CHOICE, read_unimplemented, .neutral_json = "true"},
     {"parse_tool_calls", CONVERSING, read_unimplemented, .neutral_json = "true"},
     {"chat_format", CONVERSING, .read = read_unimplemented},
     {"chat_parser", CONVERSING, .read = read_unimplemented},
@@ -164,7 +172,8 @@ const struct field field_table[] = {
     {"previous_input_messages", SCOPE_RESPONSES, .read = read_stored_state},
     {"prompt", SCOPE_RESPONSES, .read = read_stored_state},
     {"background", SCOPE_RESPONSES, read_unimplemented, .neutral_json = "false"},
-    {"top_logprobs", SCOPE_RESPONSES, read_unimplemented, .neutral_json = "0"},
+    {"container", SCOPE_MESSAGES, .read = read_unimplemented},
+    {"mcp_servers", ANTHROPIC_SCOPES, read_unimplemented, .neutral_json = "[]"},
     {"update_info", SCOPE_UPDATE_WEIGHTS, .read = read_weight_transfer},
     {"features", SCOPE_GENERATE, .read = read_unimplemented},
     {"content_parts", SCOPE_GENERATE, .read = read_unimplemented},
@@ -174,14 +183,15 @@ const struct field field_table[] = {
     {"output_mode", SCOPE_GENERATE, read_unimplemented, .neutral_json = "\"tokens\""},
 
     /* Their fields that ask for data which the reply would then lack. */
-    {"logprob_token_ids", SCOPE_RESPONSES, read_unimplemented, .neutral_json = "[]"},
+    {"logprob_token_ids", ONE_CHOICE, read_unimplemented, .neutral_json = "[]"},
     {"n_probs", GENERATING, read_unimplemented, .neutral_json = "0"},
     {"post_sampling_probs", GENERATING, read_unimplemented, .neutral_json = "false"},
     {"response_fields", GENERATING, read_unimplemented, .neutral_json = "[]"},
     {"return_tokens", GENERATING, read_unimplemented, .neutral_json = "false"},
     {"return_hidden_states", GENERATING, read_unimplemented, .neutral_json = "false"},
-    {"return_routed_experts", SCOPE_RESPONSES, read_unimplemented, .neutral_json = "false"},
-    {"return_sampling_mask", SCOPE_RESPONSES, read_unimplemented, .neutral_json = "false"},
+    {"return_routed_experts", ONE_CHOICE, read_unimplemented, .neutral_json = "false"},
+    {"return_sampling_mask", ONE_CHOICE, read_unimplemented, .neutral_json = "false"},
+    {"logprobs", SCOPE_MESSAGES, read_unimplemented, .neutral_json = "false"},
     {"return_prompt_token_ids", GENERATING, read_unimplemented, .neutral_json = "false"},
     {"return_input_ids_in_sglext", SCOPE_CHAT, read_unimplemented, .neutral_json = "false"},
     {"return_output_ids_in_sglext", SCOPE_CHAT, read_unimplemented, .neutral_json = "false"},
@@ -223,6 +233,10 @@ const struct field field_table[] = {
     {"text", SCOPE_RESPONSES, .read = read_object},
     {"text.format", SCOPE_RESPONSES, read_text_format, PARSED(constraints), .schema = "TextFormat",
      .about = "A constraint on the text"},
+    {"output_config.format", SCOPE_MESSAGES, read_text_format, PARSED(constraints), .schema = "TextFormat",
+     .about = "A constraint on the text"},
+    {"output_format", SCOPE_MESSAGES, read_text_format, PARSED(constraints), .schema = "TextFormat",
+     .about = "The older name of `output_config.format`"},
 
     /* What to reply. */
     {"logprobs", SCOPE_COMPLETIONS | SCOPE_GENERATE, read_logprob_count_or_switch, AT(sampling.logprobs), .neutral = -1,
@@ -231,6 +245,8 @@ const struct field field_table[] = {
     {"logprobs", SCOPE_CHAT, read_boolean, AT(wants_logprobs), .about = "Give each token's logprob"},
     {"top_logprobs", SCOPE_CHAT, read_logprob_count, PARSED(top_logprobs),
      .about = "Alternatives for each token, up to `--max-logprobs`. Needs `logprobs`"},
+    {"top_logprobs", SCOPE_RESPONSES, read_logprob_count, PARSED(top_logprobs),
+     .about = "Give the text's logprobs, with this many alternatives for each token, up to `--max-logprobs`"},
     {"prompt_logprobs", LISTING_CHOICES, read_logprob_count, AT(prompt_logprobs), .neutral = -1,
      .about = "Score the prompt, with this many alternatives for each token, up to `--max-logprobs`"},
     {"logprobs_mode", LISTING_CHOICES, read_logprobs_mode, AT(sampling.processed_logprobs),
@@ -297,6 +313,11 @@ const struct field field_table[] = {
      .about = "The unconditional branch of guidance. If absent or empty, the prompt's last token"},
     {"add_special_tokens", GENERATING | SCOPE_TOKENIZE, read_boolean, AT(add_special_tokens), .neutral = true,
      .about = "Add the tokenizer's BOS to a prompt that is plain text"},
+    {"truncate_prompt_tokens", GENERATING, read_truncation, AT(truncation.most),
+     .schema = "{type: [integer, 'null'], minimum: -1, not: {const: 0}}",
+     .about = "Cut each prompt to this many tokens. -1 leaves room for `max_tokens` in the context"},
+    {"truncation_side", GENERATING, read_truncation_side, AT(truncation.keeps_start),
+     .schema = "{enum: [left, right, null]}", .about = "The end that is cut. The default is left"},
     {"cache_salt", GENERATING, read_string, AT(sampling.cache_salt), .max = MAX_CACHE_SALT_BYTES,
      .about = "Share cached prefixes only with requests that have the same salt"},
     {"priority", GENERATING, read_wide_integer, AT(sampling.priority),
@@ -309,6 +330,10 @@ const struct field field_table[] = {
      .schema = "Messages"},
     {"messages", SCOPE_TOKENIZE, read_messages, PARSED(messages), KEEP(messages), .max = MAX_MESSAGES,
      .schema = "OptionalMessages"},
+    {"messages", ANTHROPIC_SCOPES, read_block_messages, PARSED(messages), KEEP(messages), .required = true,
+     .max = MAX_MESSAGES, .schema = "BlockMessages",
+     .about = "If the last is text of the assistant's, it is continued"},
+    {"system", ANTHROPIC_SCOPES, read_system, PARSED(system), .schema = "SystemPrompt"},
     {"negative_messages", CONVERSING, read_messages, PARSED(negative_messages), KEEP(negative_messages),
      .max = MAX_MESSAGES, .schema = "OptionalMessages", .about = "In place of `negative_prompt`"},
     {"input", SCOPE_RESPONSES, read_input, PARSED(messages), KEEP(messages), .max = MAX_MESSAGES, .schema = "Input",
@@ -316,7 +341,10 @@ const struct field field_table[] = {
     {"instructions", SCOPE_RESPONSES, read_text, KEEP(instructions), .about = "A system message before the input"},
     {"tools", SCOPE_CHAT | SCOPE_TOKENIZE, read_tools, PARSED(tools), .max = MAX_TOOLS, .schema = "ChatTools"},
     {"tools", SCOPE_RESPONSES, read_flat_tools, PARSED(tools), .max = MAX_TOOLS, .schema = "ResponseTools"},
-    {"tool_choice", TEMPLATING, KEEP(tool_choice), .schema = "ToolChoice",
+    {"tools", ANTHROPIC_SCOPES, read_anthropic_tools, PARSED(tools), .max = MAX_TOOLS, .schema = "MessagesTools"},
+    {"tool_choice", ANTHROPIC_SCOPES, KEEP(tool_choice), .schema = "MessagesToolChoice",
+     .about = "`any` and `tool` are enforced by a grammar. The default is `auto`"},
+    {"tool_choice", TEMPLATING & ~ANTHROPIC_SCOPES, KEEP(tool_choice), .schema = "ToolChoice",
      .about = "`required` and a named function are enforced by a grammar. The default is `auto`"},
     {"parallel_tool_calls", TEMPLATING, read_boolean, PARSED(tools.allows_parallel_calls), .neutral = true,
      .about = "False allows one call"},
@@ -327,9 +355,15 @@ const struct field field_table[] = {
     {"reasoning.effort", TEMPLATING, read_text, KEEP(nested_effort), .about = ABOUT_EFFORT},
     {"reasoning.enabled", TEMPLATING, read_switch, KEEP(reasoning_enabled),
      .about = "Gives the template `enable_thinking`, unless an effort does"},
+    {"reasoning.max_tokens", TEMPLATING, BUDGET(2), .about = ABOUT_BUDGET},
+    {"output_config", ANTHROPIC_SCOPES, .read = read_object},
+    {"output_config.effort", ANTHROPIC_SCOPES, read_text, KEEP(output_effort), .about = ABOUT_EFFORT},
     {"thinking", TEMPLATING, .read = read_object},
     {"thinking.type", TEMPLATING, read_text, KEEP(thinking_type),
      .about = "Gives the template `enable_thinking`, which is false for `disabled`, whatever the effort"},
+    {"thinking.budget_tokens", TEMPLATING, BUDGET(3), .about = ABOUT_BUDGET},
+    {"thinking.display", SCOPE_MESSAGES, read_thinking_display, AT(include_reasoning),
+     .schema = "{enum: [summarized, omitted, null]}", .about = "`omitted` leaves the blocks of thinking empty"},
     {"add_generation_prompt", TEMPLATING, read_boolean, PARSED(add_generation_prompt), KEEP(add_generation_prompt),
      .neutral = true, .about = "Open the assistant's turn"},
     {"continue_final_message", TEMPLATING, read_boolean, PARSED(continue_final_message),

@@ -38,8 +38,9 @@ static bool add_tool(const struct field_reading *reading, const json_t *tool, js
            fail_no_memory(reading->error);
 }
 
-/* A flat tool, as Responses has them, is its own function. */
-static bool read_tool_list(const struct field_reading *reading, bool is_flat)
+typedef bool tool_reader(const struct field_reading *reading, const json_t *tool, size_t index);
+
+static bool read_tool_list(const struct field_reading *reading, tool_reader *read_tool)
 {
     size_t count = json_array_size(reading->value);
     if ((reading->value && !json_is_array(reading->value)) || count > (size_t)field_max_items(reading))
@@ -48,30 +49,105 @@ static bool read_tool_list(const struct field_reading *reading, bool is_flat)
     if (count > 0 && !((tools->listed = field_keep(reading, json_array())) &&
                        (tools->callable = field_keep(reading, json_object()))))
         return false;
-    for (size_t i = 0; i < count; i++) {
-        const json_t *tool = json_array_get(reading->value, i);
-        json_t *function = field_keep(reading, json_without_nulls(is_flat ? tool : json_member(tool, "function")));
-        if (!function)
+    for (size_t i = 0; i < count; i++)
+        if (!read_tool(reading, json_array_get(reading->value, i), i))
             return false;
-        if (is_flat) {
-            json_object_del(function, "type");
-            if (!(tool = field_keep(reading, json_pack("{sO*}", "type", json_member(tool, "type")))))
-                return false;
-        }
-        if (!add_tool(reading, tool, function, i))
-            return false;
-    }
     return true;
+}
+
+static bool read_chat_tool(const struct field_reading *reading, const json_t *tool, size_t index)
+{
+    json_t *function = field_keep(reading, json_without_nulls(json_member(tool, "function")));
+    return function && add_tool(reading, tool, function, index);
 }
 
 bool read_tools(const struct field_reading *reading)
 {
-    return read_tool_list(reading, false);
+    return read_tool_list(reading, read_chat_tool);
+}
+
+/* A flat tool, as Responses has them, is its own function. */
+static bool read_flat_function(const struct field_reading *reading, const json_t *tool, size_t index)
+{
+    json_t *function = field_keep(reading, json_without_nulls(tool));
+    json_t *wrapper = field_keep(reading, json_pack("{sO*}", "type", json_member(tool, "type")));
+    json_object_del(function, "type");
+    return function && wrapper && add_tool(reading, wrapper, function, index);
+}
+
+static json_t *join_texts(const json_t *first, const char *separator, const json_t *second)
+{
+    struct buffer text = {0};
+    buffer_append(&text, json_to_str(first).data, json_to_str(first).length);
+    buffer_append_text(&text, separator);
+    buffer_append(&text, json_to_str(second).data, json_to_str(second).length);
+    return json_take_text(&text);
+}
+
+json_t *tools_full_name(const json_t *space, json_t *name)
+{
+    if (!name)
+        return json_null();
+    return json_is_string(space) && json_is_string(name) ? join_texts(space, NAMESPACE_SEPARATOR, name)
+                                                         : json_incref(name);
+}
+
+/* No template knows of namespaces, so the first function of one carries its description. */
+static bool read_member(const struct field_reading *reading, const json_t *space, size_t position, size_t index)
+{
+    struct tool_set *tools = reading->target;
+    const json_t *given = json_array_get(json_member(space, "tools"), position), *prefix = json_member(space, "name");
+    const json_t *about = json_member(space, "description"), *own = json_member(given, "description");
+    if (json_string_length(json_member(given, "name")) == 0)
+        return fail_field(reading, "must give a name to each function of namespace %zu", index);
+    json_t *tool = field_keep(reading, json_with(given, "name", tools_full_name(prefix, json_member(given, "name"))));
+    if (tool && position == 0 && json_string_length(about) > 0 && (!own || json_is_string(own)))
+        tool = field_keep(reading, json_with(tool, "description", join_texts(about, own ? "\n\n" : "", own)));
+    if (!tool || !read_flat_function(reading, tool, index))
+        return false;
+    json_t *length = json_integer((json_int_t)json_string_length(prefix));
+    return json_object_set_new(tools->namespaces, json_to_str(json_member(tool, "name")).data, length) == 0 ||
+           fail_no_memory(reading->error);
+}
+
+static bool read_flat_tool(const struct field_reading *reading, const json_t *tool, size_t index)
+{
+    struct tool_set *tools = reading->target;
+    if (!json_is_text(json_member(tool, "type"), "namespace"))
+        return read_flat_function(reading, tool, index);
+    size_t count = json_array_size(json_member(tool, "tools"));
+    if (!is_tool_name(json_to_str(json_member(tool, "name"))) || count == 0)
+        return fail_field(reading, "must give namespace %zu a name, and a list of at least one function", index);
+    if (json_array_size(tools->listed) + count > (size_t)field_max_items(reading))
+        return fail_field(reading, "must have at most %d functions in all", field_max_items(reading));
+    if (!tools->namespaces && !(tools->namespaces = field_keep(reading, json_object())))
+        return false;
+    for (size_t i = 0; i < count; i++)
+        if (!read_member(reading, tool, i, index))
+            return false;
+    return true;
 }
 
 bool read_flat_tools(const struct field_reading *reading)
 {
-    return read_tool_list(reading, true);
+    return read_tool_list(reading, read_flat_tool);
+}
+
+static bool read_anthropic_tool(const struct field_reading *reading, const json_t *tool, size_t index)
+{
+    const json_t *type = json_member(tool, "type");
+    if ((type && !json_is_text(type, "custom")) || !json_is_object(json_member(tool, "input_schema")))
+        return fail_field(
+            reading, "may hold only the client's own tools, each with an input_schema, and tool %zu is not one", index);
+    json_t *flat = json_pack("{ss sO* sO* sO sO*}", "type", "function", "name", json_member(tool, "name"),
+                             "description", json_member(tool, "description"), "parameters",
+                             json_member(tool, "input_schema"), "strict", json_member(tool, "strict"));
+    return field_keep(reading, flat) && read_flat_function(reading, flat, index);
+}
+
+bool read_anthropic_tools(const struct field_reading *reading)
+{
+    return read_tool_list(reading, read_anthropic_tool);
 }
 
 /* Chat wraps an object's members in one more, named for its type. Responses does not. */
@@ -120,6 +196,26 @@ bool tools_choose(const struct field_reading *reading, struct tool_set *tools)
     tools->callable = json_object_size(chosen) > 0 ? chosen : NULL;
     tools->mode = is_named ? TOOLS_NAMED : TOOLS_AUTO;
     return chosen && (is_named || read_mode(reading, tools, json_member(allowed, "mode")));
+}
+
+bool tools_choose_anthropic(const struct field_reading *reading, struct tool_set *tools)
+{
+    if (!reading->value)
+        return true;
+    json_t *type = json_member(reading->value, "type");
+    const json_t *is_single = json_member(reading->value, "disable_parallel_tool_use");
+    bool is_named = json_is_text(type, "tool"), is_any = json_is_text(type, "any");
+    if (!(is_named || is_any || json_is_text(type, "auto") || json_is_text(type, "none")) ||
+        (is_single && !json_is_boolean(is_single)))
+        return fail_field(reading,
+                          "must have the type auto, any, tool or none, and a boolean as any disable_parallel_tool_use");
+    tools->allows_parallel_calls &= !json_is_true(is_single);
+    struct field_reading translated = *reading;
+    translated.value = field_keep(
+        reading, is_named ? json_pack("{ss sO*}", "type", "function", "name", json_member(reading->value, "name"))
+                 : is_any ? json_string("required")
+                          : json_incref(type));
+    return translated.value && tools_choose(&translated, tools);
 }
 
 static bool is_strict(const json_t *function)
@@ -258,6 +354,8 @@ bool tools_shape_reply(const struct field_reading *reading, const struct tool_se
         syntax->thinking = THINKING_OFF;
     if (!reply_syntax_set_tools(syntax, tools->callable, reading->arena))
         return fail_no_memory(reading->error);
+    for (struct reply_tool *tool = syntax->tools; tool < syntax->tools + syntax->n_tools; tool++)
+        tool->namespace_length = (size_t)json_integer_value(json_member(tools->namespaces, tool->name));
     if (!syntax->is_enforced && !(has_constraint && syntax->thinking != THINKING_OFF))
         return true;
 

@@ -25,14 +25,9 @@ bool api_keys_add(struct api_keys *keys, char *key, struct error *error)
     return hashed || fail_as(error, ERROR_SYSTEM, "the key could not be hashed");
 }
 
-bool api_keys_accept(const struct api_keys *keys, const char *authorization)
+static bool has_key(const struct api_keys *keys, const char *text)
 {
-    if (keys->count == 0)
-        return true;
-    if (!authorization || strncasecmp(authorization, SCHEME, strlen(SCHEME)) != 0)
-        return false;
-    const char *after_scheme = authorization + strlen(SCHEME);
-    struct str key = str_from(after_scheme + strspn(after_scheme, " "));
+    struct str key = str_from(text + strspn(text, " "));
     while (key.length > 0 && isblank((unsigned char)key.data[key.length - 1]))
         key.length--;
     uint8_t digest[KEY_DIGEST_BYTES];
@@ -42,4 +37,11 @@ bool api_keys_accept(const struct api_keys *keys, const char *authorization)
     for (int32_t i = 0; i < keys->count; i++)
         accepted |= gnutls_memcmp(digest, keys->digests[i], sizeof digest) == 0;
     return accepted;
+}
+
+bool api_keys_accept(const struct api_keys *keys, const char *authorization, const char *bare_key)
+{
+    bool is_bearer = authorization && strncasecmp(authorization, SCHEME, strlen(SCHEME)) == 0;
+    return keys->count == 0 || (is_bearer && has_key(keys, authorization + strlen(SCHEME))) ||
+           (bare_key && has_key(keys, bare_key));
 }

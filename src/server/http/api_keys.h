@@ -14,5 +14,6 @@ struct api_keys {
 /* Overwrites `key`, which `ps` would otherwise show. No error quotes it. */
 bool api_keys_add(struct api_keys *keys, char *key, struct error *error);
 
-/* `authorization` is that header's value, or NULL. The time taken does not depend on how close a guess is. */
-bool api_keys_accept(const struct api_keys *keys, const char *authorization);
+/* `authorization` and `bare_key` are the values of Authorization and x-api-key, or NULL; either may open. The time
+ * taken does not depend on how close a guess is. */
+bool api_keys_accept(const struct api_keys *keys, const char *authorization, const char *bare_key);

@@ -1,13 +1,6 @@
 // Text from the server reaches the page through textContent and attributes only, never as markup.
-const $ = (id) => document.getElementById(id);
-const form = $("form");
-// The API is under the page, wherever a proxy has put it.
-const base = location.origin + location.pathname.replace(/\/*$/, "/");
-
 const BANDS = [[0.5, "over 50%"], [0.2, "20–50%"], [0.05, "5–20%"], [0.01, "1–5%"], [0, "under 1%"]];
 const SURVIVORS_WANTED = 128; // the default of --max-logprobs
-const FIXED_FIELDS = ["stream", "stream_options", "n", "echo", "logprobs_mode", "return_tokens_as_token_ids"];
-const JSON_NUMBER = /^-?(0|[1-9]\d*)(\.\d+)?(e[+-]?\d+)?$/i;
 
 let run = null; // the generation on show
 
@@ -15,110 +8,7 @@ function element(tag, className, text = "") {
   return Object.assign(document.createElement(tag), { className, textContent: text });
 }
 
-// Requests. A request maps each field to its JSON text, since a seed may not fit a JavaScript number.
-
-function numberJson(text) {
-  if (JSON_NUMBER.test(text)) return text;
-  return JSON.stringify(Number.isFinite(Number(text)) ? Number(text) : text);
-}
-
-function otherFields() {
-  let fields;
-  try {
-    fields = JSON.parse($("other").value.trim() || "{}");
-  } catch (error) {
-    throw new Error(`The other fields are not JSON: ${error.message}`);
-  }
-  if (typeof fields !== "object" || !fields || Array.isArray(fields))
-    throw new Error("The other fields must be a JSON object.");
-  const taken = Object.keys(fields).find((name) => FIXED_FIELDS.includes(name) || inputFor(name));
-  if (taken) throw new Error(`The playground sets '${taken}' itself, so it cannot be among the other fields.`);
-  return Object.fromEntries(Object.entries(fields).map(([name, value]) => [name, JSON.stringify(value)]));
-}
-
-function inputFor(field) {
-  return [...form.elements].find((input) => input.name && input.name === field);
-}
-
-function readRequest() {
-  const request = { prompt: '""' };
-  for (const input of form.querySelectorAll("[name]")) {
-    const isText = input.tagName === "TEXTAREA";
-    const value = isText ? input.value : input.value.trim();
-    if (value) request[input.name] = isText ? JSON.stringify(value) : numberJson(value);
-  }
-  return { ...request, logprobs: request.logprobs ?? "0", ...otherFields() };
-}
-
-function bodyOf(request) {
-  return `{${Object.entries(request).map(([name, json]) => `${JSON.stringify(name)}: ${json}`).join(", ")}}`;
-}
-
-function curlCommand(request) {
-  const quote = (text) => `'${text.replaceAll("'", "'\\''")}'`;
-  // The key stays out of the clipboard.
-  const key = $("key-row").hidden ? "" : ' -H "Authorization: Bearer $TOMBOLA_API_KEY"';
-  const headers = `-H 'Content-Type: application/json'${key}`;
-  return `curl -g ${quote(`${base}v1/completions`)} ${headers} -d ${quote(bodyOf(request))}`;
-}
-
-// The key field appears once the server has asked for a key.
-async function callApi(path, options = {}) {
-  const key = $("key").value.trim();
-  if (/[^!-~]/.test(key)) throw new Error("An API key has only visible ASCII characters.");
-  const headers = { ...options.headers, ...(key && { Authorization: `Bearer ${key}` }) };
-  const reply = await fetch(base + path, { ...options, headers }).catch(() => {
-    throw new Error("The server cannot be reached.");
-  });
-  if (reply.ok) return reply;
-  if (reply.status === 401) {
-    $("key-row").hidden = false;
-    $("openapi").hidden = true; // a link cannot send the key
-    if (!key) throw new Error("This server needs an API key.");
-  }
-  const refusal = await reply.json().catch(() => null);
-  throw apiError(refusal?.error ?? { message: `The server answered with status ${reply.status}.` });
-}
-
-function showModel() {
-  callApi("v1/models")
-    .then((reply) => reply.json())
-    .then((models) => ($("model").textContent = models.data[0].id))
-    .catch(showError);
-}
-
-function apiError(error) {
-  return Object.assign(new Error(error.message), { param: error.param });
-}
-
-// Yields the chunks of a streamed completion.
-async function* stream(request, signal, onHeaders = () => {}) {
-  const body = bodyOf({ ...request, stream: "true" });
-  const reply = await callApi("v1/completions", {
-    method: "POST", headers: { "Content-Type": "application/json" }, body, signal,
-  });
-  onHeaders(reply.headers);
-  const reader = reply.body.pipeThrough(new TextDecoderStream()).getReader();
-  for (let pending = ""; ;) {
-    const { value, done } = await reader.read().catch(() => ({ done: true }));
-    if (done) throw new Error("The connection closed before the reply was complete.");
-    const events = (pending + value).split("\n\n");
-    pending = events.pop();
-    for (const event of events) {
-      const data = event.slice("data: ".length);
-      if (data === "[DONE]") return;
-      const chunk = JSON.parse(data);
-      if (chunk.error) throw apiError(chunk.error);
-      yield chunk;
-    }
-  }
-}
-
 // Generating
-
-function topOf(logprobs) {
-  return new Map(Object.entries(logprobs.top_logprobs[0]).map(([token, logprob]) => [token, Math.exp(logprob)]));
-}
 
 // The same seed draws the same tokens, so a second request can tell what each was drawn from: its processed
 // alternatives are the tokens that the filters kept.
@@ -126,10 +16,9 @@ async function traceDraws(traced, count) {
   const request = { ...traced.request, logprobs_mode: '"processed"', logprobs: String(count) };
   try {
     for await (const chunk of stream(request, traced.aborter.signal)) {
-      const { logprobs } = chunk.choices[0];
-      if (!logprobs.tokens.length) continue;
-      const chances = topOf(logprobs);
-      traced.draws.push({ spelling: logprobs.tokens[0], chances, listsAll: chances.size < count });
+      const token = tokenOf(chunk.choices[0]);
+      if (!token) continue;
+      traced.draws.push({ spelling: token.spelling, chances: token.top, listsAll: token.top.size < count });
       if (traced === run && run.selected === run.draws.length - 1) showAlternatives();
     }
   } catch (error) {
@@ -139,17 +28,19 @@ async function traceDraws(traced, count) {
   }
 }
 
-async function generate(request) {
+// `start` has what the run begins with: its `echo` or its `turns`, and for a branch the tokens that it keeps.
+async function generate(request, start) {
   run?.aborter.abort();
   const current = {
-    request, aborter: new AbortController(), seeded: false,
-    characters: [], tokens: [], draws: [], nSettled: 0, selected: -1,
+    request, aborter: new AbortController(), decoder: new TextDecoder(), seeded: false,
+    characters: [], tokens: [], draws: [], selected: -1, ...start,
   };
+  Object.assign(current, { nSettled: 0, nKeptCharacters: current.characters.length });
   run = current;
   showStart();
   let tracing, ending = "stopped";
   try {
-    const rawRequest = { ...request, logprobs_mode: '"raw"' };
+    const rawRequest = { ...request, logprobs_mode: '"raw"', return_token_ids: "true" };
     for await (const chunk of stream(rawRequest, current.aborter.signal, showIgnoredFields)) {
       if (run !== current) return;
       if (!current.seeded) {
@@ -158,6 +49,7 @@ async function generate(request) {
         tracing = traceDraws(current, SURVIVORS_WANTED);
       }
       const [choice] = chunk.choices;
+      current.promptIds ??= choice.prompt_token_ids ?? chunk.prompt_token_ids;
       addChunk(choice);
       if (choice.finish_reason) ending = choice.finish_reason === "length" ? "reached the limit" : "finished";
     }
@@ -172,20 +64,113 @@ async function generate(request) {
   if (run === current) showEnd(ending);
 }
 
+// A branch is a completion of the very ids before the token, and then of the alternative.
+async function branch(spelling) {
+  const parent = run, at = run.selected, token = run.tokens[at];
+  const kept = parent.tokens.slice(0, at).map((each) => ({ ...each }));
+  const ids = [...parent.promptIds, ...kept.map(({ id }) => id)];
+  const id = await findAlternative(parent.request, [...ids, token.id], spelling);
+  if (run !== parent) return;
+
+  const text = /^(bytes:\\x|token_id:\d)/.test(spelling) ? "" : spelling;
+  const chosen = { ...token, id, spelling, probability: token.top.get(spelling), said: text, isChosen: true };
+  const draws = [...kept.map((_, index) => drawOf(index)), drawOf(at)];
+  const { messages, ...request } = parent.request;
+  const generating = generate({ ...request, prompt: JSON.stringify([...ids, id]) }, {
+    parent, echo: parent.echo, turns: parent.turns, promptIds: parent.promptIds, tokens: [...kept, chosen],
+    characters: [...parent.characters.slice(0, token.start), ...text], draws, selected: at,
+  });
+  $("output").focus();
+  await generating;
+}
+
+function goBack() {
+  run.aborter.abort();
+  run = run.parent;
+  showStart();
+  showEnd(run.ending ?? "stopped");
+}
+
+// Chat
+
+function isChat() {
+  return $("mode").value === "chat";
+}
+
+// A message in the box follows the reply on show. With none, or after a failure, the last turn is taken again.
+function nextTurns() {
+  const turns = run?.turns ?? [], message = { role: "user", content: $("prompt").value };
+  if (!message.content) return turns;
+  if (!run?.tokens.length) return [...turns.slice(0, -1), message];
+  return [...turns, { role: "assistant", content: run.tokens.map(({ said }) => said).join("") }, message];
+}
+
+// The form as arguments for generate. In chat, `turns` take the place of the prompt.
+function readRun(turns) {
+  const { prompt, ...request } = readRequest();
+  if (!isChat()) return [{ prompt, ...request }, { echo: JSON.parse(prompt) }];
+  if (!turns.length) throw new Error("Write a message first.");
+  const system = $("system").value ? [{ role: "system", content: $("system").value }] : [];
+  return [{ messages: JSON.stringify([...system, ...turns]), ...request }, { turns }];
+}
+
+function send() {
+  const [request, start] = readRun(nextTurns());
+  if (isChat()) $("prompt").value = "";
+  return generate(request, start);
+}
+
+function replay() {
+  const [request, start] = readRun(run.turns);
+  return generate({ ...request, seed: run.request.seed }, start);
+}
+
+function turnElement({ role, content }) {
+  const turn = element("div", `turn ${role}`);
+  turn.append(element("span", "speaker", role === "user" ? "You" : "Model"), element("p", "", content));
+  return turn;
+}
+
+function clear() {
+  run?.aborter.abort();
+  run = null;
+  showRun({ tokens: [] });
+  $("status").textContent = "";
+  $("stop").ariaDisabled = $("replay").ariaDisabled = true;
+}
+
+function showMode() {
+  $("system-row").hidden = $("clear").hidden = !isChat();
+  $("prompt-title").textContent = isChat() ? "Message" : "Prompt";
+  $("generate").textContent = isChat() ? "Send" : "Generate";
+}
+
 // The output
 
-function showStart() {
-  $("echo").textContent = JSON.parse(run.request.prompt);
+function showRun({ echo = "", turns = [], tokens, parent }) {
+  $("echo").textContent = echo;
+  $("turns").replaceChildren(...turns.map(turnElement));
+  $("back").hidden = !parent;
   $("output").replaceChildren();
   $("output").removeAttribute("aria-activedescendant");
   $("output").removeAttribute("tabindex");
   $("inspector").hidden = true;
+  tokens.forEach(showToken);
+}
+
+function showStart() {
+  showRun(run);
+  run.nSettled = 0;
+  spreadText();
+  if (run.selected >= 0) select(run.selected);
+  if (run.turns) $("text").scrollTop = $("text").scrollHeight;
   $("status").textContent = "Generating…";
   $("stop").ariaDisabled = false;
   $("replay").ariaDisabled = true;
 }
 
 function showEnd(ending) {
+  run.ending = ending;
   const count = `${run.tokens.length} token${run.tokens.length === 1 ? "" : "s"}`;
   $("status").textContent = run.seeded ? `${count} · ${ending} · seed ${run.request.seed}` : ending;
   $("stop").ariaDisabled = true;
@@ -206,19 +191,32 @@ function showIgnoredFields(headers) {
   if (ignored) showError(new Error(`The server does not know these fields, and ignored them: ${ignored}`));
 }
 
-function addChunk({ text, logprobs }) {
+function showToken(token, index) {
+  const band = BANDS.findIndex(([floor]) => token.probability >= floor);
+  token.span = element("span", `band-${band}${token.isChosen ? " chosen" : ""}`);
+  Object.assign(token.span, { id: `token-${index}`, role: "option", title: percent(token.probability) });
+  $("output").append(token.span);
+  $("output").tabIndex = 0;
+}
+
+// Chat's delta leaves markers out, so the page shows the tokens' own bytes, but for one that only ends the turn.
+function shownText({ text, delta, finish_reason: finish }, token) {
+  if (!delta) return text;
+  if (!token || (finish && finish !== "length" && !delta.content)) return "";
+  return run.decoder.decode(new Uint8Array(token.bytes), { stream: !finish });
+}
+
+function addChunk(choice) {
   const box = $("text");
   const following = box.scrollTop + box.clientHeight >= box.scrollHeight - 8;
-  run.characters.push(...text);
-  if (logprobs.tokens.length) {
-    const probability = Math.exp(logprobs.token_logprobs[0]);
-    const span = element("span", `band-${BANDS.findIndex(([floor]) => probability >= floor)}`);
-    Object.assign(span, { id: `token-${run.tokens.length}`, role: "option", title: percent(probability) });
-    run.tokens.push({ span, spelling: logprobs.tokens[0], start: logprobs.text_offset[0], top: topOf(logprobs) });
-    $("output").append(span);
-    $("output").tabIndex = 0;
+  const token = tokenOf(choice);
+  if (token) {
+    token.start = choice.delta ? run.characters.length : run.nKeptCharacters + token.start;
+    token.said = choice.text ?? choice.delta.content ?? ""; // what the next turn of a chat repeats
+    showToken(token, run.tokens.push(token) - 1);
     if (run.selected < 0) select(0);
   }
+  run.characters.push(...shownText(choice, token));
   spreadText();
   if (following) box.scrollTop = box.scrollHeight;
 }
@@ -258,7 +256,8 @@ function select(index) {
 
 // What the token was drawn from, or undefined while that is unknown.
 function drawOf(index) {
-  const { spelling } = run.tokens[index];
+  const { spelling, isChosen } = run.tokens[index];
+  if (isChosen) return run.draws[index];
   // Greedy's processed logprobs describe the scores that it compared, not a draw.
   if (Number(run.request.temperature) === 0) return { chances: new Map([[spelling, 1]]), listsAll: true };
   return run.draws[index]?.spelling === spelling ? run.draws[index] : undefined;
@@ -276,8 +275,12 @@ function alternativeRow(spelling, probability, token, draw) {
   const chance = draw?.chances.get(spelling);
   const cut = chance === undefined && draw?.listsAll;
   const row = element("tr", spelling === token.spelling ? "drawn" : cut ? "cut" : "");
+  const name = Object.assign(element("th", ""), { scope: "row" });
+  const button = Object.assign(element("button", "", visible(spelling)), { type: "button", title: "Continue from it" });
+  onPress(button, () => branch(spelling));
+  name.append(spelling === token.spelling ? visible(spelling) : button);
   row.append(
-    Object.assign(element("th", "", visible(spelling)), { scope: "row" }),
+    name,
     ...barCells("probability", probability, percent(probability)),
     ...barCells("chance", chance ?? 0, cut ? "cut" : chance === undefined ? "unknown" : percent(chance)),
   );
@@ -288,8 +291,9 @@ function showAlternatives() {
   const token = run.tokens[run.selected], draw = drawOf(run.selected);
   const ranked = [...token.top].sort((a, b) => b[1] - a[1]);
   $("inspected").textContent = `Token ${run.selected + 1}: ${visible(token.spelling)}`;
-  $("verdict").textContent = !draw ? "" : `Drawn from ${draw.listsAll ? "" : "at least "}${draw.chances.size} ` +
+  const origin = draw && `Drawn from ${draw.listsAll ? "" : "at least "}${draw.chances.size} ` +
     `candidate${draw.chances.size === 1 ? "" : "s"}`;
+  $("verdict").textContent = token.isChosen ? "Chosen by you" : origin ?? "";
   $("alternatives").replaceChildren(...ranked.map(([spelling, p]) => alternativeRow(spelling, p, token, draw)));
   $("inspector").hidden = false;
 }
@@ -297,10 +301,10 @@ function showAlternatives() {
 // Controls
 
 // Buttons that are off keep their place in the tab order, so that focus is not lost when one goes off.
-function onPress(id, action) {
-  $(id).addEventListener("click", async (event) => {
+function onPress(button, action) {
+  button.addEventListener("click", async (event) => {
     event.preventDefault();
-    if ($(id).ariaDisabled === "true") return;
+    if (button.ariaDisabled === "true") return;
     $("error").textContent = "";
     $("curl").hidden = true;
     for (const input of form.elements) input.ariaInvalid = null;
@@ -314,7 +318,7 @@ function onPress(id, action) {
 
 // With no seed in the form, the seed on show is used, so that the command gives the text on show.
 async function copyCurl() {
-  const request = readRequest();
+  const [request] = readRun(nextTurns());
   if (run?.seeded) request.seed ??= run.request.seed;
   $("curl").textContent = curlCommand(request);
   $("curl").hidden = false;
@@ -337,10 +341,15 @@ function addSlider(input) {
   input.labels[0].after(slider);
 }
 
-onPress("generate", () => generate(readRequest()));
-onPress("replay", () => generate({ ...readRequest(), seed: run.request.seed }));
-onPress("stop", () => run.aborter.abort());
-onPress("copy", copyCurl);
+for (const [id, action] of Object.entries({
+  generate: send, replay, stop: () => run.aborter.abort(), copy: copyCurl, back: goBack, clear,
+})) onPress($(id), action);
+
+$("mode").addEventListener("change", () => {
+  clear();
+  showMode();
+  if ($("prompt").value === $("prompt").defaultValue) $("prompt").value = "";
+});
 
 document.addEventListener("keydown", (event) => {
   if (event.isComposing) return;
@@ -375,4 +384,5 @@ $("key").addEventListener("change", () => {
 $("openapi").href = `${base}openapi.yaml`;
 form.querySelectorAll("[data-slider]").forEach(addSlider);
 $("legend").append(...BANDS.map(([, label], band) => element("li", `band-${band}`, label)));
+showMode();
 showModel();

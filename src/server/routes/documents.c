@@ -12,6 +12,7 @@ static const unsigned char style[] = {
 #include <style.css.inc>
 };
 static const unsigned char script[] = {
+#include <requests.js.inc>
 #include <script.js.inc>
 };
 static const unsigned char openapi[] = {

@@ -171,7 +171,8 @@ static enum http_next end_stream(struct call *call, const struct error *failure)
     if (failure)
         call_note_failure(call, failure);
     call->format->end_stream(call, failure);
-    buffer_append_text(&call->http->output, "data: [DONE]\n\n");
+    if (!call->format->omits_done)
+        buffer_append_text(&call->http->output, "data: [DONE]\n\n");
     return HTTP_FINISH;
 }
 

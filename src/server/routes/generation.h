@@ -23,6 +23,7 @@ struct reply_format {
     int64_t (*part_bytes)(const struct call *call, struct choice_part part);
     /* The last events before [DONE]. `failure` is NULL if every choice finished. */
     void (*end_stream)(struct call *call, const struct error *failure);
+    bool omits_done;
 };
 
 /* Takes the prompts and parameters from `call->fields`, and handles the call from then on. */

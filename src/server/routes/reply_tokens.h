@@ -1,4 +1,4 @@
-/* What chat and Responses share between the engine's events and their replies. */
+/* What the routes that take a conversation share between the engine's events and their replies. */
 #pragma once
 
 #include "server/call/call.h"

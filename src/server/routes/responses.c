@@ -2,7 +2,9 @@
 #include <stdio.h>
 
 #include "server/call/json_writer.h"
+#include "server/routes/content_scores.h"
 #include "server/routes/generation.h"
+#include "server/routes/logprobs.h"
 #include "server/routes/reply_tokens.h"
 #include "server/routes/reports.h"
 #include "server/routes/routes.h"
@@ -11,10 +13,12 @@ struct response {
     struct call *call;
     struct buffer *json;
     struct reply_parser parser;
+    struct content_scores scores; /* empty unless logprobs are asked for */
+    size_t n_scores_sent;
     enum finish_reason finish;
     const struct output_event *last; /* so far */
     int64_t n_reasoning_tokens, n_events_sent;
-    int64_t n_text_bytes; /* of all the text so far, as JSON */
+    int64_t n_text_bytes; /* of all the text so far and its logprobs, as JSON */
 };
 
 static const struct item_style {
@@ -71,7 +75,7 @@ static void write_content_part(const struct response *response, const char *key,
     json_write_string(json, "text", text_of(response, item, is_done));
     if (reply_segment(&response->parser, item)->kind == SEGMENT_CONTENT) {
         write_empty_list(json, "annotations");
-        write_empty_list(json, "logprobs");
+        content_scores_write(&response->scores, response->call, item, is_done ? 0 : SIZE_MAX);
     }
     json_close_object(json);
 }
@@ -87,6 +91,17 @@ static const char *item_status(const struct response *response, int32_t item, bo
     return was_cut && item == parser->n_segments - 1 ? "incomplete" : "completed";
 }
 
+static void write_tool_name(const struct response *response, const struct reply_segment *segment, bool with_namespace)
+{
+    const struct reply_tool *tool = response->parser.syntax->tools;
+    while (tool->name != segment->tool_name)
+        tool++;
+    size_t length = tool->namespace_length;
+    json_write_text(response->json, "name", tool->name + (length > 0 ? length + strlen(NAMESPACE_SEPARATOR) : 0));
+    if (length > 0 && with_namespace)
+        json_write_string(response->json, "namespace", (struct str){tool->name, length});
+}
+
 static void write_item(const struct response *response, const char *key, int32_t item, bool is_done)
 {
     struct buffer *json = response->json;
@@ -99,7 +114,7 @@ static void write_item(const struct response *response, const char *key, int32_t
         char id[CALL_ID_SIZE];
         reply_name_call(response->call, 0, segment->call_index, id);
         json_write_text(json, "call_id", id);
-        json_write_text(json, "name", segment->tool_name);
+        write_tool_name(response, segment, true);
         json_write_string(json, "arguments", text_of(response, item, is_done));
     } else {
         if (segment->kind == SEGMENT_CONTENT)
@@ -223,9 +238,9 @@ static void send_text(struct response *response, int32_t item, struct str text, 
     open_event_within(response, is_done ? style->done_event : style->delta_event, item);
     json_write_string(response->json, is_done ? style->text_key : "delta", text);
     if (segment->kind == SEGMENT_CONTENT)
-        write_empty_list(response->json, "logprobs");
+        content_scores_write(&response->scores, response->call, item, is_done ? 0 : response->n_scores_sent);
     if (segment->kind == SEGMENT_CALL && is_done)
-        json_write_text(response->json, "name", segment->tool_name);
+        write_tool_name(response, segment, false);
     close_event(response);
 }
 
@@ -249,6 +264,13 @@ static void send_news(struct response *response, int32_t n_begun, size_t first_n
     }
 }
 
+/* Without `event`, the likely size. */
+static int64_t score_bytes(const struct call *call, const struct output_event *event)
+{
+    struct logprob_list list = logprob_list_of(call, LOGPROBS_ENTRY);
+    return logprob_token_bytes(list, event ? event->token : -1, event ? &event->score : NULL);
+}
+
 static void write_part(struct call *call, struct choice_part part)
 {
     struct response *response = call->state;
@@ -259,12 +281,16 @@ static void write_part(struct call *call, struct choice_part part)
     }
     int32_t n_begun = parser->n_segments;
     size_t first_new_byte = parser->text.length;
+    response->n_scores_sent = response->scores.n_judged;
     for (int32_t i = 0; i < part.n_events; i++) {
         bool was_reasoning = parser->state == PARSER_REASONING;
-        reply_read_event(call, parser, part.events[i]);
+        if (call->fields.wants_logprobs)
+            content_scores_read_event(&response->scores, call, parser, part.events[i]);
+        else
+            reply_read_event(call, parser, part.events[i]);
         response->n_reasoning_tokens +=
             part.events[i]->token >= 0 && (was_reasoning || parser->state == PARSER_REASONING);
-        response->n_text_bytes += json_string_bytes(part.events[i]->text);
+        response->n_text_bytes += json_string_bytes(part.events[i]->text) + score_bytes(call, part.events[i]);
         response->finish = part.events[i]->finish;
         response->last = part.events[i];
     }
@@ -282,10 +308,13 @@ static int64_t part_bytes(const struct call *call, struct choice_part part)
     };
     const struct response *response = call->state;
     int64_t n_bytes = generation_text_bytes(part) + reports_versions_bytes(part);
+    for (int32_t i = 0; call->fields.wants_logprobs && i < part.n_events; i++)
+        n_bytes += score_bytes(call, part.events ? part.events[i] : NULL);
     if (part.is_first)
         n_bytes += N_OPENING_RESPONSES * (int64_t)call->fields.settings.length;
     if (call->fields.stream && part.events)
-        n_bytes += N_TEXT_REPEATS * (response->n_text_bytes + json_string_bytes(part.events[0]->text));
+        n_bytes += N_TEXT_REPEATS * (response->n_text_bytes + json_string_bytes(part.events[0]->text) +
+                                     score_bytes(call, part.events[0]));
     return n_bytes;
 }
 
@@ -304,6 +333,11 @@ static void end_stream(struct call *call, const struct error *failure)
     close_event(response);
 }
 
+static void release_buffer(void *buffer)
+{
+    buffer_free(buffer);
+}
+
 enum http_next route_responses(struct call *call)
 {
     static const struct reply_format format = {
@@ -314,7 +348,8 @@ enum http_next route_responses(struct call *call)
     };
     struct error error;
     struct response *response = arena_alloc(&call->arena, 1, sizeof *response);
-    if (!(response ? reply_open(call, &response->parser, &error) : fail_no_memory(&error)))
+    bool is_made = response && arena_adopt(&call->arena, &response->scores.tokens, release_buffer);
+    if (!(is_made ? reply_open(call, &response->parser, &error) : fail_no_memory(&error)))
         return call_fail(call, &error);
     response->call = call;
     response->json = &call->http->output;

@@ -5,6 +5,7 @@
 #include "server/call/call.h"
 
 call_handler route_completions, route_chat, route_responses, route_generate;
+call_handler route_messages, route_count_tokens;
 call_handler route_tokenize, route_detokenize, route_tokenizer_info;
 call_handler route_models, route_model, route_health, route_version;
 call_handler route_metrics;

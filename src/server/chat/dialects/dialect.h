@@ -96,10 +96,13 @@ struct reply_parameter {
     unsigned types; /* enum json_types */
 };
 
+#define NAMESPACE_SEPARATOR "__" /* as in vLLM */
+
 struct reply_tool {
     const char *name;                   /* needs no escape in JSON */
     struct reply_parameter *parameters; /* [n_parameters], sorted; only for the tag notation */
     size_t n_parameters;
+    size_t namespace_length; /* 0, or the name starts with that of a namespace, and NAMESPACE_SEPARATOR */
 };
 
 /* What one request's replies may hold. Its grammar and its parser are both given this. */

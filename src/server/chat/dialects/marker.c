@@ -1,5 +1,5 @@
-/* Three walks over a marker: to match it, to compose it and to write it as a regular expression. They must agree. The
- * grammar allows less whitespace than the parser skips, and the regular expression covers more. */
+/* Four walks over a marker: to match it, to spell it, to compose it and to write it as a regular expression. They must
+ * agree. The grammar allows less whitespace than the parser skips, and the regular expression covers more. */
 #include "server/chat/dialects/marker.h"
 
 #define GAP_PATTERN "[ \\n]{0,8}"
@@ -130,6 +130,38 @@ void append_unmarked(struct buffer *out, struct str text)
     for (size_t i = 0; i < text.length; i++)
         if (text.data[i] != TOKEN_MARK)
             buffer_append_byte(out, text.data[i]);
+}
+
+/* Moves `*group` past its end. */
+static const char *shortest_branch(const char **group)
+{
+    const char *best = "", *at = *group;
+    for (ptrdiff_t least = PTRDIFF_MAX; *at != OP_CLOSE; at = end_of_branch(at + 1)) {
+        ptrdiff_t length = end_of_branch(at + 1) - at;
+        if (at[1] != OP_LENIENT && length < least) {
+            best = at + 1;
+            least = length;
+        }
+    }
+    *group = at + 1;
+    return best;
+}
+
+void marker_spell(struct buffer *out, const char *marker, const struct marker_tokens *tokens)
+{
+    while (marker && *marker && *marker != OP_OR && *marker != OP_CLOSE) {
+        if (*marker == OP_OPEN) {
+            marker_spell(out, shortest_branch(&marker), tokens);
+            continue;
+        }
+        const struct marker_token *token = token_at(tokens, marker);
+        size_t length = token ? token->spelling.length : 1;
+        if (token)
+            buffer_append_byte(out, TOKEN_MARK);
+        if (is_plain(*marker))
+            buffer_append(out, marker, length);
+        marker += length;
+    }
 }
 
 static int32_t compose_branch(struct marker_writer *writer, const char *marker);

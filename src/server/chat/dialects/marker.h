@@ -67,6 +67,10 @@ static inline enum match marker_peek(struct lookahead text, size_t offset, const
 /* Whether a text without marks ends with the marker, whitespace apart. "" does not count. */
 bool marker_ends(struct str text, const char *marker);
 
+/* Appends the shortest text that a grammar allows for a marker that has no WORD or NAME, with marks if `tokens` is not
+ * NULL. */
+void marker_spell(struct buffer *out, const char *marker, const struct marker_tokens *tokens);
+
 /* Appends `text` without its marks. */
 void append_unmarked(struct buffer *out, struct str text);
 
