@@ -3,6 +3,7 @@
 import argparse
 import functools
 import http.client
+import itertools
 import json
 import random
 import resource
@@ -43,6 +44,17 @@ PASSAGE = (
     "and letters. The lamp was made electric in 1931, and the last keeper left forty years later. Today the cottage is "
     "a small museum, and visitors may climb the steps to the gallery on calm days."
 )
+DRAFTED_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+QUESTIONS = {
+    "chat": [
+        "Explain to a ten-year-old why the seasons change.",
+        "I have a job interview tomorrow and I am nervous. How should I prepare?",
+    ],
+    "code": [
+        "Write a Python function that merges two sorted lists into one sorted list.",
+        "Write a JavaScript class for a queue, with enqueue, dequeue and size methods.",
+    ],
+}
 
 
 class Bench:
@@ -132,10 +144,13 @@ def adapters(bench: Bench) -> None:
     print(f"`batch` over {n_adapters} adapters of rank {rank}: {kept:.2f}× the rate with LoRA off")
 
 
+def chat_prompt(question: str, answer: str = "") -> str:
+    return f"<|im_start|>user\n{question}<|im_end|>\n<|im_start|>assistant\n{answer}"
+
+
 def speculation(bench: Bench) -> None:
     def chat(question: str, answer: str = "", **fields: object) -> Callable[[random.Random], list[Body]]:
-        prompt = f"<|im_start|>user\n{question}<|im_end|>\n<|im_start|>assistant\n{answer}"
-        body = {**workloads.NEUTRAL, "prompt": prompt, "max_tokens": 90, **fields}
+        body = {**workloads.NEUTRAL, "prompt": chat_prompt(question, answer), "max_tokens": 90, **fields}
         return lambda generator: [{**body, "cache_salt": str(generator.random())}]
 
     tasks = {
@@ -145,6 +160,61 @@ def speculation(bench: Bench) -> None:
     with bench.plain() as plain, start_tombola("Tombola", bench.folder) as guessing:
         for name, task in tasks.items():
             print(f"Speculation, {name}: {bench.ratio(rate_of(guessing, task), rate_of(plain, task)):.2f}× the rate")
+
+
+def time_reply(server: Server, body: Body) -> tuple[float, Any]:
+    with server.awake():
+        start = time.perf_counter()
+        reply = server.complete(body)
+        return time.perf_counter() - start, reply
+
+
+def compare_replies(plain: Server, guessing: Server, bodies: list[Body]) -> tuple[float, float]:
+    """Tokens a second on each, prompts included, one request at a time."""
+    plain_seconds = guessing_seconds = n_tokens = 0.0
+    for body in bodies:
+        (slow, expected), (fast, reply) = time_reply(plain, body), time_reply(guessing, body)
+        if reply["choices"] != expected["choices"]:
+            raise RuntimeError("the draft model changed a reply")
+        plain_seconds, guessing_seconds = plain_seconds + slow, guessing_seconds + fast
+        n_tokens += reply["usage"]["completion_tokens"]
+    return n_tokens / plain_seconds, n_tokens / guessing_seconds
+
+
+def draft(bench: Bench) -> None:
+    """`--model` is the draft, for a larger model of its vocabulary."""
+
+    def counts() -> list[float]:
+        names = ("drafts", "draft_tokens", "accepted_tokens", "computed_tokens")
+        return guessing.metrics(*(f"spec_decode_num_{name}_total" for name in names))
+
+    def since(before: list[float]) -> list[float]:
+        return [now - then for now, then in zip(counts(), before, strict=True)]
+
+    def full_batch(generator: random.Random) -> list[Body]:
+        return [workloads.request(generator, 4, 16) for _ in range(32)]
+
+    target, config = download(DRAFTED_MODEL), json.dumps({"model": str(bench.folder), "quantization": "int8"})
+    with (
+        start_tombola("Tombola", target, "--no-speculation") as plain,
+        start_tombola("Tombola with a draft", target, "--speculative-config", config) as guessing,
+    ):
+        for temperature, (kind, questions) in itertools.product((0, 0.7), QUESTIONS.items()):
+            fields = {"max_tokens": 128, "temperature": temperature, "return_token_ids": True}
+            bodies = [
+                {**fields, "prompt": chat_prompt(question), "seed": seed, "cache_salt": f"{seed} {temperature}"}
+                for seed, question in enumerate(questions * bench.n_rounds)
+            ]
+            before = counts()
+            slow, fast = compare_replies(plain, guessing, bodies)
+            n_drafts, n_guesses, n_hits, _ = since(before)
+            print(
+                f"A draft model, {kind} at temperature {temperature}: {fast / slow:.2f}× the rate, {fast:.1f} tokens/s "
+                f"against {slow:.1f}; {n_hits:.0f} of {n_guesses:.0f} guesses hit, in {n_drafts:.0f} steps"
+            )
+        before = counts()
+        kept = bench.ratio(rate_of(guessing, full_batch), rate_of(plain, full_batch))
+        print(f"A draft model, 32 requests at once: {kept:.3f}× the rate; it computed {since(before)[3]:.0f} tokens")
 
 
 def long_prefill(bench: Bench) -> None:
@@ -172,26 +242,47 @@ def crowd(bench: Bench) -> None:
 
 
 def latency(bench: Bench) -> None:
-    def arrivals(body: Body) -> list[float]:
-        start = time.perf_counter()
+    def arrivals(body: Body, done: threading.Event | None = None) -> list[float]:
+        """When each token came, until the reply ends or the client is `done`."""
+        times = []
         with server.open({**body, "stream": True}) as reply:
-            return [
-                time.perf_counter() - start for line in reply if line.startswith(b"data: {") and json.loads(line[6:])
-            ]
+            for line in reply:
+                if line.startswith(b"data: {"):
+                    times.append(time.perf_counter())
+                if done and done.is_set():
+                    break
+        return times
+
+    def first_token(length: int) -> float:
+        start = time.perf_counter()
+        return arrivals(workloads.request(generator, length, 1))[0] - start
+
+    def beside_a_stream(length: int) -> tuple[float, list[float], list[float]]:
+        """The prompt's seconds, and the stream's gaps before it came and from then on."""
+        done = threading.Event()
+        stream = clients.submit(arrivals, workloads.request(generator, 16, 4000), done)
+        time.sleep(0.5)
+        start, seconds = time.perf_counter(), first_token(length)
+        done.set()
+        gaps = [(later > start, later - earlier) for earlier, later in itertools.pairwise(stream.result())]
+        return seconds, [gap for is_late, gap in gaps if not is_late], [gap for is_late, gap in gaps if is_late]
 
     generator = random.Random(1)
     with bench.plain() as server, server.awake(), ThreadPoolExecutor() as clients:
-        alone = arrivals(workloads.single(generator)[0])
-        prompt_alone = arrivals(workloads.prefill(generator)[0])[0]
-        stream = clients.submit(arrivals, workloads.single(generator)[0])
-        time.sleep(alone[len(alone) // 4])
-        first_tokens = [arrivals(workloads.prefill(generator)[0])[0] for _ in range(2)]
-        times = stream.result()
-    gaps = [later - earlier for earlier, later in zip(times, times[1:], strict=False)]
-    print(f"Time to first token: {alone[0]:.3f} s for 16 tokens, {prompt_alone:.2f} s for 2,000")
-    print(f"The same for 2,000 beside a stream: {first_tokens[0]:.2f} s")
-    worst = statistics.quantiles(gaps, n=100)[98]
-    print(f"A stream's gaps while those arrive: median {statistics.median(gaps):.3f} s, 99th percentile {worst:.2f} s")
+        print(f"Time to first token: {first_token(16):.3f} s for 16 tokens, {first_token(2000):.2f} s for 2,000")
+        for length in (2000, 6000):
+            slowdowns, quiet, busy = [], [], []
+            for _ in range(bench.n_rounds):
+                seconds, before, during = beside_a_stream(length)
+                slowdowns.append(seconds / first_token(length))
+                quiet += before
+                busy += during
+            usual, worst = statistics.median(quiet), statistics.quantiles(busy, n=100, method="inclusive")[98]
+            print(
+                f"A stream's gaps while a prompt of {length:,} tokens arrives: the 99th percentile is "
+                f"{worst / usual:.1f}× its median of {usual * 1000:.1f} ms alone, and the median "
+                f"{statistics.median(busy) / usual:.1f}×; the prompt takes {statistics.median(slowdowns):.3f}× its time"
+            )
 
 
 def fairness(bench: Bench) -> None:
@@ -283,6 +374,7 @@ FEATURES = {
         packing,
         adapters,
         speculation,
+        draft,
         long_prefill,
         crowd,
         streams,

@@ -123,6 +123,13 @@ class Server:
             raise RuntimeError(f"{self.name} reported {total} {counted}, not {expected}")
         return expected / seconds
 
+    def metrics(self, *names: str) -> list[float]:
+        """Of Tombola."""
+        with self.awake(), _direct.open(self.url + "/metrics", timeout=TIMEOUT) as reply:
+            text = reply.read().decode()
+        values = dict(re.findall(r"^tombola:(\w+)\{.*\} (\S+)$", text, re.MULTILINE))
+        return [float(values[name]) for name in names]
+
     def megabytes(self, field: str = "VmRSS") -> float:
         """Resident, over all of its processes."""
         kilobytes = 0

@@ -131,7 +131,7 @@ static const struct factor {
     {NO_EFFECT, "batching", NULL, "--threads --max-num-seqs --max-num-batched-tokens --scheduling-policy",
      "Other requests and their order, chunked prefill, preemption, streaming, restarts"},
     {NO_EFFECT, "shortcuts", NULL,
-     "--enable-prefix-caching --no-enable-prefix-caching --no-speculation --no-weight-packing",
+     "--enable-prefix-caching --no-enable-prefix-caching --no-speculation --speculative-config --no-weight-packing",
      "Prefix-cache hits, speculation and packed weights. Only `cached_tokens` shows any"},
     {NO_EFFECT, "limits", NULL,
      "--max-logprobs --max-queue --max-request-memory --max-connections --client-timeout --stall-timeout "

@@ -7,8 +7,8 @@ record_sources = files('batch/item.c', 'batch/lines.c', 'batch/record.c', 'batch
 reply_sources = files('terminal/reply.c', 'terminal/screen.c')
 
 cli_sources = [options_sources, record_sources, reply_sources, source_digest, files(
-  'batch.c', 'device.c', 'fingerprint.c', 'inspect.c', 'locate.c', 'main.c', 'pull.c', 'serve.c', 'session.c',
-  'shutdown.c', 'talk.c',
+  'batch.c', 'device.c', 'draft.c', 'fingerprint.c', 'inspect.c', 'locate.c', 'main.c', 'pull.c', 'serve.c',
+  'session.c', 'shutdown.c', 'talk.c',
   'batch/pipeline.c', 'batch/progress.c', 'batch/run.c',
   'terminal/dialogue.c', 'terminal/endpoint.c', 'terminal/keyboard.c')]
 cli_needs = [server, engine, hub, cpu_backend, libdl, yaml, libedit]

@@ -88,6 +88,8 @@ static const struct flag flags[] = {
     SWITCH("--no-enable-prefix-caching", FLAG_OFF, limits.caches_prefixes, "Compute every prompt in full."),
     SWITCH("--no-weight-packing", FLAG_ON, backend.keeps_weights_plain,
            "On a CPU, keep bfloat16 weights in 16 bits, not 12. The output is the same."),
+    OBJECT("--speculative-config", speculative_config,
+           "A draft model, as {\"model\": MODEL, \"quantization\": \"int8\"}. The output is the same.", .alias = "-sc"),
     SWITCH("--no-speculation", FLAG_OFF, limits.speculates, "Do not guess tokens ahead. The output is the same."),
     CHOICE("--generation-config", "neutral|model|vllm|auto", generation_config,
            "model, or auto, takes sampling defaults from generation_config.json. Default: neutral, or vllm."),

@@ -29,6 +29,7 @@ struct options {
     const char *config_path, *named_model, *download_folder;
     struct text_list served_names;
     json_t *config_overrides, *structured_outputs; /* or NULL */
+    json_t *speculative_config;                    /* the same */
     int64_t seed;                                  /* or -1 */
     const char *device;                            /* "auto", "cpu", "cuda" or "cuda:N" */
     const char *dtype;                             /* "auto", "float32" or "bfloat16" */

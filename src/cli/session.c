@@ -8,6 +8,7 @@
 #include "base/host.h"
 #include "base/log.h"
 #include "cli/device.h"
+#include "cli/draft.h"
 #include "cli/fingerprint.h"
 #include "engine/engine.h"
 #include "model/config.h"
@@ -112,7 +113,8 @@ static void leave_it_to_the_user(void)
 }
 
 static bool run_config(struct options *options, const struct located *located, const struct model_config *config,
-                       const struct plugins *plugins, struct session_user user, struct error *error)
+                       struct draft *draft, const struct plugins *plugins, struct session_user user,
+                       struct error *error)
 {
     if (user.is_service) {
         shutdown_block_signals();
@@ -139,7 +141,7 @@ static bool run_config(struct options *options, const struct located *located, c
             .adapter_options = options->adapter_options,
             .on_device_lost = user.is_service ? shutdown_now : leave_it_to_the_user,
         };
-        ok = run_engine(options, located, &setup, user, error);
+        ok = draft_open(draft, options, &setup, error) && run_engine(options, located, &setup, user, error);
         backend->ops->close(backend);
     }
     tokenizer_free(tokenizer);
@@ -151,9 +153,12 @@ static bool run_model(struct options *options, const struct plugins *plugins, st
 {
     struct located located;
     struct model_config *config = NULL;
+    struct draft draft = {0};
     if (locate_all(options, false, &located, error))
         config = options_load_config(options, located.folder, error);
-    bool ok = config && run_config(options, &located, config, plugins, user, error);
+    bool ok = config && draft_locate(&draft, options, error) &&
+              run_config(options, &located, config, &draft, plugins, user, error);
+    draft_close(&draft);
     shutdown_unwatch();
     model_config_free(config);
     arena_free(&located.arena);

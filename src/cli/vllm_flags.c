@@ -25,7 +25,7 @@ const struct vllm_flags vllm_flags[] = {
               "--linear-backend|--mamba-backend|--mamba-cache-mode|--gdn-prefill-backend|--kernel-config|--model-impl|"
               "--block-size|--swap-space|--stream-interval|--long-prefill-token-threshold|--prefix-caching-hash-algo|"
               "--distributed-executor-backend|--api-server-count|--safetensors-load-strategy|--uvicorn-log-level|"
-              "--max-log-len|--guided-decoding-backend|--speculative-config|-sc"},
+              "--max-log-len|--guided-decoding-backend"},
 
     /* About images and sound, which a request cannot have. */
     {"--skip-mm-profiling|--disable-chunked-mm-input", .is_switch = true},

@@ -18,7 +18,7 @@
 
 bool batch_init(struct batch *batch, const struct scheduler_limits *limits, const struct step_limits *step_limits)
 {
-    *batch = (struct batch){.max_top = step_limits->max_top};
+    *batch = (struct batch){.max_top = step_limits->max_top, .clock = clock_seconds};
     TAILQ_INIT(&batch->unmasked);
     return scheduler_init(&batch->scheduler, limits) &&
            pack_init(&batch->step, step_limits, limits->pools.n_window_blocks > 0, &batch->arena);
@@ -28,6 +28,22 @@ void batch_destroy(struct batch *batch)
 {
     scheduler_destroy(&batch->scheduler);
     arena_free(&batch->arena);
+}
+
+struct engine_stats batch_stats(const struct batch *batch)
+{
+    const struct scheduler *scheduler = &batch->scheduler;
+    struct engine_stats stats = batch->totals;
+    stats.n_blocks = scheduler->limits.pools.n_blocks;
+    stats.n_window_blocks = scheduler->limits.pools.n_window_blocks;
+    stats.n_states = scheduler->limits.pools.n_states;
+    stats.n_held_blocks = block_pool_held(&scheduler->store.pool);
+    stats.n_held_window_blocks = block_pool_held(&scheduler->store.windows.annex.pool);
+    stats.n_held_states = block_pool_held(&scheduler->store.states.pool);
+    stats.n_snapshots = scheduler->store.states.n_attached;
+    stats.n_preemptions = scheduler->n_preemptions;
+    stats.n_draft_model_tokens = batch->drafter ? batch->drafter->n_computed_tokens : 0;
+    return stats;
 }
 
 void batch_add(struct batch *batch, struct submission *submission)
@@ -52,6 +68,8 @@ static void free_choice(struct choice *choice)
 static void drop(struct batch *batch, struct choice *choice)
 {
     seating_remove_job(&batch->scheduler.seating, &choice->job);
+    if (batch->drafter)
+        drafter_dismiss(batch->drafter, &choice->guesser);
     if (choice->job.is_held)
         choice->is_dropped = true;
     else
@@ -132,6 +150,8 @@ void batch_forget_cache(struct batch *batch)
     while (!TAILQ_EMPTY(&batch->scheduler.seating.running))
         seating_preempt_last(&batch->scheduler.seating);
     kv_store_forget_all(&batch->scheduler.store);
+    if (batch->drafter)
+        drafter_forget_cache(batch->drafter);
 }
 
 void batch_change_weights(struct batch *batch)
@@ -273,6 +293,18 @@ void batch_hand_all_back(struct batch *batch, struct choice_list *choices)
     }
 }
 
+static bool has_draft_model(const struct batch *batch, const struct choice *choice)
+{
+    return batch->drafter && choice->guesser.row;
+}
+
+/* For a choice that has made its last draw of the step. */
+static void invite(struct batch *batch, struct choice *choice)
+{
+    if (has_draft_model(batch, choice) && !ngram_drafter_is_sure(&choice->lookup))
+        drafter_invite(batch->drafter, &choice->guesser);
+}
+
 /* Takes the draw at `row`, and those after it for as long as the draft that they rest on comes true. */
 static bool accept_draws(struct batch *batch, const struct work *work, int32_t row, struct error *error)
 {
@@ -286,21 +318,29 @@ static bool accept_draws(struct batch *batch, const struct work *work, int32_t r
         /* Before the choice appends the token, which overwrites that of the draft. */
         bool was_drafted = i < work->n_drafted && track->tokens[track->n_known] == token;
         choice_accept(choice, token, &score, was_drafted ? &choice->row[i + 1] : NULL);
+        if (has_draft_model(batch, choice))
+            drafter_observe(batch->drafter, &choice->guesser);
         if (draws(work) && !reports_take_draw(&batch->reports, &batch->step, &batch->step.row[row], choice, error)) {
             choice->job.is_held = false; /* no mask is asked for, so it is freed when it is dropped */
             return false;
         }
         if (choice->job.is_held) {
             ask_for_mask(batch, choice);
+            invite(batch, choice);
             return true;
         }
         enum finish_reason finish;
         if (!report(batch, choice, &finish, error))
             return false;
-        if (finish != FINISH_NONE || !was_drafted)
+        if (finish != FINISH_NONE)
             return true;
+        if (!was_drafted) {
+            invite(batch, choice);
+            return true;
+        }
         scheduler_accept_draft_token(&batch->scheduler, work->job);
         batch->totals.n_accepted_tokens++;
+        batch->totals.n_accepted_at[i]++;
     }
 }
 
@@ -330,17 +370,50 @@ static bool finish_work(struct batch *batch, const struct work *work, int32_t ro
     return choice_note_weights(choice, error) && accept_draws(batch, work, row, error);
 }
 
-/* Shares the step's spare rows among the choices that draw. What one leaves goes to those after it. */
+/* Shares the step's spare rows among the choices that draw. What one leaves goes to those after it. A draft
+ * model has shared its guesses out already. */
 static void add_drafts(struct batch *batch, const struct plan *plan)
 {
     for (int32_t i = 0; i < plan->n_work && plan->n_spare > 0; i++) {
         if (!draws(&plan->work[i]))
             continue;
-        int32_t share = (int32_t)divide_up(plan->n_spare, plan->n_work - i);
-        int32_t count = choice_draft(choice_of(plan->work[i].job), share);
+        struct choice *choice = choice_of(plan->work[i].job);
+        int32_t n_sharing = choice->guesser.n_offered > 0 ? 1 : plan->n_work - i;
+        int32_t count = choice_draft(choice, (int32_t)divide_up(plan->n_spare, n_sharing));
         if (count > 0)
-            batch->totals.n_draft_tokens += scheduler_add_draft(&batch->scheduler, i, count);
+            count = scheduler_add_draft(&batch->scheduler, i, count);
+        batch->totals.n_drafts += count > 0;
+        batch->totals.n_draft_tokens += count;
     }
+}
+
+/* As far as the jobs that now run show it. */
+static struct coming_step foresee_step(const struct scheduler *scheduler)
+{
+    const struct scheduler_limits *limits = &scheduler->limits;
+    int32_t n_free = MIN(limits->n_free_tokens, MIN(limits->max_tokens, limits->max_logits));
+    struct coming_step coming = {0};
+    const struct job *job = TAILQ_FIRST(&scheduler->seating.running);
+    for (; job && coming.n_tokens < n_free; job = TAILQ_NEXT(job, link)) {
+        coming.n_drawing++;
+        for (int32_t t = 0; t < job->n_tracks; t++)
+            coming.n_tokens += job->track[t].n_known - job->track[t].n_computed;
+    }
+    coming.n_spare = n_free - coming.n_tokens;
+    return coming;
+}
+
+static bool run_timed(struct batch *batch, struct backend *backend, const struct bound_program *program,
+                      struct error *error)
+{
+    double start = batch->clock();
+    if (!backend->ops->run(backend, program, &batch->step, error))
+        return false;
+    double seconds = batch->clock() - start;
+    pace_record(&batch->scheduler.pace, &batch->step, seconds);
+    if (batch->drafter)
+        payoff_time_target(&batch->drafter->payoff, batch->step.n_tokens, seconds);
+    return true;
 }
 
 bool batch_step(struct batch *batch, struct backend *backend, const struct bound_program *program, struct error *error)
@@ -358,7 +431,7 @@ bool batch_step(struct batch *batch, struct backend *backend, const struct bound
             row_state_fill(&choice_of(work->job)->row[i], row + i);
         reports_ask(&batch->reports, step, work, first_row);
     }
-    if (!backend->ops->run(backend, program, step, error))
+    if (!run_timed(batch, backend, program, error))
         return false;
     batch->totals.n_steps++;
     batch->totals.n_computed_tokens += step->n_tokens;
@@ -374,5 +447,5 @@ bool batch_step(struct batch *batch, struct backend *backend, const struct bound
         if (!finish_work(batch, work, row, &failure))
             request_fail(request, &failure);
     }
-    return true;
+    return !batch->drafter || drafter_guess(batch->drafter, foresee_step(&batch->scheduler), error);
 }

@@ -12,7 +12,9 @@ struct batch {
     struct scheduler scheduler;
     struct step step;
     int32_t max_top;
-    struct reports reports; /* for the caller to set up in `arena`, if any request may ask for them */
+    struct reports reports;  /* for the caller to set up in `arena`, if any request may ask for them */
+    struct drafter *drafter; /* borrowed; NULL unless the caller sets it, before any request */
+    double (*clock)(void);   /* that times steps; the simulator has its own */
     struct arena arena;
     struct choice_list unmasked; /* held, for the caller to take away, give to choice_make_mask and hand back */
     struct engine_stats totals;  /* only the counts of steps, tokens and ends, and the times */
@@ -21,6 +23,9 @@ struct batch {
 /* It may not move. After a failure it must still be destroyed. */
 bool batch_init(struct batch *batch, const struct scheduler_limits *limits, const struct step_limits *step_limits);
 void batch_destroy(struct batch *batch);
+
+/* Its totals, and how full its pools are. */
+struct engine_stats batch_stats(const struct batch *batch);
 
 /* Takes the submission, and frees it once it is over. */
 void batch_add(struct batch *batch, struct submission *submission);
@@ -45,5 +50,6 @@ void batch_abort_all(struct batch *batch, const char fingerprint[FINGERPRINT_SIZ
 void batch_hand_back(struct batch *batch, struct choice *choice);
 void batch_hand_all_back(struct batch *batch, struct choice_list *choices); /* empties the list */
 
-/* After batch_seat. False only when the device is lost; a bad row fails just its own request. */
+/* After batch_seat. A draft model then guesses for the next step. False only when the device is lost; a bad row fails
+ * just its own request. */
 bool batch_step(struct batch *batch, struct backend *backend, const struct bound_program *program, struct error *error);

@@ -1,5 +1,5 @@
 /* A choice owns all that changes as one output grows: its job's tokens, the sampler's state, the text that is held back
- * for a stop string, and the drafter. What its siblings share is the submission's, and read-only but for the score
+ * for a stop string, and the drafts. What its siblings share is the submission's, and read-only but for the score
  * sheets.
  *
  * row[0] is the state for the next draw. row[i] is what it would be after i draft tokens, and is made afresh from
@@ -54,8 +54,14 @@ static bool prepare(struct choice *choice, bool speculates, struct error *error)
         return fail_no_memory(error);
     /* A plug-in cannot take a token back, and a guided draft token would cost two rows. */
     speculates = speculates && choice->max_new_tokens > 2 && params->n_processors == 0 && choice->job.n_tracks == 1;
-    return !speculates || ngram_drafter_init(&choice->drafter, sequence, choice->max_new_tokens) ||
-           fail_no_memory(error);
+    if (!speculates)
+        return true;
+    choice->guesser = (struct guesser){
+        .row = choice->row,
+        .scope = &submission->scope,
+        .max_tokens = sequence.count + choice->max_new_tokens,
+    };
+    return ngram_drafter_init(&choice->lookup, sequence, choice->max_new_tokens) || fail_no_memory(error);
 }
 
 /* What `prepare` and `choice_draft` have each row state allocate: its edits, and a mask of its own. */
@@ -77,7 +83,9 @@ int64_t choice_most_bytes(const struct submission *submission)
     for (int32_t i = 0; i < request->n_prompts; i++) {
         int32_t n_prompt = request->prompts[i].tokens.count;
         int32_t n_new = submission->max_new_tokens[i];
-        int64_t tracks = track_bytes(n_prompt) + track_bytes(submission_negative_prompt(request, i).count);
+        int32_t n_negative = submission_negative_prompt(request, i).count;
+        /* The second track is that of guidance, or else a draft model's. */
+        int64_t tracks = track_bytes(n_prompt) + track_bytes(n_negative > 0 ? n_negative : n_prompt);
         int64_t rows = (1 + MAX_DRAFT_TOKENS) * row_bytes(&submission->rules, n_prompt, n_new);
         int64_t n_bytes = (int64_t)sizeof(struct choice) + tracks + rows + ngram_drafter_bytes(n_prompt + n_new);
         most = MAX(most, n_bytes);
@@ -106,7 +114,7 @@ void choice_free(struct choice *choice)
     buffer_free(&choice->released);
     if (choice->text)
         text_stream_free(choice->text);
-    ngram_drafter_destroy(&choice->drafter);
+    ngram_drafter_destroy(&choice->lookup);
     for (size_t i = 0; i < COUNT_OF(choice->row); i++)
         row_state_destroy(&choice->row[i]);
     job_destroy(&choice->job);
@@ -116,7 +124,9 @@ void choice_free(struct choice *choice)
 static int32_t draft(struct choice *choice, int32_t most)
 {
     int32_t n_after_next = MAX(choice->max_new_tokens - choice->n_generated - 1, 0);
-    int32_t n_offered = ngram_drafter_propose(&choice->drafter, choice->row->sequence, MIN(most, n_after_next));
+    int32_t n_offered = MIN(choice->guesser.n_offered, most);
+    if (n_offered == 0)
+        n_offered = ngram_drafter_propose(&choice->lookup, choice->row->sequence, MIN(most, n_after_next));
     int32_t count = 0;
     while (count < n_offered && row_state_suppose(&choice->row[count + 1], &choice->row[count]))
         count++;
@@ -175,7 +185,8 @@ void choice_accept(struct choice *choice, int32_t token, const struct token_scor
     } else {
         row_state_advance(choice->row, event->finish != FINISH_NONE);
     }
-    ngram_drafter_observe(&choice->drafter, choice->row->sequence);
+    ngram_drafter_observe(&choice->lookup, choice->row->sequence);
+    choice->guesser.n_offered = 0;
     choice->job.is_held = choice->row->lacks_mask;
     if (choice->job.is_held && score->n_top > 0) /* the next step overwrites the sampler's */
         event->score.top = memcpy(choice->top, score->top, (size_t)score->n_top * sizeof *score->top);

@@ -2,6 +2,7 @@
  * but for choice_make_mask. */
 #pragma once
 
+#include "engine/draft/drafter.h"
 #include "engine/draft/ngram.h"
 #include "engine/submission.h"
 #include "sampling/row.h"
@@ -13,7 +14,8 @@ struct choice {
     int32_t n_generated, max_new_tokens;
     double last_drew;                           /* on the clock */
     struct row_state row[1 + MAX_DRAFT_TOKENS]; /* for the next draw, and for the one after each draft token */
-    struct ngram_drafter drafter;
+    struct ngram_drafter lookup;
+    struct guesser guesser; /* for a draft model; it has no `row` unless the choice speculates */
     struct text_stream *text;
     struct buffer released;
     bool has_started;                                 /* it has had a seat */
@@ -45,7 +47,8 @@ int64_t choice_most_bytes(const struct submission *submission);
 
 struct prompt *choice_prompt(const struct choice *choice);
 
-/* Drafts at most `most` tokens after the known ones, readies a row for the draw after each, and returns how many. */
+/* Drafts at most `most` tokens after the known ones, readies a row for the draw after each, and returns how many. They
+ * are those that its guesser offers, or else the lookup's. */
 int32_t choice_draft(struct choice *choice, int32_t most);
 
 /* `token` was drawn with `score`; it is -1 for a choice that draws nothing. If it was the draft's next, `supposed` is

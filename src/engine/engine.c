@@ -20,9 +20,8 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "engine/batch.h"
+#include "engine/loading.h"
 #include "engine/maskers.h"
-#include "engine/sizing.h"
-#include "engine/weights.h"
 #include "model/adapter/adapter.h"
 
 enum { MAX_COMMANDS = 64 };
@@ -38,6 +37,7 @@ struct engine {
 
     /* The engine thread's own. */
     struct weights weights;
+    struct draft_model draft;
     char fingerprint[FINGERPRINT_SIZE];
     bool frozen; /* it takes no steps. Only while it is paused */
     struct batch batch;
@@ -169,18 +169,9 @@ bool engine_send(struct engine *engine, struct engine_command *command, struct e
 /* Holds the lock. */
 static void publish_stats(struct engine *engine, struct seating_counts counts)
 {
-    const struct scheduler *scheduler = &engine->batch.scheduler;
-    struct engine_stats stats = engine->batch.totals;
+    struct engine_stats stats = batch_stats(&engine->batch);
     stats.n_running = counts.n_running;
     stats.n_waiting = counts.n_waiting;
-    stats.n_blocks = scheduler->limits.pools.n_blocks;
-    stats.n_window_blocks = scheduler->limits.pools.n_window_blocks;
-    stats.n_states = scheduler->limits.pools.n_states;
-    stats.n_held_blocks = block_pool_held(&scheduler->store.pool);
-    stats.n_held_window_blocks = block_pool_held(&scheduler->store.windows.annex.pool);
-    stats.n_held_states = block_pool_held(&scheduler->store.states.pool);
-    stats.n_snapshots = scheduler->store.states.n_attached;
-    stats.n_preemptions = scheduler->n_preemptions;
     stats.failed = engine->stats.failed;
     engine->stats = stats;
     engine->n_free_seats = engine->paused ? 0 : counts.n_free_seats;
@@ -392,20 +383,13 @@ static bool prepare(struct engine *engine, struct error *error)
     const struct engine_setup *setup = &engine->setup;
     const struct model_config *config = setup->config;
     struct backend *backend = setup->backend;
-    struct scheduler_limits limits;
     struct step_limits step_limits;
-    engine->weights = (struct weights){.backend = backend, .first_config = config};
     if (!vocabulary_init(&engine->vocabulary, setup->tokenizer, config->spec.n_vocab, config->end_tokens,
                          config->n_end_tokens, error) ||
-        !(engine->weights.model = model_load(setup->folder, config, backend, error)) ||
-        !sizing_choose(&setup->limits, config, backend, &limits, &step_limits, error) ||
-        !backend->ops->reserve(backend, &step_limits, limits.pools, error) ||
-        (backend->ops->warm_up && !backend->ops->warm_up(backend, model_program(engine->weights.model), error)))
+        !load_models(setup, &engine->weights, &engine->draft, &engine->batch, &step_limits, error))
         return false;
-    limits.max_adapters = setup->adapter_limits.max_in_step;
-    if (!batch_init(&engine->batch, &limits, &step_limits))
-        return fail_no_memory(error);
 
+    struct scheduler_limits limits = engine->batch.scheduler.limits;
     engine->capacity = (struct capacity){
         .max_context = step_limits.max_context,
         .n_blocks = limits.pools.n_blocks,
@@ -484,6 +468,7 @@ void engine_free(struct engine *engine)
 {
     batch_destroy(&engine->batch);
     adapter_store_free(engine->info.adapters);
+    draft_model_free(&engine->draft);
     weights_free(&engine->weights);
     if (engine->info.grammars)
         grammar_compiler_free(engine->info.grammars);

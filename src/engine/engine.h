@@ -1,27 +1,11 @@
 /* The engine: one thread that owns the scheduler, the KV blocks and the back end. */
 #pragma once
 
-#include "engine/info.h"
 #include "engine/request/command.h"
 #include "engine/request/request.h"
-#include "kernels/backend.h"
+#include "engine/setup.h"
 
-struct model_config;
 struct engine;
-
-/* All borrowed for the engine's life. */
-struct engine_setup {
-    const char *folder;
-    const struct model_config *config;
-    const struct tokenizer *tokenizer;
-    const struct plugins *plugins;
-    struct backend *backend;
-    enum precision precision;
-    struct engine_limits limits;
-    struct adapter_limits adapter_limits; /* as the back end was opened with */
-    struct adapter_options adapter_options;
-    void (*on_device_lost)(void); /* called on the engine thread, once the open requests have been failed */
-};
 
 /* Loads the weights, reserves the KV pool and starts the thread. */
 struct engine *engine_start(const struct engine_setup *setup, struct error *error);

@@ -3,6 +3,7 @@
 
 #include "base/histogram.h"
 #include "engine/adapters/adapters.h"
+#include "engine/draft/ngram.h"
 #include "grammar/grammar.h"
 #include "sampling/plugins.h"
 
@@ -50,8 +51,10 @@ struct engine_stats {
     int64_t n_steps, n_preemptions;
     int64_t n_prompt_tokens, n_cached_tokens, n_generated_tokens;
     int64_t n_computed_tokens; /* positions that went through the model */
-    int64_t n_draft_tokens, n_accepted_tokens;
-    int64_t n_stopped, n_cut_short; /* choices that ended with `stop`, and with `length` */
+    int64_t n_drafts, n_draft_tokens, n_accepted_tokens;
+    int64_t n_accepted_at[MAX_DRAFT_TOKENS]; /* by their place in a draft */
+    int64_t n_draft_model_tokens;            /* positions that went through it */
+    int64_t n_stopped, n_cut_short;          /* choices that ended with `stop`, and with `length` */
     /* For each choice: from its request's arrival until it joined the batch, drew a token and ended. */
     struct histogram until_start, until_first_token, until_end;
     struct histogram between_tokens;

@@ -188,3 +188,21 @@ def test_a_model_too_large_is_refused_before_it_loads(emulated):
     message = refusal(model, env=gpu(memory_mib=12))
     needed, free = map(int, re.search(r"weights take (\d+) MiB, .* only (\d+) MiB of memory free", message).groups())
     assert needed == math.ceil((model / "model.safetensors").stat().st_size / 2**20) > 12 >= free
+
+
+def test_a_draft_model_shares_the_gpu_and_its_memory(emulated):
+    model = tiny_checkpoint("llama")
+    draft = json.dumps({"model": str(model), "quantization": "int8", "enable_adaptive_verification": False})
+
+    def observe(*flags):
+        with Server(model, "--max-num-batched-tokens", 16, *flags, env=gpu(memory_mib=64)) as server:
+            reply = server.complete(prompt=[3, 1, 4], max_tokens=12, ignore_eos=True, seed=1, logprobs=2)
+            server.wait_until_idle()
+            n_hits = server.metric("spec_decode_num_accepted_tokens_total")
+        sizes = [int(size) for size in re.findall(r"(?:KV cache of|its cache holds) (\d+)", server.log)]
+        return (reply["system_fingerprint"], reply["choices"]), n_hits, sizes
+
+    expected, _, (alone,) = observe("--no-speculation")
+    reply, n_hits, (drafts, targets) = observe("--speculative-config", draft)
+    assert reply == expected and n_hits > 0
+    assert 0 < drafts < targets and drafts + targets < alone  # the weights and the buffers take some too

@@ -46,23 +46,42 @@ static void check_pool(const struct kv_store *store, const struct annex *annex, 
     assert_true(!annex || annex->n_attached == n_shared);
 }
 
-void check_pools(const struct scheduler *scheduler)
+static struct references begin_count(struct pools pools)
 {
-    const struct kv_store *store = &scheduler->store;
-    struct pools pools = scheduler->limits.pools;
     int32_t *counts = calloc((size_t)pools.n_blocks + (size_t)(pools.n_window_blocks + pools.n_states), sizeof *counts);
-    struct references references = {
+    return (struct references){
         .full = counts,
         .window = counts + pools.n_blocks,
         .states = counts + pools.n_blocks + pools.n_window_blocks,
     };
-    for (const struct job *job = TAILQ_FIRST(&scheduler->seating.running); job; job = TAILQ_NEXT(job, link))
-        for (int32_t t = 0; t < job->n_tracks; t++)
-            count_track(store, &job->track[t], references);
+}
+
+static void end_count(const struct kv_store *store, struct references references)
+{
     check_pool(store, NULL, references.full);
     check_pool(store, &store->windows.annex, references.window);
     check_pool(store, &store->states, references.states);
-    free(counts);
+    free(references.full);
+}
+
+void check_pools(const struct scheduler *scheduler)
+{
+    struct references references = begin_count(scheduler->limits.pools);
+    for (const struct job *job = TAILQ_FIRST(&scheduler->seating.running); job; job = TAILQ_NEXT(job, link))
+        for (int32_t t = 0; t < job->n_tracks; t++)
+            count_track(&scheduler->store, &job->track[t], references);
+    end_count(&scheduler->store, references);
+}
+
+void check_draft_pools(const struct drafter *drafter)
+{
+    struct references references = begin_count(drafter->setup.pools);
+    for (const struct guesser *each = TAILQ_FIRST(&drafter->followed); each; each = TAILQ_NEXT(each, link)) {
+        struct track track = each->track;
+        track.n_computed -= MAX_DRAFT_TOKENS; /* hits are published only with its next step */
+        count_track(&drafter->store, &track, references);
+    }
+    end_count(&drafter->store, references);
 }
 
 static void check_save(const struct kv_store *store, const struct step *step, const struct span *span,

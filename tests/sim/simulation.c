@@ -78,6 +78,8 @@ static const struct sample_result *observe_work(struct simulation *sim, const st
     for (int32_t i = 0; i < work->n_drafted; i++)
         is_right &= result[i].token == first->tokens[first->n_known + i];
     sim->n_wrong_drafts += !is_right;
+    sim->n_constrained_guesses +=
+        is_right && work->n_drafted > 0 && choice->row->matcher && choice->guesser.n_offered > 0;
     sim->n_constrained_drafts += is_right && work->n_drafted > 0 && choice->row->matcher;
     return result + (choice->max_new_tokens > 0) + work->n_drafted;
 }
@@ -118,6 +120,7 @@ static bool run_toy_model(struct backend *backend, const struct bound_program *p
                 span_salt[n_spans++] = salt_of(choice_of(work->job)->submission->request);
     assert_int_equal(n_spans, step->n_spans);
     toy_run(&sim->model, step, span_salt);
+    toy_take_time(sim->speed, step);
 
     const struct sample_result *result = step->result;
     for (int32_t i = 0; i < plan->n_work; i++)
@@ -167,7 +170,8 @@ static void check_event(const struct toy_model *model, const struct request *req
         if (params->negative_prompt.count > 0)
             logits = toy_guide(logits, next_logits(model, request, params->negative_prompt, choice));
         uint32_t mask = params->grammar ? toy_mask(choice->n_output) : UINT32_MAX;
-        assert_int_equal(event->token, toy_draw(logits, request->prompts->seed, event->choice, choice->n_output, mask));
+        assert_int_equal(event->token,
+                         toy_draw(model, logits, request->prompts->seed, event->choice, choice->n_output, mask));
         assert_true(event->score.logprob == toy_logprob(logits, event->token));
         assert_true(event->score.n_top == 1 && event->score.top->logprob == toy_logprob(logits, 0));
         choice->output[choice->n_output++] = event->token;
@@ -274,14 +278,14 @@ void sim_init(struct simulation *sim, struct scheduler_limits limits)
     json_t *regex = json_string(TOY_REGEX);
     assert_non_null(sim->grammar = grammar_compile(sim->grammars, GRAMMAR_REGEX, regex, &error));
     json_decref(regex);
-    struct pools pools = limits.pools;
-    sim->model = (struct toy_model){
-        .window = pools.n_window_blocks > 0 ? limits.window : 0,
-        .states = pools.n_states > 0 ? arena_alloc(&sim->arena, (size_t)pools.n_states, sizeof(uint64_t)) : NULL,
-        .window_kv = arena_alloc(&sim->arena, (size_t)pools.n_window_blocks, sizeof(uint64_t[KV_BLOCK_TOKENS])),
-    };
-    for (size_t i = 0; i < COUNT_OF(sim->model.full_kv); i++)
-        sim->model.full_kv[i] = arena_alloc(&sim->arena, (size_t)pools.n_blocks, sizeof(uint64_t[KV_BLOCK_TOKENS]));
+    toy_init(&sim->model, limits.pools, limits.window, &sim->arena);
+    sim->batch.clock = toy_clock;
+}
+
+void sim_add_draft(struct simulation *sim, struct toy_draft_setup setup)
+{
+    toy_draft_init(&sim->draft, setup, &sim->model, &sim->batch.scheduler.limits);
+    sim->batch.drafter = &sim->draft.drafter;
 }
 
 static void read_all_events(struct simulation *sim)
@@ -322,6 +326,8 @@ void sim_destroy(struct simulation *sim)
     kv_store_forget_all(&sim->batch.scheduler.store);
     check_books(sim);
     assert_int_equal(store->pool.n_cached + store->windows.annex.pool.n_cached + store->states.pool.n_cached, 0);
+    if (sim->batch.drafter)
+        toy_draft_destroy(&sim->draft);
     batch_destroy(&sim->batch);
     grammar_release(sim->grammar);
     grammar_compiler_free(sim->grammars);

@@ -4,7 +4,7 @@
 #pragma once
 
 #include "engine/batch.h"
-#include "sim/toy_model.h"
+#include "sim/toy_draft.h"
 
 enum { SIM_MAX_CHOICES = 64 };
 
@@ -32,6 +32,8 @@ struct simulation {
     int32_t late_percent; /* the chance that a mask misses a step */
     bool pauses;          /* keeps back the requests that have not begun */
     struct toy_model model;
+    struct toy_speed speed;
+    struct toy_draft draft; /* only after sim_add_draft */
 
     struct sim_client *live[SIM_MAX_CHOICES]; /* [n_live], oldest first: one for each open request */
     int32_t n_live;
@@ -41,6 +43,7 @@ struct simulation {
     int64_t n_submitted, n_finished, n_evictions, n_follows;
     int64_t n_skipped, n_skipped_scoring;
     int64_t n_wrong_drafts, n_constrained_drafts, n_late_masks;
+    int64_t n_constrained_guesses; /* of those drafts, the draft model's */
     int64_t n_snapshots_taken, n_snapshots_hit;
     int64_t n_windows_hit; /* spans that resumed with the start of their prompt behind the window */
     int64_t n_recomputed;  /* spans well inside the chain, for want of a snapshot or a window */
@@ -51,6 +54,8 @@ struct simulation {
 };
 
 void sim_init(struct simulation *sim, struct scheduler_limits limits);
+/* Before any request. */
+void sim_add_draft(struct simulation *sim, struct toy_draft_setup setup);
 /* Every request must have ended. */
 void sim_destroy(struct simulation *sim);
 

@@ -70,10 +70,27 @@ static struct scheduler_limits random_limits(uint64_t *random, bool has_windows,
     return limits;
 }
 
+/* Its kinds of cache are not the target's, and it is often short of room. */
+static struct toy_draft_setup random_draft(uint64_t *random)
+{
+    struct scheduler_limits limits = random_limits(random, random_below(random, 2), random_below(random, 2));
+    struct toy_draft_setup setup = {
+        .pools = limits.pools,
+        .window = limits.window,
+        .max_tokens = limits.max_tokens,
+        .speed = {.least = 0.05, .per_token = 0.01},
+    };
+    setup.most_guesses = 1 + random_below(random, MAX_DRAFT_TOKENS);
+    setup.is_adaptive = random_below(random, 2);
+    setup.right_percent = 50 + random_below(random, 51);
+    return setup;
+}
+
 /* The scripts must reach the paths that they are here for. */
 struct coverage {
     int64_t finished, preemptions, evictions, skipped, skipped_scoring, follows;
     int64_t accepted_tokens, wrong_drafts, constrained_drafts, late_masks;
+    int64_t guesses, constrained_guesses, draft_prefix_hits;
     int64_t windows_hit, windows_evicted, snapshots_taken, snapshots_hit, snapshots_evicted, recomputed;
 };
 
@@ -89,6 +106,9 @@ static void add_coverage(struct coverage *sum, const struct simulation *sim)
     sum->accepted_tokens += sim->batch.totals.n_accepted_tokens;
     sum->wrong_drafts += sim->n_wrong_drafts;
     sum->constrained_drafts += sim->n_constrained_drafts;
+    sum->guesses += sim->draft.n_guesses;
+    sum->constrained_guesses += sim->n_constrained_guesses;
+    sum->draft_prefix_hits += sim->draft.n_prefix_hits;
     sum->late_masks += sim->n_late_masks;
     sum->windows_hit += sim->n_windows_hit;
     sum->windows_evicted += scheduler->store.windows.annex.n_evictions;
@@ -109,6 +129,9 @@ static void run_scripts(bool has_windows, bool has_states)
         struct simulation sim;
         sim_init(&sim, random_limits(random, has_windows, has_states));
         sim.late_percent = random_below(random, 70);
+        sim.speed = (struct toy_speed){.least = (double)(seed % 4), .per_token = 0.5};
+        if (sim.batch.scheduler.limits.n_free_tokens > 0 && seed % 3 > 0)
+            sim_add_draft(&sim, random_draft(&(uint64_t){seed + 1000}));
         for (int event = 0; event < 400; event++) {
             int32_t kind = random_below(random, 100);
             sim.pauses = event / 20 == 10;
@@ -127,6 +150,7 @@ static void run_scripts(bool has_windows, bool has_states)
     assert_true(sum.skipped > 10000 && sum.skipped_scoring > 10000 && sum.follows > 10);
     assert_true(sum.accepted_tokens > 1000 && sum.wrong_drafts > 1000);
     assert_true(sum.constrained_drafts > 100 && sum.late_masks > 1000);
+    assert_true(sum.guesses > 2000 && sum.constrained_guesses > 50 && sum.draft_prefix_hits > 20);
     assert_true(!has_windows || (sum.windows_hit > 300 && sum.windows_evicted > 3000));
     assert_true(!has_states ||
                 (sum.snapshots_taken > 3000 && sum.snapshots_hit > 1000 && sum.snapshots_evicted > 1000));

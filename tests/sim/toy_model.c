@@ -5,6 +5,32 @@
 
 enum { TOY_MAX_STEP = 256 };
 
+static double now;
+
+double toy_clock(void)
+{
+    return now;
+}
+
+void toy_take_time(struct toy_speed speed, const struct step *step)
+{
+    double seconds = 0;
+    for (int32_t i = 0; i < step->n_tokens; i++)
+        seconds += speed.per_token * (1 + speed.per_position * step->position[i]);
+    now += MAX(seconds, speed.least);
+}
+
+void toy_init(struct toy_model *model, struct pools pools, int32_t window, struct arena *arena)
+{
+    *model = (struct toy_model){
+        .window = pools.n_window_blocks > 0 ? window : 0,
+        .states = pools.n_states > 0 ? arena_alloc(arena, (size_t)pools.n_states, sizeof(uint64_t)) : NULL,
+        .window_kv = arena_alloc(arena, (size_t)pools.n_window_blocks, sizeof(uint64_t[KV_BLOCK_TOKENS])),
+    };
+    for (size_t i = 0; i < COUNT_OF(model->full_kv); i++)
+        model->full_kv[i] = arena_alloc(arena, (size_t)pools.n_blocks, sizeof(uint64_t[KV_BLOCK_TOKENS]));
+}
+
 static uint64_t mix(uint64_t state, uint64_t value)
 {
     state ^= value;
@@ -45,10 +71,11 @@ uint64_t toy_guide(uint64_t logits, uint64_t negative)
     return mix(mix(2, logits), negative);
 }
 
-int32_t toy_draw(uint64_t logits, uint64_t seed, uint32_t choice, uint32_t position, uint32_t mask)
+int32_t toy_draw(const struct toy_model *model, uint64_t logits, uint64_t seed, uint32_t choice, uint32_t position,
+                 uint32_t mask)
 {
     uint64_t bits = mix(mix(mix(3, logits), seed), choice);
-    int32_t token = (int32_t)((bits % 64 < 16 ? bits / 64 : position) % TOY_VOCABULARY);
+    int32_t token = (int32_t)((bits % 64 < 16 || model->never_repeats ? bits / 64 : position) % TOY_VOCABULARY);
     if (bits % 64 == 0)
         token = TOY_END_TOKEN;
     return mask >> token & 1 ? token : 0;
@@ -59,7 +86,7 @@ float toy_logprob(uint64_t logits, int32_t token)
     return -(float)(mix(logits, (uint64_t)token) >> 40);
 }
 
-static void sample(const struct step *step, const uint64_t *residual)
+static void sample(const struct toy_model *model, const struct step *step, const uint64_t *residual)
 {
     for (int32_t r = 0; r < step->n_rows; r++) {
         const struct sample_row *row = &step->row[r];
@@ -68,7 +95,8 @@ static void sample(const struct step *step, const uint64_t *residual)
             logits = toy_guide(logits, residual[step->logit_token[row->negative_logits]]);
         bool draws = row->scored_token < 0;
         uint32_t mask = row->mask ? *row->mask : UINT32_MAX;
-        int32_t token = draws ? toy_draw(logits, row->seed, row->choice, row->position, mask) : row->scored_token;
+        int32_t token =
+            draws ? toy_draw(model, logits, row->seed, row->choice, row->position, mask) : row->scored_token;
         step->result[r] =
             (struct sample_result){.token = token, .logprob = toy_logprob(logits, token), .n_top = row->n_top};
         for (int32_t i = 0; i < row->n_top; i++)
@@ -126,5 +154,5 @@ void toy_run(const struct toy_model *model, const struct step *step, const uint6
     for (size_t i = 0; i < COUNT_OF(model->full_kv); i++)
         attend((struct paged_layer){model->full_kv[i], step->kv_slot, step->block_table, TOY_MAX_CONTEXT}, step,
                residual);
-    sample(step, residual);
+    sample(model, step, residual);
 }

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <xxhash.h>
 
-enum { NGRAM = 3, SLOTS_PER_TOKEN = 4, MAX_SLOTS = 1 << 16 };
+enum { NGRAM = 3, SLOTS_PER_TOKEN = 4, MAX_SLOTS = 1 << 16, SURE_STREAK = 8 };
 
 /* Notes the n-gram that ends before `end`, and returns what its slot held. A collision only costs a miss. */
 static int32_t remember(struct ngram_drafter *drafter, const int32_t *tokens, int32_t end)
@@ -48,6 +48,11 @@ void ngram_drafter_observe(struct ngram_drafter *drafter, struct token_list sequ
     int32_t latest = remember(drafter, sequence.ids, sequence.count);
     drafter->source = hit ? drafter->source + 1 : latest;
     drafter->streak = hit ? drafter->streak + 1 : 0;
+}
+
+bool ngram_drafter_is_sure(const struct ngram_drafter *drafter)
+{
+    return drafter->streak >= SURE_STREAK;
 }
 
 int32_t ngram_drafter_propose(const struct ngram_drafter *drafter, struct token_list sequence, int32_t most)

@@ -25,5 +25,8 @@ void ngram_drafter_destroy(struct ngram_drafter *drafter);
 /* Call it each time that the sequence has grown by one token. */
 void ngram_drafter_observe(struct ngram_drafter *drafter, struct token_list sequence);
 
+/* Whether the match has held for so long that no model is likely to do better. */
+bool ngram_drafter_is_sure(const struct ngram_drafter *drafter);
+
 /* Writes at most `most` tokens after the end of the sequence, and returns their count. */
 int32_t ngram_drafter_propose(const struct ngram_drafter *drafter, struct token_list sequence, int32_t most);

@@ -65,17 +65,15 @@ static int32_t number_adapter(struct step *step, const struct adapter_weights *a
     return step->n_adapters;
 }
 
-static void pack_span(struct step *step, const struct work *work, int32_t t, int32_t n_drafted)
+struct span *pack_track(struct step *step, const struct track *track, int32_t first, int32_t n_certain,
+                        int32_t n_drafted)
 {
-    const struct track *track = &work->job->track[t];
-    int32_t n_certain = work->n_tokens[t];
-    int32_t end = track->n_computed + n_certain + n_drafted;
+    int32_t end = first + n_certain + n_drafted;
     struct span *span = &step->span[step->n_spans++];
     *span = (struct span){
         .first_token = step->n_tokens,
         .n_tokens = n_certain + n_drafted,
         .first_block = step->n_table_blocks,
-        .adapter = number_adapter(step, work->job->group->adapter),
     };
     name_states(span, track, n_certain);
     memcpy(step->block_table + span->first_block, track->blocks, (size_t)blocks_for(end) * sizeof(block_id));
@@ -83,13 +81,21 @@ static void pack_span(struct step *step, const struct work *work, int32_t t, int
         step->window_table[span->first_block + i] = track->window.blocks[i];
     step->n_table_blocks += blocks_for(end);
 
-    for (int32_t position = track->n_computed; position < end; position++, step->n_tokens++) {
+    for (int32_t position = first; position < end; position++, step->n_tokens++) {
         step->token[step->n_tokens] = track->tokens[position];
         step->position[step->n_tokens] = position;
         step->kv_slot[step->n_tokens] = slot_of(track->blocks, track->n_shared, position);
         if (step->window_slot)
             step->window_slot[step->n_tokens] = slot_of(track->window.blocks, track->window.n_shared, position);
     }
+    return span;
+}
+
+static void pack_span(struct step *step, const struct work *work, int32_t t, int32_t n_drafted)
+{
+    const struct track *track = &work->job->track[t];
+    struct span *span = pack_track(step, track, track->n_computed, work->n_tokens[t], n_drafted);
+    span->adapter = number_adapter(step, work->job->group->adapter);
 }
 
 static int32_t want_logits(struct step *step, int32_t token_row)
@@ -107,6 +113,11 @@ static struct sample_row *add_row(struct step *step, int32_t token_row, int32_t 
         .scored_token = scored_token,
     };
     return row;
+}
+
+struct sample_row *pack_last_draw(struct step *step)
+{
+    return add_row(step, step->n_tokens - 1, -1);
 }
 
 struct sample_row *pack_work(struct step *step, const struct work *work, bool draws)

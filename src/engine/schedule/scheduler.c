@@ -69,7 +69,7 @@ static void plan_running(struct scheduler *scheduler)
         for (int32_t t = 0; t < work->job->n_tracks; t++)
             if (work->n_allowed[t] > 0)
                 work->n_allowed[t] = kv_store_set_out(&scheduler->store, &work->job->track[t]);
-    shares_grant(plan, &scheduler->limits, scheduler->backlogs);
+    shares_grant(plan, &scheduler->limits, &scheduler->pace, scheduler->backlogs);
 
     /* Preemption shortens the plan from its end. Jobs with no share drop out of it. */
     int32_t n_kept = 0;

@@ -9,6 +9,7 @@ struct scheduler {
     struct scheduler_limits limits;
     struct kv_store store;
     struct seating seating;
+    struct pace pace;      /* for the caller to tell how long steps take */
     int64_t n_preemptions; /* for want of memory */
     struct plan plan;
     struct backlog *backlogs; /* [max_tracks], scratch */

@@ -7,12 +7,13 @@
  *
  * A step takes as long as its tokens do, and whoever draws waits for all of it. So a request is *long* while it is
  * computing more than one step holds, and beside a short one it does not fill the step: after its slice it gets only as
- * many tokens again as are drawn. */
+ * many tokens again as are drawn. While others draw, and once steps have been timed, the long ones have a quarter of a
+ * slice each, and share the cost that pace.c allows in place of the rest. */
 #include "engine/schedule/shares.h"
 
 #include <stdlib.h>
 
-enum { SLICES_PER_STEP = 16 };
+enum { SLICES_PER_STEP = 16, PACED_SLICES_PER_STEP = 64 };
 
 struct budget {
     int32_t tokens, logits;
@@ -117,6 +118,7 @@ static bool measure_backlog(struct backlog *backlog, int32_t max_tokens)
             if (work->n_allowed[t] == 0)
                 continue;
             backlog->n_tokens += tokens_left(track) - !may_complete(work);
+            backlog->depth = MAX(backlog->depth, track->n_computed);
             n_done += track->n_computed < track->n_prompt ? track->n_computed - track->n_skipped : 0;
         }
     }
@@ -150,19 +152,46 @@ static int compare_backlogs(const void *left, const void *right)
     return a->place - b->place;
 }
 
-static void give_slices(const struct backlog *backlog, int32_t count, int32_t slice, struct budget *budget)
+/* What long requests may have of a step that they share with short ones. */
+struct ration {
+    const struct pace *pace;
+    bool is_paced;
+    double cost; /* that is left; if it is not paced, each token costs 1 and slices are free */
+};
+
+static double token_cost(const struct ration *ration, const struct backlog *backlog)
+{
+    return ration->is_paced ? pace_token_cost(ration->pace, backlog->depth) : 1;
+}
+
+static void give_slices(const struct backlog *backlogs, int32_t count, int32_t max_tokens, struct ration *ration,
+                        struct budget *budget)
 {
     int32_t n_takers = 0;
     for (int32_t i = 0; i < count; i++)
-        n_takers += backlog[i].n_tokens > 0;
+        n_takers += backlogs[i].n_tokens > 0;
     if (n_takers == 0)
         return;
-    struct budget most = {.tokens = MIN(slice, budget->tokens / n_takers), .logits = budget->logits / n_takers};
-    for (int32_t i = 0; i < count; i++)
-        give(backlog[i].group, most, budget);
+    struct budget each = {.tokens = budget->tokens / n_takers, .logits = budget->logits / n_takers};
+    for (const struct backlog *backlog = backlogs; backlog < backlogs + count; backlog++) {
+        bool is_paced = ration->is_paced && backlog->is_long;
+        int32_t slice = (int32_t)divide_up(max_tokens, is_paced ? PACED_SLICES_PER_STEP : SLICES_PER_STEP);
+        struct budget most = {.tokens = MIN(slice, each.tokens), .logits = each.logits};
+        int32_t n_given = give(backlog->group, most, budget);
+        if (is_paced)
+            ration->cost -= n_given * token_cost(ration, backlog);
+    }
 }
 
-void shares_grant(struct plan *plan, const struct scheduler_limits *limits, struct backlog *scratch)
+static void give_ration(const struct backlog *backlog, struct ration *ration, struct budget *budget)
+{
+    double cost = token_cost(ration, backlog);
+    struct budget most = {.tokens = (int32_t)MIN(MAX(ration->cost, 0) / cost, budget->tokens), .logits = INT32_MAX};
+    ration->cost -= give(backlog->group, most, budget) * cost;
+}
+
+void shares_grant(struct plan *plan, const struct scheduler_limits *limits, const struct pace *pace,
+                  struct backlog *scratch)
 {
     struct budget budget = {.tokens = limits->max_tokens, .logits = limits->max_logits};
     for (struct work *work = plan->work; work < plan->work + plan->n_work; work++) {
@@ -170,16 +199,18 @@ void shares_grant(struct plan *plan, const struct scheduler_limits *limits, stru
         if (is_one_token_from_a_draw(work))
             extend(work, &budget);
     }
-    struct budget beside_short = {.tokens = limits->max_tokens - budget.tokens, .logits = INT32_MAX};
+    int32_t n_drawn = limits->max_tokens - budget.tokens;
+    double allowance = n_drawn > 0 ? pace_allowance(pace) : 0;
+    struct ration ration = {.pace = pace, .is_paced = allowance > 0, .cost = allowance + n_drawn};
 
     int32_t count = list_backlogs(plan, limits->max_tokens, scratch);
-    give_slices(scratch, count, (int32_t)divide_up(limits->max_tokens, SLICES_PER_STEP), &budget);
+    give_slices(scratch, count, limits->max_tokens, &ration, &budget);
 
     qsort(scratch, (size_t)count, sizeof *scratch, compare_backlogs);
     bool met_short = false;
     for (const struct backlog *backlog = scratch; backlog < scratch + count; backlog++) {
         if (backlog->is_long && met_short)
-            beside_short.tokens -= give(backlog->group, beside_short, &budget);
+            give_ration(backlog, &ration, &budget);
         else
             give(backlog->group, budget, &budget);
         met_short |= !backlog->is_long;

@@ -85,6 +85,17 @@ static void append_outcomes(struct call *call, const struct engine_stats *stats)
     }
 }
 
+static void append_accepted(struct call *call, const struct engine_stats *stats)
+{
+    const char *name = "spec_decode_num_accepted_tokens_per_pos_total";
+    append_heading(call, name, "counter", "Guesses that saved a step, by their place in a draft.");
+    for (int32_t i = 0; i < MAX_DRAFT_TOKENS; i++) {
+        char label[32];
+        snprintf(label, sizeof label, "position=\"%d\",", i);
+        append_sample(call, name, "", label, (double)stats->n_accepted_at[i]);
+    }
+}
+
 static void append_metrics(struct call *call, const struct metric *metrics, size_t count)
 {
     for (const struct metric *metric = metrics; metric < metrics + count; metric++) {
@@ -168,8 +179,11 @@ enum http_next route_metrics(struct call *call)
         {"generation_tokens_total", "counter", "Generated tokens.", stats.n_generated_tokens},
         {"prefix_cache_queries_total", "counter", "Prompt tokens looked up in the cache.", stats.n_prompt_tokens},
         {"prefix_cache_hits_total", "counter", "Prompt tokens found in the cache.", stats.n_cached_tokens},
+        {"spec_decode_num_drafts_total", "counter", "Times a step checked guesses for a choice.", stats.n_drafts},
         {"spec_decode_num_draft_tokens_total", "counter", "Tokens guessed ahead.", stats.n_draft_tokens},
         {"spec_decode_num_accepted_tokens_total", "counter", "Guesses that saved a step.", stats.n_accepted_tokens},
+        {"spec_decode_num_computed_tokens_total", "counter", "Positions that went through the draft model.",
+         stats.n_draft_model_tokens},
         {"log_lines_dropped_total", "counter", "Log lines that standard error did not take.",
          log_queue_count_dropped()},
     };
@@ -178,6 +192,7 @@ enum http_next route_metrics(struct call *call)
     if (call->service->fields.engine->adapters)
         append_adapters(call, call->service->fields.engine->adapters);
     append_cache_config(call, &stats);
+    append_accepted(call, &stats);
     append_outcomes(call, &stats);
     append_histogram(call, "request_queue_time_seconds", "From arrival to a place in the batch.", &stats.until_start);
     append_histogram(call, "time_to_first_token_seconds", "From arrival to a first token.", &stats.until_first_token);
