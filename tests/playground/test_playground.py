@@ -183,6 +183,18 @@ def test_a_click_on_an_alternative_branches(page, server):
 
 
 @pytest.mark.slow
+def test_a_branch_to_an_end_token_ends_there(page, server):
+    fill(page, LETTERS, prompt="the cat", max_tokens=20, seed=3, logprobs=128)
+    text = press(page, "#generate")
+    (choice,) = server.complete(prompt="the cat", logprobs=128, **SAMPLING | {"max_tokens": 20})["choices"]
+    position = next(i for i, top in enumerate(choice["logprobs"]["top_logprobs"]) if "<|im_end|>" in top)
+    page.locator(f"#token-{position}").click()
+    page.get_by_role("button", name="<|im_end|>").click()
+    expect(page.locator("#status")).to_contain_text("finished")
+    assert (page.text_content("#output"), page.locator("#output span").count()) == (text[:position], position + 1)
+
+
+@pytest.mark.slow
 def test_a_chat_goes_on_from_a_branch(page, server):
     page.select_option("#mode", "chat")
     page.fill("#system", "Be brief")

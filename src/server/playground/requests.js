@@ -131,6 +131,7 @@ function tokenOf({ logprobs, token_ids: ids }) {
 }
 
 // Alternatives come by spelling. Scoring the same position gives the same ones, by id. `ids` end with the drawn token.
+// Forcing the alternative then tells its text, and whether it ends a reply.
 async function findAlternative({ model, logprobs }, ids, spelling) {
   const reply = await post({
     ...(model && { model }), prompt: JSON.stringify(ids), max_tokens: "0", prompt_logprobs: logprobs,
@@ -140,5 +141,10 @@ async function findAlternative({ model, logprobs }, ids, spelling) {
   const found = scored.sort((a, b) => a[1].rank - b[1].rank)
     .find(([id, entry]) => entry.decoded_token === spelling || `token_id:${id}` === spelling);
   if (!found) throw new Error("The model no longer offers that token here. Generate again.");
-  return Number(found[0]);
+  const id = Number(found[0]);
+  const forced = await post({
+    ...(model && { model }), prompt: JSON.stringify(ids.slice(0, -1)), max_tokens: "1", allowed_token_ids: `[${id}]`,
+  });
+  const [{ text, finish_reason: finish }] = (await forced.json()).choices;
+  return { id, text: spelling.startsWith("bytes:\\x") ? "" : text, isEnd: finish === "stop" };
 }

@@ -38,6 +38,10 @@ async function generate(request, start) {
   Object.assign(current, { nSettled: 0, nKeptCharacters: current.characters.length });
   run = current;
   showStart();
+  if (current.isEnd) {
+    current.seeded = true;
+    return showEnd("finished");
+  }
   let tracing, ending = "stopped";
   try {
     const rawRequest = { ...request, logprobs_mode: '"raw"', return_token_ids: "true" };
@@ -69,16 +73,15 @@ async function branch(spelling) {
   const parent = run, at = run.selected, token = run.tokens[at];
   const kept = parent.tokens.slice(0, at).map((each) => ({ ...each }));
   const ids = [...parent.promptIds, ...kept.map(({ id }) => id)];
-  const id = await findAlternative(parent.request, [...ids, token.id], spelling);
+  const { id, text, isEnd } = await findAlternative(parent.request, [...ids, token.id], spelling);
   if (run !== parent) return;
 
-  const text = /^(bytes:\\x|token_id:\d)/.test(spelling) ? "" : spelling;
   const chosen = { ...token, id, spelling, probability: token.top.get(spelling), said: text, isChosen: true };
   const draws = [...kept.map((_, index) => drawOf(index)), drawOf(at)];
   const { messages, ...request } = parent.request;
   const generating = generate({ ...request, prompt: JSON.stringify([...ids, id]) }, {
     parent, echo: parent.echo, turns: parent.turns, promptIds: parent.promptIds, tokens: [...kept, chosen],
-    characters: [...parent.characters.slice(0, token.start), ...text], draws, selected: at,
+    characters: [...parent.characters.slice(0, token.start), ...text], draws, selected: at, isEnd,
   });
   $("output").focus();
   await generating;
