@@ -182,8 +182,9 @@ static bool build(struct grammar *grammar, const struct composition *composition
     int32_t rule = rule_of_composition(&builder, composition, root);
     const char *unsatisfiable_path = builder.unsatisfiable_path;
     if (!rule_builder_finish(&builder, rule))
-        work_fail(&budget, "no text can satisfy it%s%s", unsatisfiable_path ? "; nothing fits the keywords at " : "",
-                  unsatisfiable_path ? unsatisfiable_path : "");
+        work_fail(
+            &budget, "no text %s%s%s", builder.is_narrowed ? "that can be written satisfies it" : "can satisfy it",
+            unsatisfiable_path ? "; nothing fits the keywords at " : "", unsatisfiable_path ? unsatisfiable_path : "");
     arena_free(&budget.arena);
     *work += allowed - MAX(budget.left, 0);
     return !budget.failed && grammar_prepare_start(grammar, error);

@@ -166,8 +166,10 @@ def test_what_the_grammar_allows_fits_the_schema(model):
             "word": {"enum": ["null", "5", "True", " ", ""]},
             "maybe": {"enum": ["1", None, False]},
             "tree": {"$ref": "#/$defs/tree"},
+            "set": {"type": "array", "items": {"enum": ["1", 1]}, "uniqueItems": True},
         },
-        "required": ["a-b", "word", "maybe", "tree"],
+        "required": ["a-b", "word", "maybe", "tree", "set"],
+        "not": {"properties": {"word": {"const": "5"}}},
         "$defs": {"tree": {"anyOf": [text, {"type": "array", "maxItems": 1, "items": {"$ref": "#/$defs/tree"}}]}},
     }
     written = assert_valid(model, {"plan_trip": awkward}, 24)

@@ -137,13 +137,17 @@ def test_a_stop_string_cuts_free_text_but_not_a_strict_call(qwen):
 
 
 def test_only_a_strict_tool_needs_a_schema_that_can_be_enforced(qwen):
-    parameters = {"type": "object", "properties": {"a": {"type": "array", "uniqueItems": True}}, "required": ["a"]}
+    parameters = {
+        "type": "object",
+        "properties": {"a": {"type": "array", "unevaluatedItems": False}},
+        "required": ["a"],
+    }
     tool = {"type": "function", "function": {"name": "f", "parameters": parameters}}
     fields = {"messages": HELLO, "tools": [tool], "tool_choice": "required", **saying(hermes_call("f", {"a": [1]}))}
     assert outcome(qwen, **fields) == (None, [("f", '{"a": [1]}')], "tool_calls")
     tool["function"]["strict"] = True
     error = error_of(qwen.send(CHAT, fields), 400)
-    assert error["param"] == "tools" and "'f'" in error["message"] and "uniqueItems" in error["message"]
+    assert error["param"] == "tools" and "'f'" in error["message"] and "unevaluatedItems" in error["message"]
 
 
 def test_beside_a_schema_a_reply_is_calls_or_fits_it(qwen, llama):

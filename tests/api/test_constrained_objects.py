@@ -17,7 +17,7 @@ class Flag(BaseModel):
 
 FLAG = Flag.model_json_schema()
 WORDY = '{"on": true, "why": 1}'
-UNENFORCEABLE = record(a={"type": "array", "uniqueItems": True})
+UNENFORCEABLE = record(a={"type": "array", "unevaluatedItems": False})
 
 
 def tool(name, parameters, **more):

@@ -104,6 +104,12 @@ def test_an_end_token_is_legal_once_the_text_is_complete(tiny):
         assert (choice["text"], choice["finish_reason"]) == (text, reason)
 
 
+def test_a_set_has_no_item_twice(tiny):
+    schema = {"type": "array", "items": string(maxLength=1), "uniqueItems": True, "minItems": 3}
+    texts = stopped_texts(tiny, biases((b'a"', 100), (b"]", 100)), json=schema)
+    assert len(texts) == N_SEEDS and all(satisfies(schema, text) for text in texts)
+
+
 def test_a_limit_of_a_million_is_just_a_limit(tiny):
     schema = {"type": "array", "maxItems": 10**6, "minItems": 2, "items": string(maxLength=10**6)}
     texts = stopped_texts(tiny, BIASES["mild"], json=schema)
@@ -123,7 +129,7 @@ def test_a_limit_of_a_million_is_just_a_limit(tiny):
         ("guided_grammar", "root ::= a", "no definition of 'a', at line 1, column 10"),
         ("guided_choice", [], "at least one"),
         ("structured_outputs", {"regex": "a", "choice": ["a"]}, "only one"),
-        ("response_format", {"type": "json_schema", "json_schema": {"schema": {"uniqueItems": True}}}, "uniqueItems"),
+        ("response_format", {"type": "json_schema", "json_schema": {"schema": {"$dynamicRef": "#"}}}, "$dynamicRef"),
     ],
 )
 def test_a_faulty_constraint_gets_a_400(tiny, field, value, reason):

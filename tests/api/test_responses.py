@@ -175,7 +175,7 @@ def test_what_frameworks_always_send_is_tolerated(qwen):
         ("tools", [{"type": "namespace", "name": "a", "tools": []}], "at least one function"),
         ("tools", [{"type": "namespace", "name": "a", "tools": [{"type": "custom", "name": "b"}]}], "function"),
         ("tools", [{"type": "namespace", "name": "a", "tools": FLAT_TOOLS * 513}], "at most 1024"),
-        ("text", {"format": {"type": "json_schema", "schema": {"uniqueItems": True}}}, "uniqueItems"),
+        ("text", {"format": {"type": "json_schema", "schema": {"$dynamicRef": "#"}}}, "$dynamicRef"),
         ("n", 2, "1"),
     ],
     ids=lambda value: str(value)[:20],

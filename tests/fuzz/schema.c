@@ -36,6 +36,12 @@ static bool array_fits(json_t *array, const json_t *schema)
     for (size_t i = 0; i < json_array_size(array); i++)
         if (!fits(json_array_get(array, i), i < json_array_size(prefix) ? json_array_get(prefix, i) : rest))
             return false;
+    for (size_t i = 0; i < json_array_size(array) && json_is_true(json_member(schema, "uniqueItems")); i++) {
+        const json_t *item = json_array_get(array, i);
+        for (size_t k = 0; k < i && fabs(json_number_value(item)) < 0x1p53; k++) /* larger ones were rounded */
+            if (json_equal(item, json_array_get(array, k)))
+                return false;
+    }
     return is_within((double)json_array_size(array), schema, "minItems", "maxItems");
 }
 
@@ -45,9 +51,11 @@ static bool object_fits(json_t *object, const json_t *schema)
     for (size_t i = 0; i < json_array_size(required); i++)
         if (!json_object_get(object, json_to_str(json_array_get(required, i)).data))
             return false;
+    const json_t *others =
+        json_member(schema, "patternProperties") ? NULL : json_member(schema, "additionalProperties");
     for (void *at = json_object_iter(object); at; at = json_object_iter_next(object, at)) {
         const json_t *declared = json_object_get(json_member(schema, "properties"), json_object_iter_key(at));
-        if (!fits(json_object_iter_value(at), declared ? declared : json_member(schema, "additionalProperties")))
+        if (!fits(json_object_iter_value(at), declared ? declared : others))
             return false;
     }
     return is_within((double)json_object_size(object), schema, "minProperties", "maxProperties");

@@ -14,7 +14,7 @@ def chain(count, link):
     return {"$ref": "#/$defs/0", "$defs": links | {str(count): BOOLEAN}}
 
 
-REFUSED = ["if", "contains", "patternProperties", "dependentRequired", "unevaluatedProperties", "$dynamicRef", "not"]
+REFUSED = ["unevaluatedItems", "unevaluatedProperties", "$dynamicRef", "$recursiveRef"]
 TOO_MUCH = "too large or too complex"
 
 
@@ -22,7 +22,15 @@ TOO_MUCH = "too large or too complex"
     ("schema", "reason"),
     [
         *((record(a={keyword: INTEGER}), f"'{keyword}' at #/properties/a cannot be enforced") for keyword in REFUSED),
-        ({"items": {"uniqueItems": True}}, "'uniqueItems' at #/items cannot"),
+        ({"items": {"uniqueItems": True, "items": record()}}, "'uniqueItems' at #/items cannot"),
+        ({"uniqueItems": True, "prefixItems": [INTEGER]}, "'uniqueItems' at # cannot"),
+        ({"uniqueItems": True, "minItems": 257}, "more than 256 items"),
+        ({"not": {"$ref": "#"}}, "'$ref' leads from # back"),
+        ({"dependentSchemas": {"a": {"if": True, "then": {"$ref": "#"}}}}, "'$ref' leads from # back"),
+        ({"dependentRequired": {"a": [1]}}, "'dependentRequired' at #"),
+        ({"dependentRequired": {f"a{i}": [f"b{i}"] for i in range(9)}}, "at # combine in more than 256 ways"),
+        ({"allOf": [{"contains": {"const": i}} for i in range(9)]}, "more than 8 conditions"),
+        ({"patternProperties": {"*": True}}, "'patternProperties' at #: the regular expression has a quantifier"),
         ({"$ref": "#"}, "'$ref' leads from # back"),
         ({"anyOf": [BOOLEAN, {"allOf": [{"$ref": "#"}]}]}, "'$ref' leads from # back"),
         ({"$ref": "#/$defs/gone"}, "#/$defs/gone"),
@@ -36,14 +44,12 @@ TOO_MUCH = "too large or too complex"
         ({"required": True}, "'required' at #"),
         ({"minLength": -1}, "'minLength' at #"),
         ({"minimum": "1"}, "'minimum' at #"),
-        ({"multipleOf": 0.01}, "'multipleOf' at #"),
+        ({"multipleOf": 1e-13}, "'multipleOf' at #"),
+        ({"multipleOf": 0}, "'multipleOf' at #"),
         ({"multipleOf": 10**12}, "'multipleOf' at #"),
         ({"minProperties": 10**6}, "'minProperties'"),
-        ({"propertyNames": {"anyOf": [string()]}}, "'propertyNames'"),
         (record(a=string(pattern="*x")), "'pattern' at #/properties/a: the regular expression has a quantifier"),
-        ({"oneOf": [INTEGER, {"type": "number"}]}, "'oneOf' at #/oneOf"),
-        ({"oneOf": [{"const": 1}, {"const": 1.0}]}, "'oneOf' at #/oneOf"),
-        ({"oneOf": [record(a={"const": n}) | {"required": []} for n in (1, 2)]}, "'oneOf' at #/oneOf"),
+        ({"oneOf": [{"const": 1}, {"const": 1.0}]}, "no text that can be written"),
         ({"properties": {"a": 5}}, "#/properties/a must be an object or a boolean"),
         ([], "must be an object or a boolean"),
         (False, "no text can satisfy"),

@@ -13,6 +13,7 @@ LIMITED_SCHEMAS = [
     string(maxLength=9, pattern="^[^aé]+a$|e1"),
     {"type": "object", "minProperties": 3, "propertyNames": {"maxLength": 2}, "additionalProperties": {"const": 0}},
     {"type": "object", "minProperties": 3, "propertyNames": {"pattern": "^a+$"}, "additionalProperties": {"const": 0}},
+    {"type": "array", "uniqueItems": True, "minItems": 4, "items": string(maxLength=1)},
 ]
 LIMITED = [("schema", schema) for schema in LIMITED_SCHEMAS]
 GRAMMARS = [

@@ -4,6 +4,7 @@ import datetime
 import itertools
 import json
 import math
+import operator
 import random
 
 import pytest
@@ -122,10 +123,9 @@ def test_merged_schemas_take_what_fits_both_and_nothing_else(probe):
         schema = {rng.choice(["allOf", "allOf", "oneOf"]): [first, second]}
         texts = [text for text in (json.dumps(draw()) for _ in range(5)) if "{" not in text]  # objects have an order
         reply = probe("schema", schema, texts=texts, walks=4, max_tokens=200)
-        if "oneOf" in schema and "error" in reply:
-            continue
         verdicts = [verdict in ("complete", "finished") for verdict in reply.get("verdicts", ["refused"] * len(texts))]
-        assert verdicts == [satisfies(schema, text) for text in texts], schema
+        valid = [satisfies(schema, text) for text in texts]
+        assert all(map(operator.le, verdicts, valid)) if "oneOf" in schema else verdicts == valid, schema
         assert all(satisfies(schema, text) for text, end in reply.get("walks", []) if end != "incomplete"), schema
         n_shared += sum(verdicts)
     assert n_shared > 100
@@ -315,14 +315,15 @@ def test_a_tagged_union_of_500(accepted, vocabulary):
         record(tag={"const": -0.0}),
         record(tag={"enum": [-1, 5]}),
         record(tag=INTEGER),
-        {"type": "object"},
+        {"type": "object", "required": ["tag"]},
     ],
 )
-def test_a_tag_hides_no_overlap(probe, twin):
+def test_a_tag_hides_no_overlap(accepted, twin):
     union = {"oneOf": [*(record(tag={"const": i}) for i in range(20)), twin]}
-    assert "and branch 20" in probe("schema", union)["error"]
     untyped = {"oneOf": [{"properties": {"tag": {"const": i}}, "required": ["tag"]} for i in range(3)]}
-    assert "'oneOf'" in probe("schema", untyped)["error"]
+    texts = ["1", *(f'{{"tag":{i}}}' for i in range(-1, 21))]
+    for schema in (union, untyped):
+        assert accepted("schema", schema, texts) == [text for text in texts if satisfies(schema, text)]
 
 
 @pytest.mark.parametrize("draft", [DRAFT_4, DRAFT_7, {}], ids=["4", "7", "2020"])
@@ -337,7 +338,7 @@ def test_the_siblings_of_a_reference_count_as_the_draft_says(accepted, probe, dr
         assert accepted("schema", schema, texts) == [text for text in texts if satisfies(schema, text)], siblings
     is_old = "$schema" in draft
     assert ("error" in probe("schema", draft | {"oneOf": [beside(maxLength=1), beside(minLength=2)]})) == is_old
-    assert ("error" in probe("schema", draft | {"items": beside(uniqueItems=True, **{"$id": "a"})})) != is_old
+    assert ("error" in probe("schema", draft | {"items": beside(unevaluatedItems=False, **{"$id": "a"})})) != is_old
 
 
 def test_any_object(accepted, written):

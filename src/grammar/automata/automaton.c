@@ -125,6 +125,14 @@ const struct automaton *automaton_combine(struct work_budget *budget, const stru
     return automaton_finish(budget, product);
 }
 
+bool automaton_is_empty(const struct automaton *automaton)
+{
+    for (int32_t state = 0; automaton && state < automaton->states.count; state++)
+        if (automaton->states.at[state].accepts)
+            return false;
+    return true;
+}
+
 bool automaton_accepts(const struct automaton *automaton, struct str text)
 {
     int32_t state = 0;

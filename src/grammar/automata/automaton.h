@@ -61,6 +61,8 @@ static inline const struct edge *automaton_edge(const struct automaton *automato
  * characters that lead there too. */
 int32_t automaton_follow_run(const struct automaton *automaton, int32_t state, int32_t c, int32_t *high);
 
+/* Of one whose states can all be reached, as those made here can. True for NULL. */
+bool automaton_is_empty(const struct automaton *automaton);
 bool automaton_accepts(const struct automaton *automaton, struct str text);
 
 /* Byte order, which for UTF-8 is code point order. */

@@ -12,6 +12,19 @@
  * `is_open` marks the states from which any plain text may follow, whose masks need no walk of the vocabulary. */
 #include "grammar/automata/language.h"
 
+const struct automaton *automaton_limit_length(struct work_budget *budget, const struct automaton *automaton,
+                                               struct limits length)
+{
+    struct automaton counter = {0};
+    int32_t last = length.max == NO_LIMIT ? length.min : length.max;
+    for (int32_t count = 0; count <= last && !budget->failed; count++) {
+        automaton_add_state(budget, &counter, count >= length.min);
+        if (count < length.max) /* the product leaves out the surrogates */
+            automaton_add_edge(budget, &counter, (struct edge){0, LAST_CODE_POINT, MIN(count + 1, last)});
+    }
+    return automaton_combine(budget, automaton, AUTOMATON_BOTH, automaton_finish(budget, counter));
+}
+
 /* The edges that enter each state, as linked lists. */
 struct entries {
     int32_t *first; /* [n_states]; an edge's index plus one */

@@ -12,6 +12,10 @@ struct limits {
 
 #define ANY_LENGTH ((struct limits){0, NO_LIMIT})
 
+/* The costly way, with a state for each length. */
+const struct automaton *automaton_limit_length(struct work_budget *budget, const struct automaton *automaton,
+                                               struct limits length);
+
 struct language {
     struct automaton automaton;
     struct limits length;

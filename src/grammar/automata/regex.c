@@ -415,6 +415,6 @@ const struct automaton *regex_compile(struct work_budget *budget, struct str sou
     if (!tree)
         return NULL;
     struct nfa nfa = start_nfa(budget);
-    int32_t first = use == REGEX_PATTERN ? add_skip(&nfa, build(&nfa, tree, MATCH_REST)) : build(&nfa, tree, MATCH);
+    int32_t first = use != REGEX_WHOLE ? add_skip(&nfa, build(&nfa, tree, MATCH_REST)) : build(&nfa, tree, MATCH);
     return determinize(&nfa, first).automaton;
 }

@@ -1,4 +1,5 @@
-/* Regular expressions in Python's syntax. The automaton never accepts a text that Python would reject. */
+/* Regular expressions in Python's syntax. The automaton never accepts a text that Python would reject, unless
+ * it is a wide one. */
 #pragma once
 
 #include "grammar/automata/automaton.h"

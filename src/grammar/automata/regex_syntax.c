@@ -206,7 +206,7 @@ static struct regex_node *parse_dot(struct parser *parser)
     char_set breaks = {0};
     if (!parser->mode.dot_is_all)
         char_set_add(parser->budget, &breaks, '\n', '\n');
-    if (!parser->mode.dot_is_all && parser->use == REGEX_PATTERN && !parser->mode.wide) {
+    if (!parser->mode.dot_is_all && parser->use != REGEX_WHOLE && !parser->mode.wide) {
         char_set_add(parser->budget, &breaks, '\r', '\r');
         char_set_add(parser->budget, &breaks, 0x2028, 0x2029);
     }
@@ -373,7 +373,8 @@ static struct regex_node *parse_alternatives(struct parser *parser)
 
 const struct regex_node *regex_parse(struct work_budget *budget, struct str source, enum regex_use use)
 {
-    struct mode plain = {.meaning = use == REGEX_WHOLE ? CLASSES_PYTHON : CLASSES_PORTABLE};
+    struct mode plain = {.meaning = use == REGEX_WHOLE ? CLASSES_PYTHON : CLASSES_PORTABLE,
+                         .wide = use == REGEX_WIDE_PATTERN};
     struct parser parser = {.budget = budget, .source = source, .use = use, .mode = plain};
     if (skip(&parser, "(?")) {
         read_flags(&parser);

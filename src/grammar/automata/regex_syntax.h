@@ -4,8 +4,10 @@
 #include "grammar/automata/char_set.h"
 
 enum regex_use {
-    REGEX_WHOLE,   /* as re.fullmatch */
-    REGEX_PATTERN, /* JSON Schema's: it may match anywhere, and must do so in both Python and ECMAScript */
+    REGEX_WHOLE,        /* as re.fullmatch */
+    REGEX_PATTERN,      /* JSON Schema's: it may match anywhere, and must do so in both Python and ECMAScript */
+    REGEX_WIDE_PATTERN, /* all that either of them might match: only a text outside it surely does not */
+    N_REGEX_USES,
 };
 
 enum regex_kind {

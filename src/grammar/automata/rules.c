@@ -97,17 +97,25 @@ int32_t rule_repeat(struct rule_builder *builder, int32_t item, struct limits ti
     return add(builder, (struct rule){.kind = KIND_REPEAT, .first = item, .times = times});
 }
 
-int32_t rule_distinct(struct rule_builder *builder, int32_t text, int32_t count, int32_t between)
+static bool has_texts(struct work_budget *budget, const struct language *language, int32_t count)
 {
-    struct work_budget *budget = builder->budget;
-    if (count == 1 || text == RULE_NOTHING || budget->failed)
-        return text;
-    struct rule rule = builder->rules.at[text];
     int64_t work = 0;
-    bool has_enough = language_has_endings(rule.language, (struct place){0}, count, &work, budget->left);
+    bool has_enough = language_has_endings(language, (struct place){0}, count, &work, budget->left);
+    return work_spend(budget, work) && has_enough;
+}
+
+/* The maximum is lowered to the number of texts that there are, so another can always begin. */
+int32_t rule_distinct(struct rule_builder *builder, int32_t text, struct limits count, int32_t between)
+{
+    if (text == RULE_NOTHING || builder->budget->failed)
+        return RULE_NOTHING;
+    struct rule rule = builder->rules.at[text];
+    count.max = MIN(count.max, MAX_DISTINCT_TEXTS);
+    while (count.max >= count.min && !has_texts(builder->budget, rule.language, count.max))
+        count.max--;
     rule.first = between;
-    rule.times = (struct limits){count, count};
-    return work_spend(budget, work) && has_enough ? add(builder, rule) : RULE_NOTHING;
+    rule.times = count;
+    return count.max < count.min ? RULE_NOTHING : count.max == 1 ? text : add(builder, rule);
 }
 
 static const void *keep(struct rule_builder *builder, const void *data, size_t size)

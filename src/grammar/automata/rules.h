@@ -49,7 +49,7 @@ struct members {
 struct rule {
     enum rule_kind kind;
     int32_t first, second; /* the parts; a repeat has only `first` */
-    struct limits times;   /* of a repeat. A text comes `times.min` times, all different, with `first` between them */
+    struct limits times;   /* of a repeat. A text comes so many times, all different, with `first` between them */
     enum spelling spelling;
     int32_t uncounted; /* of a JSON string whose length is limited: the same text with no limits. Otherwise 0 */
     union {
@@ -76,6 +76,7 @@ struct rule_builder {
     int_vector uncounted_rules;           /* for each of those */
     char_set spellable;                   /* by the vocabulary */
     const char *unsatisfiable_path;       /* the path of a subschema that nothing satisfies, if one was noticed */
+    bool is_narrowed; /* a schema has conditions, of whose valid documents only some can be written */
 };
 
 /* The caller frees the arena of `set`, which starts zeroed, whatever happens. */
@@ -92,8 +93,9 @@ int32_t rule_token(struct rule_builder *builder, int32_t token);
 int32_t rule_sequence(struct rule_builder *builder, int32_t first, int32_t second);
 int32_t rule_either(struct rule_builder *builder, int32_t first, int32_t second);
 int32_t rule_repeat(struct rule_builder *builder, int32_t item, struct limits times);
-/* `count` different texts of a rule_text that is spelt as JSON, with `between` between them. */
-int32_t rule_distinct(struct rule_builder *builder, int32_t text, int32_t count, int32_t between);
+/* Different texts of a rule_text, with `between` between them: at least one, and at most MAX_DISTINCT_TEXTS. A raw text
+ * must not be empty, and its masks are slow unless it has few letters. */
+int32_t rule_distinct(struct rule_builder *builder, int32_t text, struct limits count, int32_t between);
 /* Copies the lists. */
 int32_t rule_members(struct rule_builder *builder, struct members members);
 

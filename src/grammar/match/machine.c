@@ -130,14 +130,29 @@ static void resume(struct machine *machine, int32_t state)
         schedule(machine, stacks.at[i].head, stacks.at[i].under);
 }
 
+static void follow_reading(struct machine *machine, const struct rule *rule, struct stack stack,
+                           enum read_result result)
+{
+    if (result & READ_INSIDE)
+        schedule(machine, stack.head, stack.under);
+    if (result & READ_CLOSED)
+        resume(machine, stack.under);
+    if (result & READ_NEXT_TEXT)
+        schedule(machine, (struct head){.rule = rule->first}, push(machine, stack.head, stack.under));
+}
+
 static void expand_text(struct machine *machine, const struct rule *rule, struct stack stack)
 {
+    struct reader *reader = &machine->reader;
     bool can_end =
         rule->spelling == SPELT_RAW && stack.head.phase == 0 && language_can_end(rule->language, stack.head.place);
-    if (!can_end || language_can_go_on(rule->language, stack.head.place))
+    if (!can_end || (stack.head.memory ? reader_can_go_on(reader, rule, stack.head)
+                                       : language_can_go_on(rule->language, stack.head.place)))
         (void)vector_push(&machine->budget, machine->found, stack);
-    if (can_end)
-        resume(machine, stack.under);
+    if (can_end) {
+        enum read_result result = reader_end(reader, rule, &stack.head);
+        follow_reading(machine, rule, stack, result);
+    }
 }
 
 static void expand_repeat(struct machine *machine, const struct rule *rule, struct stack stack)
@@ -286,17 +301,12 @@ static void advance(struct machine *machine, struct stack stack, uint8_t byte)
     if (rule->kind != KIND_TEXT)
         return;
     bool forgets = false;
-    if (rule->times.min > 1) {
+    if (rule_remembers_texts(rule)) {
         struct head under = machine_stacks(machine, stack.under).at[0].head;
         forgets = under.rule == RULE_END && under.phase == DETACHED;
     }
     enum read_result result = reader_take(&machine->reader, rule, &stack.head, byte, forgets);
-    if (result == READ_INSIDE)
-        schedule(machine, stack.head, stack.under);
-    else if (result == READ_CLOSED)
-        resume(machine, stack.under);
-    else if (result == READ_NEXT_TEXT)
-        schedule(machine, (struct head){.rule = rule->first}, push(machine, stack.head, stack.under));
+    follow_reading(machine, rule, stack, result);
 }
 
 int32_t machine_take_special(struct machine *machine, int32_t state, int32_t token)
@@ -315,11 +325,14 @@ uint32_t machine_compute_transition(struct machine *machine, int32_t state, uint
 {
     struct stacks stacks = machine_stacks(machine, state);
     begin_step(machine);
-    for (int32_t i = 0; i < stacks.count && spend(machine, 1); i++)
+    bool is_fleeting = false; /* a state that remembers texts is seldom met again */
+    for (int32_t i = 0; i < stacks.count && spend(machine, 1); i++) {
+        is_fleeting |= stacks.at[i].head.memory && rule_remembers_texts(&machine->rules[stacks.at[i].head.rule]);
         advance(machine, stacks.at[i], byte);
+    }
     int32_t next = machine->pending.count > 0 ? take_closure(machine) : NO_STATE;
     struct state_notes *notes = &machine->notes.at[state];
-    if (!notes->transitions && machine->budget.n_bytes < machine->max_bytes)
+    if (!notes->transitions && !is_fleeting && machine->budget.n_bytes < machine->max_bytes)
         notes->transitions = work_alloc(&machine->budget, 256, sizeof *notes->transitions);
     if (!spend(machine, 0))
         return (NO_STATE + 2) << WORK_BITS;
@@ -328,6 +341,25 @@ uint32_t machine_compute_transition(struct machine *machine, int32_t state, uint
     if (notes->transitions)
         notes->transitions[byte] = transition;
     return transition;
+}
+
+/* Those that are marked in `memories`, which gets their new numbers, and the earlier ones that they begin with. */
+static void copy_memories(const struct reader *old, struct reader *fresh, int32_t *memories)
+{
+    for (int32_t memory = old->memories.keys.count; memory > 0; memory--) {
+        int32_t earlier = interned_ints(&old->memories, memory - 1).at[0];
+        if (memories[memory] && earlier)
+            memories[earlier] = true;
+    }
+    for (int32_t memory = 1; memory <= old->memories.keys.count; memory++) {
+        struct ints cell = interned_ints(&old->memories, memory - 1);
+        fresh->scratch.count = 0;
+        for (int32_t i = 0; memories[memory] && i < cell.count; i++)
+            (void)vector_push(fresh->budget, fresh->scratch, i == 0 ? memories[cell.at[0]] : cell.at[i]);
+        if (memories[memory])
+            memories[memory] =
+                intern_ints(fresh->budget, &fresh->memories, fresh->scratch.at, fresh->scratch.count) + 1;
+    }
 }
 
 /* A state is numbered after all that lie under it, so one pass down marks and one pass up copies. */
@@ -340,11 +372,7 @@ static bool copy_states(const struct machine *old, struct machine *fresh, int32_
             memories[stacks.at[i].head.memory] = stacks.at[i].head.memory > 0;
         }
     }
-    for (int32_t memory = 1; memory <= old->reader.memories.keys.count; memory++) {
-        struct ints texts = interned_ints(&old->reader.memories, memory - 1);
-        if (memories[memory])
-            memories[memory] = intern_ints(&fresh->budget, &fresh->reader.memories, texts.at, texts.count) + 1;
-    }
+    copy_memories(&old->reader, &fresh->reader, memories);
     for (int32_t state = 0; state < old->states.keys.count && !fresh->budget.failed; state++) {
         struct stacks stacks = machine_stacks(old, state);
         fresh->found.count = 0;

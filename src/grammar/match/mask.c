@@ -237,6 +237,8 @@ static void add_string_tokens(struct masking *masking, const struct rule *rule, 
     const struct language *language = rule->language;
     struct limits length = language->length;
     int32_t count = head.place.count, room = length.max - count;
+    if (head.memory && !reader_needs_memory(&masking->machine->reader, rule, head))
+        head.memory = 0;
     if (head.phase == 0 && language->is_open[head.place.state] && (head.memory == 0 || length.max == NO_LIMIT)) {
         add_all(masking, tokens_up_to(index, room), mask);
         return;

@@ -10,7 +10,8 @@ enum { PHASE_BETWEEN, PHASE_NAME, PHASE_AFTER_OPTIONAL };
 
 static struct ints recall_set(const struct reader *reader, struct head head)
 {
-    return head.memory ? interned_ints(&reader->memories, head.memory - 1) : (struct ints){0};
+    struct ints cell = head.memory ? interned_ints(&reader->memories, head.memory - 1) : (struct ints){0};
+    return head.memory ? (struct ints){cell.at + 1, cell.count - 1} : cell;
 }
 
 static bool set_has(struct ints set, int32_t member)
@@ -21,12 +22,13 @@ static bool set_has(struct ints set, int32_t member)
 static int32_t add_to_set(struct reader *reader, struct ints set, int32_t member)
 {
     reader->scratch.count = 0;
+    (void)vector_push(reader->budget, reader->scratch, 0); /* no earlier memory */
     for (int32_t word = 0; word < MAX(set.count, member / 32 + 1); word++) {
         uint32_t bits = word < set.count ? (uint32_t)set.at[word] : 0;
         (void)vector_push(reader->budget, reader->scratch,
                           (int32_t)(bits | (uint32_t)(word == member / 32) << (member % 32)));
     }
-    reader->work += reader->scratch.count;
+    reader->work += reader->scratch.count - 1;
     return intern_ints(reader->budget, &reader->memories, reader->scratch.at, reader->scratch.count) + 1;
 }
 

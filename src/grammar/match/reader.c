@@ -6,8 +6,9 @@
  *     escape    0 -> BACKSLASH -> 0, or -> HEX + 4 ... -> 0
  *     pair      ... HEX + 1 -> PAIR + 2 -> PAIR + 1 -> LOW_HEX + 4 ... -> 0
  *
- * Where texts must differ, as the names that minProperties counts do, the head also remembers them. A character is
- * then allowed only if more endings follow it than earlier texts have used up. */
+ * Where texts must differ, as the items of a set and the names that minProperties counts do, the head also remembers
+ * them, in a list that it shares with the heads before it. A character is then allowed only if more endings follow it
+ * than earlier texts have used up. */
 #include "grammar/match/reader.h"
 
 /* A phase is one of these plus the number of bytes or hex digits still to come. */
@@ -23,7 +24,7 @@ enum {
     PHASE_LOW_HEX = 64,
 };
 
-enum { FIRST_ASTRAL = 0x10000, DELETE = 0x7f };
+enum { FIRST_ASTRAL = 0x10000, DELETE = 0x7f, END_OF_TEXT = -1, ANYTHING = -2 };
 
 struct reading {
     struct reader *reader;
@@ -32,47 +33,48 @@ struct reading {
     bool forgets;
 };
 
-static struct ints recall(const struct reading *reading)
+struct remembered {
+    int32_t earlier;
+    struct ints text;
+};
+
+static struct remembered recall(const struct reader *reader, int32_t memory)
 {
-    int32_t memory = reading->head->memory;
-    struct ints texts = memory ? interned_ints(&reading->reader->memories, memory - 1) : (struct ints){0};
-    reading->reader->work += texts.count / 4;
-    return texts;
+    struct ints cell = memory ? interned_ints(&reader->memories, memory - 1) : (struct ints){0};
+    return memory ? (struct remembered){cell.at[0], {cell.at + 1, cell.count - 1}} : (struct remembered){0};
 }
 
-/* How many earlier texts begin with this one and then `c`, which may be END_OF_TEXT. */
+/* How many earlier texts begin with this one and then `c`, which may be END_OF_TEXT or ANYTHING. */
 static int32_t count_earlier(const struct reading *reading, int32_t c)
 {
-    struct ints texts = recall(reading);
-    int32_t start = texts.count, count = 0;
-    while (start > 0 && texts.at[start - 1] != END_OF_TEXT)
-        start--;
-    int32_t length = texts.count - start;
-    for (int32_t first = 0, end = 0; end < start; end++) {
-        if (texts.at[end] != END_OF_TEXT)
-            continue;
-        count += end - first >= length && texts.at[first + length] == c &&
-                 memcmp(texts.at + first, texts.at + start, (size_t)length * sizeof c) == 0;
-        first = end + 1;
+    struct remembered own = recall(reading->reader, reading->head->memory);
+    int32_t count = 0, length = own.text.count;
+    for (struct remembered other = own; other.earlier;) {
+        other = recall(reading->reader, other.earlier);
+        int32_t n_equal = 0;
+        while (n_equal < MIN(length, other.text.count) && own.text.at[n_equal] == other.text.at[n_equal])
+            n_equal++;
+        count += n_equal == length &&
+                 (c == ANYTHING || c == (other.text.count > length ? other.text.at[length] : END_OF_TEXT));
+        reading->reader->work += 1 + n_equal / 4;
     }
     return count;
 }
 
-/* Gives the number of whole texts now remembered. */
-static int32_t remember(const struct reading *reading, int32_t c)
+/* Adds a character to this text, or with END_OF_TEXT begins the next. */
+static void remember(const struct reading *reading, int32_t c)
 {
     struct reader *reader = reading->reader;
-    struct ints texts = recall(reading);
-    int32_t n_texts = 0;
+    struct remembered own = recall(reader, reading->head->memory);
     reader->scratch.count = 0;
-    for (int32_t i = 0; i <= texts.count; i++) {
-        int32_t item = i < texts.count ? texts.at[i] : c;
-        n_texts += item == END_OF_TEXT;
-        (void)vector_push(reader->budget, reader->scratch, item);
-    }
-    reading->head->memory =
-        intern_ints(reader->budget, &reader->memories, reader->scratch.at, reader->scratch.count) + 1;
-    return n_texts;
+    for (int32_t i = -1; i < own.text.count + (c != END_OF_TEXT); i++)
+        (void)vector_push(reader->budget, reader->scratch,
+                          i < 0                ? own.earlier
+                          : i < own.text.count ? own.text.at[i]
+                                               : c);
+    reader->work += own.text.count / 4;
+    int32_t memory = intern_ints(reader->budget, &reader->memories, reader->scratch.at, reader->scratch.count) + 1;
+    reading->head->memory = c == END_OF_TEXT ? intern_ints(reader->budget, &reader->memories, &memory, 1) + 1 : memory;
 }
 
 static bool allows_any(const struct reading *reading, int32_t low, int32_t high)
@@ -116,9 +118,9 @@ static bool take_character(const struct reading *reading, int32_t c)
         return false;
     head->place = next;
     head->phase = head->bits = 0;
-    if (reading->rule->times.min > 1 && reading->forgets && count_earlier(reading, c) == 0)
+    if (rule_remembers_texts(reading->rule) && reading->forgets && count_earlier(reading, c) == 0)
         head->memory = 0;
-    else if (reading->rule->times.min > 1)
+    else if (rule_remembers_texts(reading->rule))
         remember(reading, c);
     return true;
 }
@@ -136,7 +138,7 @@ static bool go_on_in_character(const struct reading *reading)
         return false;
     /* Forgetting the bits where they cannot matter keeps the number of states small. */
     const struct edge *edge = automaton_edge(&reading->rule->language->automaton, head->place.state, low);
-    bool remembers = reading->rule->times.min > 1 && (head->memory || !reading->forgets);
+    bool remembers = rule_remembers_texts(reading->rule) && (head->memory || !reading->forgets);
     if (low >= least && edge && edge->high >= high && !remembers)
         *head = (struct head){.rule = head->rule,
                               .place = language_move(reading->rule->language, head->place, edge->target),
@@ -248,10 +250,36 @@ enum read_result reader_take(struct reader *reader, const struct rule *rule, str
     struct reading reading = {.reader = reader, .rule = rule, .head = head, .forgets = forgets};
     if (byte != '"' || head->phase != 0 || rule->spelling == SPELT_RAW)
         return take_inner_byte(&reading, byte) ? READ_INSIDE : READ_REFUSED;
+    return reader_end(reader, rule, head);
+}
+
+enum read_result reader_end(struct reader *reader, const struct rule *rule, struct head *head)
+{
+    struct reading reading = {.reader = reader, .rule = rule, .head = head};
     if (!language_can_end(rule->language, head->place) || count_earlier(&reading, END_OF_TEXT) > 0)
         return READ_REFUSED;
-    if (rule->times.min == 1 || remember(&reading, END_OF_TEXT) == rule->times.min)
+    int32_t n_texts = 1;
+    for (int32_t memory = head->memory; (memory = recall(reader, memory).earlier);)
+        n_texts++;
+    if (n_texts == rule->times.max)
         return READ_CLOSED;
+    remember(&reading, END_OF_TEXT);
     head->place = (struct place){0};
-    return READ_NEXT_TEXT;
+    return n_texts >= rule->times.min ? READ_CLOSED | READ_NEXT_TEXT : READ_NEXT_TEXT;
+}
+
+bool reader_can_go_on(struct reader *reader, const struct rule *rule, struct head head)
+{
+    return allows_any(&(struct reading){.reader = reader, .rule = rule, .head = &head}, 0, LAST_CODE_POINT);
+}
+
+bool reader_needs_memory(struct reader *reader, const struct rule *rule, struct head head)
+{
+    if (count_earlier(&(struct reading){.reader = reader, .rule = rule, .head = &head}, ANYTHING) == 0)
+        return false;
+    /* Where any character may follow, endings run out only at the greatest length. */
+    bool needs = head.phase != 0 || !rule->language->is_open[head.place.state];
+    for (int32_t memory = head.memory; !needs && (memory = recall(reader, memory).earlier);)
+        needs = recall(reader, memory).text.count == rule->language->length.max;
+    return needs;
 }

@@ -11,12 +11,10 @@ struct head {
     struct place place; /* for a repeat, `count` is how many items have begun */
     int32_t phase;      /* 0 between characters */
     int32_t bits;       /* of the character so far */
-    /* For distinct texts, 0 or one more than a number in `memories`: the earlier texts, each followed by END_OF_TEXT,
-     * and then this one so far. */
+    /* 0, or one more than a number in `memories`. A memory begins with an earlier one, or 0. For distinct texts that
+     * holds the text before this one, and the characters of this one follow it. */
     int32_t memory;
 };
-
-enum { END_OF_TEXT = -1 };
 
 struct reader {
     struct work_budget *budget;
@@ -25,13 +23,26 @@ struct reader {
     int64_t work, max_work;
 };
 
+/* A text that ends may be the last, or be followed by another distinct text, or both. */
 enum read_result {
-    READ_REFUSED,
-    READ_INSIDE,
-    READ_CLOSED,    /* by its quote */
-    READ_NEXT_TEXT, /* closed, and the head is at the start of the next distinct text */
+    READ_REFUSED = 0,
+    READ_INSIDE = 1,
+    READ_CLOSED = 2,
+    READ_NEXT_TEXT = 4, /* the head is then at its start */
 };
 
-/* With `forgets`, the memory is dropped once this text differs from the earlier ones; the text must not then close. */
+/* With `forgets`, the memory is dropped once this text differs from the earlier ones; the text must not then close. A
+ * JSON string ends with its quote. */
 enum read_result reader_take(struct reader *reader, const struct rule *rule, struct head *head, uint8_t byte,
                              bool forgets);
+
+/* These are for a head between characters. A raw text ends wherever it can. */
+enum read_result reader_end(struct reader *reader, const struct rule *rule, struct head *head);
+bool reader_can_go_on(struct reader *reader, const struct rule *rule, struct head head);
+/* Whether an earlier text could bar a character of this one, other than an escape or its quote. */
+bool reader_needs_memory(struct reader *reader, const struct rule *rule, struct head head);
+
+static inline bool rule_remembers_texts(const struct rule *rule)
+{
+    return rule->kind == KIND_TEXT && rule->times.max > 1;
+}

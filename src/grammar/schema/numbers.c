@@ -23,8 +23,15 @@
 #define WHOLE_PART "-?(0|[1-9][0-9]*)"
 #define FRACTION "(\\.[0-9]+)"
 static const char integer_shape[] = "0|-?[1-9][0-9]*";
-static const char real_shape[] = WHOLE_PART FRACTION "|" WHOLE_PART FRACTION "?[eE](-[0-9]{1,3}|\\+?0?[0-9]{1,2})"
-                                                     "|-?[1-9]" FRACTION "?[eE]\\+?([12][0-9][0-9]|30[0-7])";
+static const char *const real_shapes[] = {
+    [NUMBERS_ANY] = WHOLE_PART FRACTION "|" WHOLE_PART FRACTION "?[eE](-[0-9]{1,3}|\\+?0?[0-9]{1,2})"
+                                        "|-?[1-9]" FRACTION "?[eE]\\+?([12][0-9][0-9]|30[0-7])",
+    [NUMBERS_PLAIN] = WHOLE_PART FRACTION,
+    [NUMBERS_SHORTEST] = WHOLE_PART "\\.[0-9]*[1-9]",
+    [NUMBERS_POINTED] = WHOLE_PART "\\.[0-9]*[1-9]|(0|-?[1-9][0-9]*)\\.0",
+};
+
+enum { MAX_DECIMALS = 12 };
 
 /* d.ddd times ten to the `exponent`. Zero has no digits. */
 struct decimal {
@@ -71,6 +78,63 @@ void spell_double(double value, char text[32])
         snprintf(text, 32, "%.*e", MIN(MAX(decimal.n_digits - 1, 0), 16), value);
     else
         snprintf(text, 32, "%.*f", MIN(MAX(decimal.n_digits - 1 - decimal.exponent, 1), 20), value);
+}
+
+static struct decimal decimal_of(long double value)
+{
+    return value == floorl(value) ? decimal_of_integer(value) : decimal_of_double((double)value);
+}
+
+bool divisor_read(long double value, struct divisor *divisor)
+{
+    if (value <= 0 || value >= 0x1p63L)
+        return false;
+    struct decimal decimal = decimal_of(value);
+    *divisor = (struct divisor){.n_decimals = MAX(decimal.n_digits - 1 - decimal.exponent, 0)};
+    for (int32_t i = 0; i <= decimal.exponent + divisor->n_decimals; i++)
+        divisor->units = divisor->units * 10 + (i < decimal.n_digits ? decimal.digits[i] - '0' : 0);
+    return divisor->n_decimals <= MAX_DECIMALS;
+}
+
+bool divisor_combine(struct divisor *divisor, struct divisor other)
+{
+    struct divisor own = divisor->units ? *divisor : other;
+    while (own.n_decimals != other.n_decimals) {
+        struct divisor *coarser = own.n_decimals < other.n_decimals ? &own : &other;
+        coarser->n_decimals++;
+        if (__builtin_mul_overflow(coarser->units, 10, &coarser->units))
+            return false;
+    }
+    int64_t common = own.units;
+    for (int64_t rest = other.units; rest > 0;) {
+        int64_t remainder = common % rest;
+        common = rest;
+        rest = remainder;
+    }
+    if (__builtin_mul_overflow(own.units, other.units / common, &own.units))
+        return false;
+    for (; own.n_decimals > 0 && own.units % 10 == 0; own.n_decimals--)
+        own.units /= 10;
+    *divisor = own;
+    return true;
+}
+
+/* Of `remainder` with a digit written after it. */
+static int64_t shift_in(int64_t remainder, int32_t digit, struct divisor divisor)
+{
+    return (int64_t)(((__int128_t)remainder * 10 + digit) % divisor.units);
+}
+
+bool divisor_divides(struct divisor divisor, long double value)
+{
+    if (divisor.n_decimals == 0)
+        return fmodl(value, (long double)divisor.units) == 0;
+    struct decimal decimal = decimal_of(value);
+    int32_t n_places = decimal.exponent + 1 + divisor.n_decimals;
+    int64_t remainder = 0;
+    for (int32_t i = 0; i < n_places; i++)
+        remainder = shift_in(remainder, i < decimal.n_digits ? decimal.digits[i] - '0' : 0, divisor);
+    return remainder == 0 && decimal.n_digits <= n_places;
 }
 
 static int32_t sign_of(int32_t value)
@@ -212,7 +276,7 @@ bool number_range_has(const struct number_range *range, long double value)
 {
     return is_within(range->low, 1, value) && is_within(range->high, -1, value) &&
            (!range->only_integers || value == floorl(value)) &&
-           (range->multiple_of == 0 || fmodl(value, (long double)range->multiple_of) == 0);
+           (range->multiple_of.units == 0 || divisor_divides(range->multiple_of, value));
 }
 
 /* An infinite bound has no digits. No number is written as large as DBL_MAX, so that one excludes the same. */
@@ -245,31 +309,59 @@ static const struct automaton *limit_reals(struct work_budget *budget, const str
     return limit(budget, shapes, decimal_of_double(nearest), side);
 }
 
-/* A state is the remainder so far. */
-static const struct automaton *multiples(struct work_budget *budget, int64_t divisor)
+/* A state is a row and the remainder so far. Row 0 is the whole part, and row n + 1 follows n decimals. After the last
+ * row only zeros may come. */
+static const struct automaton *multiples(struct work_budget *budget, struct divisor divisor, int32_t n_rows)
 {
     struct automaton automaton = {0};
-    for (int64_t remainder = 0; remainder < divisor && !budget->failed; remainder++) {
-        automaton_add_state(budget, &automaton, remainder == 0);
-        if (remainder == 0)
+    int32_t width = work_spend(budget, MIN(divisor.units, INT32_MAX)) ? (int32_t)divisor.units : 0;
+    for (int32_t state = 0; state < n_rows * width && !budget->failed; state++) {
+        int32_t row = state / width, remainder = state % width, n_missing = divisor.n_decimals - MAX(row - 1, 0);
+        int64_t padded = remainder;
+        for (int32_t i = 0; i < n_missing; i++)
+            padded = shift_in(padded, 0, divisor);
+        automaton_add_state(budget, &automaton, padded == 0);
+        if (state == 0)
             automaton_add_edge(budget, &automaton, (struct edge){'-', '-', 0});
-        for (int32_t c = '0'; c <= '9'; c++)
+        if (row == 0 && n_rows > 1)
+            automaton_add_edge(budget, &automaton, (struct edge){'.', '.', width + remainder});
+        if (row > 0 && n_missing == 0) {
+            automaton_add_edge(budget, &automaton, (struct edge){'0', '0', state});
+            continue;
+        }
+        for (int32_t c = '0', first = row == 0 ? 0 : (row + 1) * width; c <= '9'; c++)
             automaton_add_edge(budget, &automaton,
-                               (struct edge){c, c, (int32_t)((remainder * 10 + c - '0') % divisor)});
+                               (struct edge){c, c, first + (int32_t)shift_in(remainder, c - '0', divisor)});
     }
     return automaton_finish(budget, automaton);
 }
 
-const struct automaton *automaton_of_numbers(struct work_budget *budget, const struct number_range *range)
+const struct automaton *automaton_of_multiples(struct work_budget *budget, struct divisor divisor)
+{
+    return multiples(budget, divisor, divisor.n_decimals + 2);
+}
+
+const struct automaton *automaton_of_numbers(struct work_budget *budget, const struct number_range *range,
+                                             enum number_style style)
 {
     struct number_bound low = make_finite(range->low), high = make_finite(range->high);
-    const struct automaton *integers = regex_compile(budget, str_from(integer_shape), REGEX_WHOLE);
-    integers = limit_integers(budget, limit_integers(budget, integers, low, 1), high, -1);
-    if (range->multiple_of > 0)
-        return automaton_combine(budget, integers, AUTOMATON_BOTH, multiples(budget, range->multiple_of));
-    if (range->only_integers)
-        return integers;
-    const struct automaton *reals = regex_compile(budget, str_from(real_shape), REGEX_WHOLE);
-    reals = limit_reals(budget, limit_reals(budget, reals, low, 1), high, -1);
-    return automaton_combine(budget, integers, AUTOMATON_EITHER, reals);
+    struct divisor divisor = range->multiple_of;
+    bool only_integers =
+        style != NUMBERS_POINTED && (range->only_integers || (divisor.units > 0 && divisor.n_decimals == 0));
+    const struct automaton *numbers = NULL;
+    if (style != NUMBERS_POINTED) {
+        numbers = regex_compile(budget, str_from(integer_shape), REGEX_WHOLE);
+        numbers = limit_integers(budget, limit_integers(budget, numbers, low, 1), high, -1);
+    } else if (range->only_integers) { /* to draft 4, 1.0 is none */
+        return automaton_of_texts(budget, NULL, 0);
+    }
+    if (!only_integers) {
+        const struct automaton *reals = regex_compile(budget, str_from(real_shapes[style]), REGEX_WHOLE);
+        reals = limit_reals(budget, limit_reals(budget, reals, low, 1), high, -1);
+        numbers = numbers ? automaton_combine(budget, numbers, AUTOMATON_EITHER, reals) : reals;
+    }
+    if (divisor.units == 0)
+        return numbers;
+    return automaton_combine(budget, numbers, AUTOMATON_BOTH,
+                             only_integers ? multiples(budget, divisor, 1) : automaton_of_multiples(budget, divisor));
 }

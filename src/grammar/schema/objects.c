@@ -2,13 +2,12 @@
  * matcher keeps their order and count (struct members), since rules for every order would be exponentially many. */
 #include "grammar/schema/translation.h"
 
+#include "grammar/schema/names.h"
 #include "grammar/schema/types.h"
-#include "text/utf8.h"
 
-/* The names that `propertyNames` allows. */
-struct names {
-    const struct automaton *automaton;
-    struct limits length;
+/* Undeclared properties whose values have one schema. A value runs from the end of its name. */
+struct other {
+    int32_t name, value;
 };
 
 struct object {
@@ -17,30 +16,8 @@ struct object {
     struct limits count;
     int32_t open, close;
     int32_t before_first, before_next; /* what leads into a name */
-    int32_t other_name, other_value;   /* for undeclared properties; a value runs from the end of its name */
+    VECTOR(struct other) others;
 };
-
-static struct names read_names(struct translation *translation, int_vector terms)
-{
-    struct schema_graph *graph = &translation->graph;
-    int_vector name_terms = {0};
-    for (int32_t i = 0; i < terms.count; i++)
-        terms_add_schema(graph, &name_terms, term_keyword(graph, terms.at[i], "propertyNames"));
-    int32_t branches = terms_find(name_terms, TERM_ANY_OF, TERM_ONE_OF);
-    if (name_terms.at && branches >= 0)
-        work_fail(translation->budget, "'propertyNames' cannot be enforced with the branches at %s",
-                  term_part(graph, name_terms.at[branches]).path);
-    struct facts facts = terms_facts(graph, name_terms);
-    const struct automaton *automaton = facts.types & TYPE_STRING ? translate_strings(translation, name_terms, &facts)
-                                                                  : automaton_of_texts(translation->budget, NULL, 0);
-    return (struct names){.automaton = automaton, .length = facts.length};
-}
-
-static bool names_have(struct names names, struct str name)
-{
-    int64_t length = (int64_t)utf8_count(name);
-    return length >= names.length.min && length <= names.length.max && automaton_accepts(names.automaton, name);
-}
 
 /* `name` is terminated. */
 static int32_t translate_value(const struct object *object, const char *name, int_vector terms)
@@ -55,31 +32,56 @@ static int32_t translate_value(const struct object *object, const char *name, in
         const json_t *types = json_object_get(translation->property_types, name);
         types = types ? types : json_object_get(translation->property_types, OTHER_PROPERTIES);
         position.types = types ? (unsigned)json_integer_value(types) : ALL_TYPES;
+        /* The reader's survey of types follows no condition. It would take any other type for a string. */
+        if (translation->graph.has_conditions && position.types != ALL_TYPES)
+            terms_add_claim(&translation->graph, &terms,
+                            (struct claim){.kind = CLAIM_TYPE, .types = position.types | TYPE_STRING});
     }
     return RULE_CHAIN(translation->builder, syntax->after_name, translate_at(translation, terms, position),
                       syntax->after_value);
 }
 
-/* The terms are all that applies to the object, so `allOf`, `$ref` and the chosen branches declare names together.
- * Closing only narrows what is written: proofs about `oneOf` keep the meaning that a validator will use. */
-static bool is_closed_by_option(const struct object *object, int_vector terms, property_list declared)
+static bool needs_other(const struct schema_graph *graph, int_vector terms)
 {
-    const struct translation *translation = object->translation;
-    bool has_properties = false, allows_others = object->count.min > declared.count;
     for (int32_t i = 0; i < terms.count; i++) {
-        has_properties |= term_keyword(&translation->graph, terms.at[i], "properties") != NULL;
-        allows_others |= term_keyword(&translation->graph, terms.at[i], "additionalProperties") != NULL;
+        const struct claim *claim = term_claim(graph, terms.at[i]);
+        if (claim && (claim->kind == CLAIM_OTHER_VALUE || claim->kind == CLAIM_OTHER_NAME))
+            return true;
     }
-    return translation->options.closes_objects && has_properties && !allows_others;
+    return false;
 }
 
-static void translate_others(struct object *object, int_vector terms, struct names names, property_list declared)
+/* Whether names that are neither declared nor matched by a pattern are left out. The terms are all that applies to the
+ * object, so `allOf`, `$ref` and the chosen branches declare names together. Closing only narrows what is written:
+ * proofs about `oneOf` keep the meaning that a validator will use. */
+static bool is_closed(const struct object *object, int_vector terms, property_list declared)
+{
+    const struct schema_graph *graph = &object->translation->graph;
+    bool has_properties = false, allows_others = false;
+    int32_t n_schemas = 0;
+    for (int32_t i = 0; i < terms.count; i++) {
+        n_schemas += term_kind(terms.at[i]) == TERM_KEYWORDS;
+        has_properties |= term_keyword(graph, terms.at[i], "properties") != NULL;
+        allows_others |= term_keyword(graph, terms.at[i], "additionalProperties") != NULL;
+    }
+    if (has_properties || allows_others)
+        return object->translation->options.closes_objects && !allows_others && object->count.min <= declared.count;
+    /* This is how Pydantic writes a dict whose keys have a pattern, and it refuses any other key. */
+    bool stands_alone = n_schemas == 1 && !needs_other(graph, terms);
+    json_t *patterns = stands_alone ? (json_t *)term_keyword(graph, terms.at[0], "patternProperties") : NULL;
+    return json_object_size(patterns) == 1 && !json_is_false(json_object_iter_value(json_object_iter(patterns))) &&
+           schema_types(term_keyword(graph, terms.at[0], "type")) == TYPE_OBJECT;
+}
+
+static void translate_others(struct object *object, int_vector terms, names_list list, property_list declared)
 {
     struct translation *translation = object->translation;
+    struct schema_graph *graph = &translation->graph;
     struct work_budget *budget = translation->budget;
-    int_vector value_terms = terms_of_property(&translation->graph, terms, (struct str){0});
-    object->other_name = object->other_value = RULE_NOTHING;
-    if (terms_facts(&translation->graph, value_terms).types == 0 || is_closed_by_option(object, terms, declared))
+    int_vector unmatched = terms_of_property(graph, terms, (struct key){0});
+    list = names_divide(translation, terms, list,
+                        terms_facts(graph, unmatched).types && !is_closed(object, terms, declared));
+    if (list.count == 0)
         return;
     str_vector taken = {0};
     for (int32_t i = 0; i < declared.count; i++)
@@ -88,25 +90,41 @@ static void translate_others(struct object *object, int_vector terms, struct nam
     json_t *typed = object->syntax ? translation->property_types : NULL;
     for (void *at = json_object_iter(typed); at; at = json_object_iter_next(typed, at))
         (void)vector_push(budget, taken, str_from(json_object_iter_key(at)));
-    const struct automaton *free_names = automaton_combine(budget, names.automaton, AUTOMATON_FIRST_ONLY,
-                                                           automaton_of_texts(budget, taken.at, taken.count));
-    object->other_name =
-        rule_text(translation->builder, free_names, names.length, object->syntax ? SPELT_RAW : SPELT_PLAINLY);
-    object->other_value = translate_value(object, OTHER_PROPERTIES, value_terms);
+    const struct automaton *taken_names = automaton_of_texts(budget, taken.at, taken.count);
+    for (int32_t i = 0; i < list.count; i++) {
+        struct names names = list.at[i];
+        int_vector value = names.patterns.count
+                               ? terms_of_property(graph, terms, (struct key){.patterns = names.patterns})
+                               : unmatched;
+        const struct automaton *free_names =
+            automaton_combine(budget, names.automaton, AUTOMATON_FIRST_ONLY, taken_names);
+        struct other other = {.name = rule_text(translation->builder, free_names, names.length,
+                                                object->syntax ? SPELT_RAW : SPELT_PLAINLY)};
+        other.value = translate_value(object, OTHER_PROPERTIES, value);
+        if (other.name != RULE_NOTHING)
+            (void)vector_push(budget, object->others, other);
+    }
 }
 
-/* A parser keeps one of two equal names, so the undeclared ones that minProperties depends on must differ. */
+/* A run of undeclared properties. A parser keeps one of two equal names, so those that minProperties depends on must
+ * differ. */
 static int32_t fill_with_others(const struct object *object, int32_t n_needed)
 {
     struct rule_builder *builder = object->translation->builder;
-    if (object->other_name == RULE_NOTHING)
-        return RULE_NOTHING;
-    if (n_needed > 1 && object->syntax)
-        work_fail(builder->budget, "'minProperties' cannot be enforced with undeclared names in this model's calls");
-    if (n_needed > MAX_DISTINCT_TEXTS)
-        work_fail(builder->budget, "'minProperties' cannot be enforced above %d", MAX_DISTINCT_TEXTS);
-    int32_t between = rule_sequence(builder, object->other_value, object->before_next);
-    return rule_sequence(builder, rule_distinct(builder, object->other_name, n_needed, between), object->other_value);
+    int32_t rule = RULE_NOTHING;
+    for (int32_t i = 0; i < object->others.count; i++) {
+        struct other other = object->others.at[i];
+        if (n_needed > 1 && object->syntax)
+            work_fail(builder->budget,
+                      "'minProperties' cannot be enforced with undeclared names in this model's calls");
+        if (n_needed > MAX_DISTINCT_TEXTS)
+            work_fail(builder->budget, "'minProperties' cannot be enforced above %d", MAX_DISTINCT_TEXTS);
+        if (n_needed > 1)
+            other.name = rule_distinct(builder, other.name, (struct limits){n_needed, n_needed},
+                                       rule_sequence(builder, other.value, object->before_next));
+        rule = rule_either(builder, rule, rule_sequence(builder, other.name, other.value));
+    }
+    return rule;
 }
 
 /* The branches of a union often have the same names. With one rule for each name, they read it as one. */
@@ -126,27 +144,31 @@ static int32_t translate_members(struct object *object, int_vector terms)
 {
     struct translation *translation = object->translation;
     struct rule_builder *builder = translation->builder;
-    struct names names = read_names(translation, terms);
-    if (object->syntax)
-        names.automaton = automaton_combine(translation->budget, names.automaton, AUTOMATON_BOTH,
-                                            syntax_texts(translation, object->syntax->names));
+    names_list names = names_allowed(translation, terms, false);
     property_list declared = terms_names(&translation->graph, terms);
-    translate_others(object, terms, names, declared);
+    bool has_witness = needs_other(&translation->graph, terms);
+    translate_others(object, terms, has_witness ? names_allowed(translation, terms, true) : names, declared);
 
     int_vector required = {0}, optional = {0}, fillers = {0};
     for (int32_t i = 0; i < declared.count && !translation->budget->failed; i++) {
         struct str name = declared.at[i].name;
         int32_t key = names_have(names, name) ? translate_name(object, name) : RULE_NOTHING;
-        int32_t value = translate_value(object, name.data, terms_of_property(&translation->graph, terms, name));
+        int32_t value = translate_value(object, name.data,
+                                        terms_of_property(&translation->graph, terms, (struct key){.name = name}));
         int_vector *list = declared.at[i].is_required ? &required : &optional;
         (void)vector_push(translation->budget, *list, rule_sequence(builder, key, value));
+    }
+    if (has_witness) { /* one more required member, which also meets the minimum */
+        int32_t n_needed = MAX(object->count.min - required.count, 1);
+        (void)vector_push(translation->budget, required, fill_with_others(object, n_needed));
+        object->count = (struct limits){0, object->count.max - (object->count.max == NO_LIMIT ? 0 : n_needed - 1)};
     }
     for (int32_t n = required.count; n < object->count.min && n <= declared.count; n++)
         (void)vector_push(translation->budget, fillers, fill_with_others(object, object->count.min - n));
     struct members members = {
         .required = {required.at, required.count},
         .optional = {optional.at, optional.count},
-        .other = rule_sequence(builder, object->other_name, object->other_value),
+        .other = fill_with_others(object, 1),
         .fillers = {fillers.at, fillers.count},
         .before_first = object->before_first,
         .before_next = object->before_next,

@@ -3,6 +3,8 @@
  * whose scalars no other lists, and only the pairs that this leaves in doubt are searched. */
 #include "grammar/schema/one_of.h"
 
+#include "grammar/schema/proof.h"
+
 enum { MAX_TAGS_TRIED = 8 };
 
 enum tagging { UNTAGGED, TAG_SHARED, TAG_UNIQUE };
@@ -18,13 +20,9 @@ struct branches {
 static struct candidates tag_values(struct schema_graph *graph, int_vector terms, struct str tag)
 {
     if (tag.data) {
-        property_list names = terms_names(graph, terms);
-        bool is_required = false;
-        for (int32_t i = 0; i < names.count; i++)
-            is_required |= names.at[i].is_required && str_equal(names.at[i].name, tag);
-        if (!is_required || terms_facts(graph, terms).types != TYPE_OBJECT)
+        if (!property_is_required(terms_names(graph, terms), tag) || terms_facts(graph, terms).types != TYPE_OBJECT)
             return (struct candidates){0};
-        terms = terms_of_property(graph, terms, tag);
+        terms = terms_of_property(graph, terms, (struct key){.name = tag, .is_for_proof = true});
     }
     struct candidates values = terms_candidates(graph, terms);
     for (size_t i = 0; i < values.count; i++)
@@ -79,7 +77,8 @@ static const enum tagging *tag_branches(const struct branches *branches)
     property_list names = terms_names(graph, middle);
     for (int32_t i = 0; i < names.count && most < branches->count && n_tried < MAX_TAGS_TRIED; i++) {
         struct str name = names.at[i].name;
-        if (!names.at[i].is_required || terms_candidates(graph, terms_of_property(graph, middle, name)).count == 0)
+        if (!names.at[i].is_required ||
+            terms_candidates(graph, terms_of_property(graph, middle, (struct key){.name = name})).count == 0)
             continue;
         n_tried++;
         int32_t n_unique = try_tag(branches, name, trial);
@@ -91,31 +90,52 @@ static const enum tagging *tag_branches(const struct branches *branches)
     return graph->budget->failed ? NULL : best;
 }
 
-static void check_pair(struct schema_graph *graph, int_vector terms, int32_t position, int32_t first, int32_t second)
+static void add_rivals(const struct branches *branches, int_vector terms, int32_t position,
+                       const enum tagging *taggings)
 {
-    struct schema_part list = term_part(graph, terms.at[position]);
-    int_vector both = terms_choose(graph, terms, position, (size_t)second);
-    terms_add_schema(graph, &both, json_array_get(list.json, (size_t)first));
-    if (!terms_contradict(graph, both))
-        work_fail(graph->budget,
-                  "'oneOf' at %s cannot be enforced, since one value might fit both branch %d and branch %d; use "
-                  "anyOf, or tell them apart by type or by a required const",
-                  list.path, first, second);
+    struct schema_graph *graph = branches->graph;
+    const json_t *list = term_part(graph, terms.at[position]).json;
+    bool overlaps = false; /* from then on, pairs are left to the shorter search that a TERM_RIVAL gets */
+    for (int32_t i = 0; i < branches->count && work_spend(graph->budget, i / 4); i++) {
+        for (int32_t k = 0; k < i && !graph->budget->failed; k++) {
+            if (MIN(taggings[k], taggings[i]) != UNTAGGED && MAX(taggings[k], taggings[i]) != TAG_SHARED)
+                continue;
+            if (!overlaps) {
+                int_vector both = terms_choose(graph, terms, position, (size_t)i);
+                terms_add_schema(graph, &both, json_array_get(list, (size_t)k));
+                overlaps = !terms_contradict(graph, both);
+            }
+            if (overlaps) {
+                terms_add(graph, &branches->terms[i], TERM_RIVAL, json_array_get(list, (size_t)k));
+                terms_add(graph, &branches->terms[k], TERM_RIVAL, json_array_get(list, (size_t)i));
+            }
+        }
+    }
+    graph->has_conditions |= overlaps;
 }
 
-void one_of_check(struct schema_graph *graph, int_vector terms, int32_t position)
+/* Pydantic leaves a tag that has a default out of `required`, and yet needs it to choose a branch. */
+static void require_discriminator(const struct branches *branches, const json_t *tag)
 {
-    struct work_budget *budget = graph->budget;
-    struct branches branches = {.graph = graph,
-                                .count = (int32_t)json_array_size(term_part(graph, terms.at[position]).json)};
-    if (!(branches.terms = work_alloc(budget, (size_t)branches.count, sizeof *branches.terms)))
-        return;
+    struct schema_graph *graph = branches->graph;
+    for (int32_t i = 0; json_is_string(tag) && i < branches->count; i++)
+        if (terms_find(branches->terms[i], TERM_RIVAL, TERM_RIVAL) >= 0 &&
+            property_named(terms_names(graph, branches->terms[i]), json_to_str(tag)))
+            terms_require(graph, &branches->terms[i], json_to_str(tag));
+}
+
+term_lists terms_branches(struct schema_graph *graph, int_vector terms, int32_t position)
+{
+    struct schema_part list = term_part(graph, terms.at[position]);
+    struct branches branches = {.graph = graph, .count = (int32_t)json_array_size(list.json)};
+    if (!(branches.terms = work_alloc(graph->budget, (size_t)branches.count, sizeof *branches.terms)))
+        return (term_lists){0};
     for (int32_t i = 0; i < branches.count; i++)
         branches.terms[i] = terms_choose(graph, terms, position, (size_t)i);
-    const enum tagging *taggings = tag_branches(&branches);
-    for (int32_t i = 0; taggings && i < branches.count && work_spend(budget, i / 4); i++) {
-        for (int32_t k = 0; k < i && !budget->failed; k++)
-            if (MIN(taggings[k], taggings[i]) == UNTAGGED || MAX(taggings[k], taggings[i]) == TAG_SHARED)
-                check_pair(graph, terms, position, k, i);
+    const enum tagging *taggings = term_kind(terms.at[position]) == TERM_ONE_OF ? tag_branches(&branches) : NULL;
+    if (taggings) {
+        add_rivals(&branches, terms, position, taggings);
+        require_discriminator(&branches, list.tag);
     }
+    return (term_lists){branches.terms, branches.count, branches.count};
 }

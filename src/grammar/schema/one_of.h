@@ -1,7 +1,8 @@
-/* A oneOf is enforced as an anyOf, which is right only if no value can fit two of its branches. */
+/* The branches of anyOf and oneOf. */
 #pragma once
 
 #include "grammar/schema/terms.h"
 
-/* Fails the budget unless the branches of the oneOf at a position are shown to be disjoint. */
-void one_of_check(struct schema_graph *graph, int_vector terms, int32_t position);
+/* The terms, with each branch in place of the anyOf or oneOf at a position. A oneOf's branch also gets a TERM_RIVAL for
+ * each other branch that one value might fit too. */
+term_lists terms_branches(struct schema_graph *graph, int_vector terms, int32_t position);

@@ -1,9 +1,10 @@
 /* Translates a schema by a worklist. Each distinct list of terms (terms.h) gets one rule, which is declared when the
  * list is first met and defined when its turn comes. A recursive schema meets a list again and so becomes a
- * recursive rule, and a deep one takes no stack. A list's rule is the choice among its branches if it has any, and
- * otherwise among the types that it allows: scalars (scalars.c), arrays (here) and objects (objects.c). */
+ * recursive rule, and a deep one takes no stack. A list's rule is the choice among its branches or cases, if any, and
+ * otherwise among the types that it allows: scalars (scalars.c), arrays (arrays.c) and objects (objects.c). */
 #include "grammar/schema/schema.h"
 
+#include "grammar/schema/cases.h"
 #include "grammar/schema/one_of.h"
 #include "grammar/schema/translation.h"
 #include "grammar/schema/types.h"
@@ -59,34 +60,11 @@ static int32_t translate_choice(struct translation *translation, int_vector term
     return translate_at(translation, terms_choose(&translation->graph, terms, term, member), translation->position);
 }
 
-/* An item, with the comma before it and the whitespace after. */
-static int32_t translate_item(struct translation *translation, int_vector terms, int32_t index)
+static int32_t translate_any(struct translation *translation, term_lists lists)
 {
-    int32_t value = translate(translation, terms_of_item(&translation->graph, terms, (size_t)index));
-    return RULE_CHAIN(translation->builder, index > 0 ? translation->comma : RULE_EMPTY, value, translation->space);
-}
-
-static int32_t translate_array(struct translation *translation, int_vector terms, struct limits n_items)
-{
-    struct rule_builder *builder = translation->builder;
-    size_t n_declared = terms_n_leading_items(&translation->graph, terms);
-    int32_t n_leading = (int32_t)MIN(MAX(n_declared, 1), (size_t)n_items.max);
-    struct limits n_more = {MAX(n_items.min - n_leading, 0), n_items.max - (n_items.max == NO_LIMIT ? 0 : n_leading)};
-    int32_t rest = rule_repeat(builder, translate_item(translation, terms, n_leading), n_more);
-    for (int32_t i = n_leading - 1; i >= 0 && !translation->budget->failed; i--)
-        rest = rule_either(builder, rule_sequence(builder, translate_item(translation, terms, i), rest),
-                           i >= n_items.min ? RULE_EMPTY : RULE_NOTHING);
-    return RULE_CHAIN(builder, translation->open_array, rest, translation->close_array);
-}
-
-static int32_t translate_branches(struct translation *translation, int_vector terms, int32_t position)
-{
-    if (term_kind(terms.at[position]) == TERM_ONE_OF)
-        one_of_check(&translation->graph, terms, position);
     int32_t rule = RULE_NOTHING;
-    size_t count = json_array_size(term_part(&translation->graph, terms.at[position]).json);
-    for (size_t i = 0; i < count && !translation->budget->failed; i++)
-        rule = rule_either(translation->builder, rule, translate_choice(translation, terms, position, i));
+    for (int32_t i = 0; i < lists.count && !translation->budget->failed; i++)
+        rule = rule_either(translation->builder, rule, translate_at(translation, lists.at[i], translation->position));
     return rule;
 }
 
@@ -96,7 +74,9 @@ static int32_t translate_now(struct translation *translation, int_vector terms)
     struct rule_builder *builder = translation->builder;
     int32_t branches = terms_find(terms, TERM_ANY_OF, TERM_ONE_OF);
     if (branches >= 0)
-        return translate_branches(translation, terms, branches);
+        return translate_any(translation, terms_branches(graph, terms, branches));
+    if (terms_branch(terms))
+        return translate_any(translation, terms_cases(graph, terms));
 
     struct facts facts = terms_facts(graph, terms);
     struct candidates candidates = terms_candidates(graph, terms);
@@ -158,6 +138,7 @@ int32_t rule_of_schema(struct rule_builder *builder, const json_t *schema, struc
             json_is_object(term_part(&translation.graph, terms.at[0]).json))
             builder->unsatisfiable_path = term_part(&translation.graph, terms.at[0]).path;
     }
+    builder->is_narrowed |= translation.graph.has_conditions;
     json_decref(translation.property_types);
     return root;
 }

@@ -23,8 +23,6 @@ struct translation {
 
     struct intern_table term_lists;
     int_vector rule_of_list;
-    struct intern_table regexes[2]; /* by enum regex_use */
-    VECTOR(const struct automaton *) automaton_of_regex[2];
     struct intern_table number_ranges;
     int_vector rule_of_range;
     struct intern_table names;
@@ -40,11 +38,17 @@ struct translation {
 int32_t translate(struct translation *translation, int_vector terms);
 int32_t translate_at(struct translation *translation, int_vector terms, struct position position);
 int32_t translate_object(struct translation *translation, int_vector terms, struct limits n_properties);
+int32_t translate_array(struct translation *translation, int_vector terms, struct limits n_items);
+/* The inside of an array whose items all differ. `path` is that of `uniqueItems`. */
+int32_t translate_set(struct translation *translation, int_vector item, struct limits n_items, const char *path);
 
-/* The strings that the terms allow, apart from `facts->length`, which a format may narrow. The terms hold no anyOf or
- * oneOf. */
+/* The strings that the terms allow, apart from `facts->length`, which a format may narrow. No term branches. */
 const struct automaton *translate_strings(struct translation *translation, int_vector terms, struct facts *facts);
 int32_t translate_string(struct translation *translation, int_vector terms, struct facts facts);
+/* The numbers that the terms allow, in a style other than NUMBERS_ANY. Unless they are all integers, only those of at
+ * most MAX_PLAIN_LENGTH characters are sure to be right. */
+const struct automaton *translate_plain_numbers(struct translation *translation, int_vector terms,
+                                                const struct facts *facts, enum number_style style);
 /* Those other than strings. */
 int32_t translate_scalars(struct translation *translation, int_vector terms, const struct facts *facts);
 

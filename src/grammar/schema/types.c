@@ -3,8 +3,6 @@
 /* Only references can make the work exceed the schema's size, so only what lies under one is counted. */
 enum { MAX_DEPTH = 64, MAX_REFERRED_STEPS = 1 << 14 };
 
-enum { TYPE_NUMBER = TYPE_INTEGER | TYPE_FRACTION };
-
 struct survey {
     const json_t *root;
     json_t *found;
@@ -90,6 +88,9 @@ static void add_properties(struct survey *survey, const json_t *schema)
         add_property(survey, json_object_iter_key(at), json_object_iter_value(at));
     if (json_is_object(others))
         add_property(survey, OTHER_PROPERTIES, others);
+    json_t *patterns = json_is_object(others) ? json_member(schema, "patternProperties") : NULL;
+    for (void *at = json_object_iter(patterns); at && may_step(survey); at = json_object_iter_next(patterns, at))
+        add_property(survey, OTHER_PROPERTIES, json_object_iter_value(at));
     for (size_t i = 0; i < COUNT_OF(lists); i++)
         for (size_t k = 0; k < json_array_size(json_member(schema, lists[i])) && may_step(survey); k++)
             add_properties(survey, json_array_get(json_member(schema, lists[i]), k));
