@@ -77,6 +77,9 @@ struct nibble_reader {
         const coded_row found = coded_row_of(matrix, matrix_row);
         part = found.part ? *found.part : matrix.part[0];
         each([&](int i) { row[i] = ::min(found.index + i, part.n_rows - 1); });
+#pragma unroll
+        for (uint32_t &levels : part.table)
+            levels ^= SIGN_BITS; /* which takes TABLE_BIAS off */
     }
 
     template <typename Work> static __device__ __forceinline__ void each(Work work)
@@ -93,6 +96,8 @@ struct nibble_reader {
             work(SCALES_FLOAT16);
         else if (part.scale_type == SCALES_BFLOAT16)
             work(SCALES_BFLOAT16);
+        else if (part.scale_type == SCALES_E8M0)
+            work(SCALES_E8M0);
         else
             work(part.scale_type);
     }
@@ -128,23 +133,37 @@ struct nibble_reader {
         load_bytes(zero, part.zeros);
     }
 
+    /* The nibbles select as they stand, which gives the two quads' bytes in turn. */
+    __device__ __forceinline__ uint2 look_up_word(uint32_t word) const
+    {
+        const uint32_t within = word & 0x77777777, side = 0x32103210 | (word >> 1 & 0x44444444);
+        auto four = [&](int shift) {
+            return __byte_perm(__byte_perm(part.table[0], part.table[1], within >> shift),
+                               __byte_perm(part.table[2], part.table[3], within >> shift), side >> shift);
+        };
+        const uint32_t first = four(0), second = four(16);
+        return make_uint2(__byte_perm(first, second, 0x6420), __byte_perm(first, second, 0x7531));
+    }
+
     __device__ __forceinline__ void unpack(byte_group *to) const
     {
-        auto spread = [&](auto low, auto high) {
+        /* `quads` makes a word's two. */
+        auto spread = [&](auto quads) {
             each([&](int i) {
-                to[i].half[0] = make_uint4(low(codes[i].x), high(codes[i].x), low(codes[i].y), high(codes[i].y));
-                to[i].half[1] = make_uint4(low(codes[i].z), high(codes[i].z), low(codes[i].w), high(codes[i].w));
+                const uint2 a = quads(codes[i].x), b = quads(codes[i].y), c = quads(codes[i].z), d = quads(codes[i].w);
+                to[i].half[0] = make_uint4(a.x, a.y, b.x, b.y);
+                to[i].half[1] = make_uint4(c.x, c.y, d.x, d.y);
             });
         };
         if (part.code_type == CODES_TABLE)
-            spread([&](uint32_t word) { return look_up(part.table, word & 0x0f * EACH_BYTE) ^ SIGN_BITS; },
-                   [&](uint32_t word) { return look_up(part.table, word >> 4 & 0x0f * EACH_BYTE) ^ SIGN_BITS; });
+            spread([&](uint32_t word) { return look_up_word(word); });
         else if (const uint32_t signs = 16 * part.centre * EACH_BYTE) /* in a register, one instruction does both */
-            spread([=](uint32_t word) { return (word << 4 & 0xf0 * EACH_BYTE) ^ signs; },
-                   [=](uint32_t word) { return (word & 0xf0 * EACH_BYTE) ^ signs; });
+            spread([=](uint32_t word) {
+                return make_uint2((word << 4 & 0xf0 * EACH_BYTE) ^ signs, (word & 0xf0 * EACH_BYTE) ^ signs);
+            });
         else
-            spread([](uint32_t word) { return word << 3 & 0x78 * EACH_BYTE; },
-                   [](uint32_t word) { return word >> 1 & 0x78 * EACH_BYTE; });
+            spread(
+                [](uint32_t word) { return make_uint2(word << 3 & 0x78 * EACH_BYTE, word >> 1 & 0x78 * EACH_BYTE); });
 
         float scales[ROWS], mins[ROWS] = {};
         with_scale_type([&](scale_type type) {
