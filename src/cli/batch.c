@@ -98,6 +98,8 @@ static bool hash_settings(const struct session *session, uint64_t *hash, struct 
     buffer_printf(&facts, "%" PRId64 " %d %d %d %d %s", options->fixed_time, engine_info(session->engine)->max_logprobs,
                   options->max_memory_mib, options->returns_sampling_mask, options->returns_routed_experts,
                   options->model_name);
+    for (int32_t i = 0; i < options->other_names.count; i++)
+        buffer_printf(&facts, "\n%s", options->other_names.text[i]);
     *hash = XXH3_64bits(facts.data, facts.length);
     bool ok = !facts.failed || fail_no_memory(error);
     buffer_free(&facts);

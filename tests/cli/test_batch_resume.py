@@ -43,15 +43,15 @@ def with_checksum(record):
 
 
 @contextlib.contextmanager
-def unfinished(batch, n_bytes, *flags):
-    """A run that has written that much. It cannot end, since its input is a pipe that lacks the last line."""
+def unfinished(batch, n_bytes, *flags, n_lines=-1):
+    """A run that has written that much. It cannot end, since its input is a pipe that stays open."""
     process = subprocess.Popen(
         batch.command("-i", "-", *flags), stdin=subprocess.PIPE, stderr=subprocess.PIPE, bufsize=0
     )
 
     def feed():
         with contextlib.suppress(BrokenPipeError):
-            process.stdin.writelines(batch.input.read_bytes().splitlines(True)[:-1])
+            process.stdin.writelines(batch.input.read_bytes().splitlines(True)[:n_lines])
 
     feeder = threading.Thread(target=feed)
     with process:
@@ -70,7 +70,8 @@ def test_killed_ten_times_at_random(tmp_path, count):
     batch, wanted = with_unbroken(tmp_path, count)
     dice = random.Random(count)
     for n_bytes in sorted(dice.sample(range(1, wanted.rindex(b"\n", 0, -1)), 10)):
-        with unfinished(batch, n_bytes, "--max-num-seqs", dice.choice([1, 3, 16])) as process:
+        n_lines = min(wanted.count(b"\n", 0, n_bytes) + 1 + count // 20, count - 1)  # so that work is left each time
+        with unfinished(batch, n_bytes, "--max-num-seqs", dice.choice([1, 3, 16]), n_lines=n_lines) as process:
             process.kill()
             assert process.wait() == -signal.SIGKILL
         assert wanted.startswith(batch.output.read_bytes())
@@ -189,6 +190,7 @@ def test_what_is_not_this_runs_output_is_left_alone(tmp_path):
     assert "came from the fingerprint" in batch.refusal("--dtype", "bfloat16")
     assert "other settings" in batch.refusal("--date", "2020-02-02")
     assert "other settings" in batch.refusal("--served-model-name", "other")
+    assert "other settings" in batch.refusal("--served-model-name", "tiny", "other")
     assert "is the input too" in batch.refusal("-i", batch.output, "--overwrite")
     batch.model = tmp_path / "absent"
     assert "neither a folder" in batch.refusal("--overwrite")
@@ -246,17 +248,14 @@ def test_a_stored_output_still_opens(tmp_path, sample):
     assert f"keeping the {len(kept)} records" in batch.log and "wrote 1 records" in batch.log
 
 
-def peak_mib(batch):
-    with subprocess.Popen(
-        batch.command("--max-model-len", 256, "--max-num-seqs", 8), stderr=subprocess.DEVNULL
-    ) as process:
-        peak = 0
-        while process.poll() is None:
-            with contextlib.suppress(TypeError, OSError, subprocess.TimeoutExpired):
-                peak = int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())[1]) / 1024
-                process.wait(0.005)
-    assert process.returncode == 0 and peak > 0
-    batch.output.unlink()
+def peak_mib(batch, count):
+    """Read near the end, while the last twentieth of the records, which no pipe could hold, keeps the process alive."""
+    command = batch.command("-o", "-", "--max-model-len", 256, "--max-num-seqs", 8)
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
+        assert all(process.stdout.readline() for _ in range(count - count // 20))
+        peak = int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())[1]) / 1024
+        process.stdout.read()
+    assert process.returncode == 0
     return peak
 
 
@@ -264,7 +263,7 @@ def peak_mib(batch):
 def test_memory_is_flat_at_ten_times_the_lines(tmp_path, count, n_padding):
     """The padding goes into the records too, so the longer input and its output have 40 MB each."""
     lines = ({"custom_id": f"{i:0{n_padding}}", "prompt": "a", "max_tokens": 2} for i in itertools.count())
-    few, many = (peak_mib(Batch(tmp_path, as_file(itertools.islice(lines, n)))) for n in (count, 10 * count))
+    few, many = (peak_mib(Batch(tmp_path, as_file(itertools.islice(lines, n))), n) for n in (count, 10 * count))
     print(f"peaks of {few:.1f} and {many:.1f} MiB")
     assert many < few + 12
 

@@ -104,11 +104,11 @@ bool lines_next(struct lines *lines, struct line *line, struct error *error)
     return true;
 }
 
-bool lines_have_more(const struct lines *lines)
+bool lines_have_more(const struct lines *lines, int milliseconds)
 {
     struct str unread = line_skip_start(lines->unread);
     return lines->has_ended || (unread.length > 0 && memchr(unread.data, '\n', unread.length)) ||
-           poll(&(struct pollfd){.fd = lines->fd, .events = POLLIN}, 1, 0) != 0;
+           poll(&(struct pollfd){.fd = lines->fd, .events = POLLIN}, 1, milliseconds) > 0;
 }
 
 bool lines_count(struct lines *lines, int64_t *count, struct error *error)

@@ -30,8 +30,8 @@ struct lines {
 };
 
 bool lines_next(struct lines *lines, struct line *line, struct error *error);
-/* False if the next read would have to wait for a pipe's writer. */
-bool lines_have_more(const struct lines *lines);
+/* False if a pipe's writer has sent nothing more, even after that long. */
+bool lines_have_more(const struct lines *lines, int milliseconds);
 /* Reads to the end, and goes back to the start. Only for a regular file. */
 bool lines_count(struct lines *lines, int64_t *count, struct error *error);
 /* Leaves the file open. */

@@ -7,7 +7,7 @@
 #include "base/log.h"
 #include "cli/batch/progress.h"
 
-enum { MAX_LOGGED_FAILURES = 20 };
+enum { MAX_LOGGED_FAILURES = 20, IDLE_MILLISECONDS = 100 };
 
 struct run {
     const struct run_plan *plan;
@@ -195,7 +195,7 @@ static bool fill(struct run *run, struct error *error)
 {
     bool ok = true;
     while (ok && !run->has_read_all && pipeline_has_room(run->pipeline) &&
-           (pipeline_is_empty(run->pipeline) || lines_have_more(run->plan->input))) {
+           lines_have_more(run->plan->input, pipeline_is_empty(run->pipeline) ? IDLE_MILLISECONDS : 0)) {
         struct item item;
         ok = read_item(run, &item, error);
         if (ok && item.number > 0)
