@@ -200,7 +200,7 @@ def draft(bench: Bench) -> None:
         start_tombola("Tombola with a draft", target, "--speculative-config", config) as guessing,
     ):
         for temperature, (kind, questions) in itertools.product((0, 0.7), QUESTIONS.items()):
-            fields = {"max_tokens": 128, "temperature": temperature, "return_token_ids": True}
+            fields = {"max_tokens": 96, "temperature": temperature, "return_token_ids": True}
             bodies = [
                 {**fields, "prompt": chat_prompt(question), "seed": seed, "cache_salt": f"{seed} {temperature}"}
                 for seed, question in enumerate(questions * bench.n_rounds)

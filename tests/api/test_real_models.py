@@ -1,11 +1,12 @@
 """curl and the official SDK, on models from the hub."""
 
 import json
+import re
 import subprocess
 
 import openai
 import pytest
-from support.server import Server
+from support.server import ROOT, Server
 
 # The SDK marks this endpoint as deprecated.
 pytestmark = pytest.mark.filterwarnings("ignore:deprecated:DeprecationWarning")
@@ -44,6 +45,15 @@ def test_curl(server):
     *events, done = curl(server, **fields, stream=True).strip().split("\n\n")
     assert "".join(json.loads(event.removeprefix("data: "))["choices"][0]["text"] for event in events) == text
     assert done == "data: [DONE]"
+
+
+@pytest.mark.parametrize("size", ["135M", pytest.param("360M", marks=pytest.mark.full)])
+def test_the_readmes_seeded_example_gives_the_text_that_it_shows(size):
+    name, readme = f"HuggingFaceTB/SmolLM2-{size}-Instruct", (ROOT / "README.md").read_text()
+    fields = json.loads(re.search(r"^curl \S+/v1/completions -d '(.*)'$", readme, re.MULTILINE)[1])
+    shown = json.loads(re.search(rf"^\| {name} \| `(.*)` \|$", readme, re.MULTILINE)[1])
+    with Server(name, "--device", "cpu") as server:
+        assert json.loads(curl(server, **fields))["choices"][0]["text"] == shown
 
 
 def test_the_sdk(client, model):
