@@ -1,6 +1,5 @@
 """Installing with pip and uv, from a wheel and from a git URL."""
 
-import ctypes.util
 import shutil
 import sys
 import tempfile
@@ -44,6 +43,12 @@ def test_a_git_url(outside, launch_with, expected_chat):
     assert chats_with(outside / "model") == expected_chat
 
 
+def inside(system):
+    """The words that run a command there. The wheel's libraries are found through /proc, as beside the program."""
+    script = 'mount -t proc proc "$0/proc" && exec chroot --userspec 65534:65534 "$0" env -i "$@"'
+    return ["unshare", "--mount", "sh", "-c", script, system]
+
+
 @pytest.fixture
 def system_with_wheel(wheel, bare_system):
     run("chroot", bare_system, "apt-get", "install", "-y", "--no-install-recommends", "python3-venv")
@@ -61,9 +66,8 @@ def test_a_bare_system_with_its_certificates_elsewhere(system_with_wheel, tmp_pa
     shutil.rmtree(system_with_wheel / "etc/ssl")
     with MockHub(tls=tls, mirror=True) as hub:
         User(hub, tmp_path / "home")
-        settings = ["env", "-i", f"HF_ENDPOINT={hub.url}", "HF_HOME=/tmp/hub"]
-        program = ["chroot", "--userspec", "65534:65534", system_with_wheel, *settings, "/venv/bin/tombola"]
-        launch_with(*program, "serve")
+        settings = [f"HF_ENDPOINT={hub.url}", "HF_HOME=/tmp/hub"]
+        launch_with(*inside(system_with_wheel), *settings, "/venv/bin/tombola", "serve")
         assert "cert" in refusal(REPO).lower()
         run("install", "-D", "-m", 644, certificate, system_with_wheel / "etc/pki/tls/certs/ca-bundle.crt")
         assert chats_with(REPO) == expected_chat
@@ -71,13 +75,11 @@ def test_a_bare_system_with_its_certificates_elsewhere(system_with_wheel, tmp_pa
 
 def test_cuda_finds_the_cublas_of_nvidias_wheel(wheel, system_with_wheel, launch_with):
     """The module then loads, and only it can say that there is no driver."""
-    if "tombola/tombola-cuda.so" not in zipfile.ZipFile(wheel).namelist() or ctypes.util.find_library("cuda"):
-        pytest.skip("NOT TESTED: this needs nvcc, and a machine with no driver")
+    if "tombola/tombola-cuda.so" not in zipfile.ZipFile(wheel).namelist():
+        pytest.skip("NOT TESTED: without nvcc the wheel has no CUDA back end")
     (cublas,) = {path.parents[2] for site in sys.path for path in Path(site).glob("nvidia/*/lib/libcublasLt.so.*")}
     (site,) = system_with_wheel.glob("venv/lib/python3*/site-packages")
-    proc = system_with_wheel / "proc"
-    in_chroot = f'mount -t proc proc {proc} && exec chroot {system_with_wheel} "$@"'
-    launch_with("unshare", "--mount", "sh", "-c", in_chroot, "sh", "/venv/bin/tombola", "serve")
+    launch_with(*inside(system_with_wheel), "/venv/bin/tombola", "serve")
     assert "did not load: libcublasLt" in refusal("/model", "--device", "cuda")
     for library in cublas.glob("*/lib/libcublasLt.so.*"):
         run("install", "-D", library, site / library.relative_to(cublas.parent))
