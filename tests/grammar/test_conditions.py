@@ -177,6 +177,7 @@ def test_everyday_conditions_are_exact(accepted, written, name):
             ['{"é":1}'],
             ['{"é":true}', '{"ü":true}'],
         ),
+        (DRAFT_7 | {"prefixItems": [{"type": "number"}], "items": INTEGER}, ["[1,2]"], ["[1.5,2]"]),
         (DRAFT_4 | {"not": {"minimum": 1, "exclusiveMinimum": True}}, ["1"], ["1.5"]),
         (DRAFT_4 | {"not": {"contains": INTEGER, "type": "array"}}, ["1"], ["[]"]),
         ({"not": {"dependencies": {"a": ["b"]}, "type": "object"}}, ["1"], ['{"a":1}']),

@@ -172,7 +172,7 @@ int_vector terms_of_item(struct schema_graph *graph, int_vector terms, size_t in
         const json_t *leading = json_array_get(term_keyword(graph, terms.at[i], "prefixItems"), index);
         terms_add_schema(graph, &item, leading);
         if (!json_is_array(items))
-            terms_add_schema(graph, &item, leading ? NULL : items);
+            terms_add_schema(graph, &item, leading && graph->draft >= 2020 ? NULL : items);
         else if (index < json_array_size(items)) /* before draft 2020 */
             terms_add_schema(graph, &item, json_array_get(items, index));
         else
