@@ -186,7 +186,7 @@ def test_the_operators_template_variables():
 
 @pytest.mark.sanitize
 @pytest.mark.threaded
-def test_workers_share_the_operators_json_without_a_race():
+def test_requests_at_once_get_the_operators_defaults_and_seeds_of_their_own():
     flags = ["--override-generation-config.temperature", 0.5, "--default-chat-template-kwargs.moods", '["glad"]']
     body = {"input": "Hi", "max_output_tokens": 1, "reasoning": {"effort": "low"}}
     with chat_server("{{ moods }}{{ messages }}", *flags, "--seed", 1) as server, ThreadPoolExecutor(8) as pool:
