@@ -1,5 +1,6 @@
 /* Whoever draws waits for all of a step, and a prompt pays for reading the weights once in each. In a step that lasts
- * as long as N of the least ones, the first sees its gap grow N times, and the second loses at most one part in N. */
+ * as long as N of the least ones, the first sees its gap grow N times, and the second loses about one part in N, or
+ * more where few rows leave the kernels short of their best rate. */
 #include "engine/schedule/pace.h"
 
 enum {
