@@ -87,6 +87,21 @@ static void a_draft_that_is_wrong_or_slow_costs_little(void **state)
     assert_true(rate_with(slow) > 0.94 * rate_with(unused)); /* each new try has it catch up */
 }
 
+/* Three guesses are free, and give 4 tokens in 1.15 s. A fourth loses, but all seven give 8 in 1.85 s. */
+static void a_draft_guesses_past_a_row_that_does_not_pay_alone(void **state)
+{
+    (void)state;
+    struct toy_draft_setup perfect = good_draft;
+    perfect.right_percent = 100;
+    struct simulation sim;
+    start(&sim, perfect);
+    sim.speed = (struct toy_speed){.least = 1, .per_token = 1.5 / 8, .tile = 4};
+    submit(&sim, 4, 300, 1);
+    sim_drain(&sim);
+    assert_true(sim.batch.totals.n_accepted_at[MAX_DRAFT_TOKENS - 1] > 25);
+    sim_destroy(&sim);
+}
+
 static void a_full_batch_never_runs_the_draft(void **state)
 {
     (void)state;
@@ -166,6 +181,7 @@ int main(void)
         cmocka_unit_test(a_good_draft_comes_near_the_best_count_of_guesses),
         cmocka_unit_test(a_draft_that_knows_when_it_is_wrong_does_better),
         cmocka_unit_test(a_draft_that_is_wrong_or_slow_costs_little),
+        cmocka_unit_test(a_draft_guesses_past_a_row_that_does_not_pay_alone),
         cmocka_unit_test(a_full_batch_never_runs_the_draft),
         cmocka_unit_test(a_prompt_is_computed_only_for_a_reply_that_repays_it),
         cmocka_unit_test(a_draft_computes_each_token_once_and_a_shared_prompt_once),

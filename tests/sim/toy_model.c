@@ -17,6 +17,8 @@ void toy_take_time(struct toy_speed speed, const struct step *step)
     double seconds = 0;
     for (int32_t i = 0; i < step->n_tokens; i++)
         seconds += speed.per_token * (1 + speed.per_position * step->position[i]);
+    if (speed.tile > 0)
+        seconds += speed.per_token * (double)(round_up(step->n_tokens, speed.tile) - step->n_tokens);
     now += MAX(seconds, speed.least);
 }
 

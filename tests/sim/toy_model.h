@@ -24,6 +24,7 @@ void toy_init(struct toy_model *model, struct pools pools, int32_t window, struc
 struct toy_speed {
     double least, per_token;
     double per_position; /* the share of that which each earlier position adds */
+    int32_t tile;        /* 0, or a step is padded to a multiple of this many tokens */
 };
 
 /* A clock that only steps move. */

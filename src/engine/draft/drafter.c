@@ -7,7 +7,7 @@
  * two agree often at any temperature. Only a constraint's masks are left out: they are made afterwards, on another
  * thread, and cut the guesses short at the first that they forbid.
  *
- * The draft's confidence gives each guess a chance. A round goes on while one more guess is expected to earn its cost,
+ * The draft's confidence gives each guess a chance. A round goes on while more guesses are expected to earn their cost,
  * and then offers the set of guesses that earns most. One that is not offered still meets the target's draw, and so
  * teaches what a level of confidence is worth.
  *
@@ -291,25 +291,25 @@ static bool run_step(struct drafter *drafter, struct error *error)
 
 /* What to offer. */
 
-/* The reach of the first guess that is not offered, or 0. If it `looks_ahead`, that may be one still to be made. */
-static double next_reach(const struct drafter *drafter, const struct guesser *guesser, bool looks_ahead)
+/* The reach of the first guess that is not offered, or 0. Up to `n_ahead` more are supposed to be made. */
+static double next_reach(const struct drafter *drafter, const struct guesser *guesser, int32_t n_ahead)
 {
     int32_t index = guesser->n_offered;
     if (index < guesser->n_guessed)
         return guesser->reach[index];
-    if (!looks_ahead || !guesser->goes_on || index > guesser->n_guessed)
+    if (!guesser->goes_on || index >= MIN(guesser->n_guessed + n_ahead, count_possible(drafter, guesser)))
         return 0;
     double chance = drafter->setup.is_adaptive ? payoff_chance_for(&drafter->payoff, &guesser->tally) : EVEN_CHANCE;
-    return guesser->reach[index - 1] * chance;
+    return guesser->reach[guesser->n_guessed - 1] * pow(chance, index - guesser->n_guessed + 1);
 }
 
 /* NULL if nobody has another. */
-static struct guesser *find_likeliest(const struct drafter *drafter, bool looks_ahead)
+static struct guesser *find_likeliest(const struct drafter *drafter, int32_t n_ahead)
 {
     struct guesser *likeliest = NULL;
     double most = 0;
     for (int32_t i = 0; i < drafter->n_in_round; i++) {
-        double reach = next_reach(drafter, drafter->round[i], looks_ahead);
+        double reach = next_reach(drafter, drafter->round[i], n_ahead);
         if (reach > most) {
             most = reach;
             likeliest = drafter->round[i];
@@ -319,15 +319,15 @@ static struct guesser *find_likeliest(const struct drafter *drafter, bool looks_
 }
 
 /* Offers the likeliest guesses, as many as earn most, and returns what they earn. */
-static double offer(struct drafter *drafter, const struct prices *prices, double worth, bool looks_ahead)
+static double offer(struct drafter *drafter, const struct prices *prices, double worth, int32_t n_ahead)
 {
     for (int32_t i = 0; i < drafter->n_in_round; i++)
         drafter->round[i]->n_offered = 0;
     struct guesser *taken[MAX_FREE_TOKENS];
     int32_t n_taken = 0, n_best = 0;
     double n_hits = 0, most = 0;
-    for (struct guesser *next; n_taken < prices->n_spare && (next = find_likeliest(drafter, looks_ahead));) {
-        n_hits += next_reach(drafter, next, looks_ahead);
+    for (struct guesser *next; n_taken < prices->n_spare && (next = find_likeliest(drafter, n_ahead));) {
+        n_hits += next_reach(drafter, next, n_ahead);
         next->n_offered++;
         taken[n_taken++] = next;
         double earned = n_hits * worth - (prices->step[n_taken] - prices->step[0]);
@@ -341,15 +341,22 @@ static double offer(struct drafter *drafter, const struct prices *prices, double
     return most;
 }
 
+/* It looks further than one guess, since a row that starts a tile may pay only with those that fill it. */
+static bool pays_to_go_on(struct drafter *drafter, const struct prices *prices, double worth)
+{
+    double with_more = 0;
+    for (int32_t n_ahead = 1; n_ahead < drafter->setup.most_guesses; n_ahead++)
+        with_more = fmax(with_more, offer(drafter, prices, worth, n_ahead) - n_ahead * prices->guess);
+    return with_more > offer(drafter, prices, worth, 0); /* last, so that only guesses that exist stay offered */
+}
+
 static bool run_round(struct drafter *drafter, const struct prices *prices, double worth, struct error *error)
 {
-    for (;;) {
+    do {
         if (!run_step(drafter, error))
             return false;
-        double with_more = offer(drafter, prices, worth, true);
-        if (with_more - prices->guess <= offer(drafter, prices, worth, false))
-            return true;
-    }
+    } while (pays_to_go_on(drafter, prices, worth));
+    return true;
 }
 
 bool drafter_guess(struct drafter *drafter, struct coming_step coming, struct error *error)
