@@ -119,8 +119,9 @@ static inline const uint32_t *put_exceptions(const uint32_t *exception, uint32_t
     return exception;
 }
 
-/* Up to these rows a product waits for memory, and unpacks in its registers. */
-enum { PACKED_ROWS = MIN(REGISTER_ROWS, 4) };
+/* Up to these rows a product waits for memory, and unpacks in its registers. AVX2 is faster at four rows if it
+ * unpacks first. */
+enum { PACKED_ROWS = MIN(REGISTER_ROWS, WIDE_ROWS < 4 ? 3 : 4) };
 
 /* Adds two links to the chains of one half. `factors` is the chunk's, in the form of the product's kernel. */
 typedef void add_unit_fn(vec sum[TILE_ROWS][2], int n_rows, int half, const void *factors, int pair, ivec unit);
