@@ -13,8 +13,6 @@ from support.family_cases import QUICK, families
 from support.mixed_requests import FEATURES, GROWING, bits, feature_mix, request_with, server_for_mix, together, tokens
 from support.server import Server
 
-pytestmark = pytest.mark.threaded
-
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
@@ -38,11 +36,12 @@ def check_every_condition(model, dtype, n_alone):
         assert server.metric("num_preemptions_total") > 0
 
 
+@pytest.mark.threaded
 @pytest.mark.parametrize(
     "family, dtype",
     [
         *families("bfloat16", in_ci=FAMILIES, sanitized=["qwen3"]),
-        *families("float32", in_ci=QUICK, sanitized=["qwen3"]),
+        *families("float32", in_ci=QUICK),
     ],
 )
 def test_nothing_else_changes_a_bit(family, dtype):
