@@ -40,7 +40,7 @@ struct backend_config {
     float memory_utilization; /* CUDA: the share of device memory that the process may fill */
 
     enum quantization quantization;
-    bool has_int8_cache; /* whatever the precision; CPU only */
+    bool has_int8_cache; /* whatever the precision */
     struct adapter_limits adapters;
     bool keeps_weights_plain; /* CPU: bfloat16 is not packed into 12 bits, which changes no result */
     bool is_stored_quantized; /* CUDA: so the matrices may be far smaller than the program suggests */
@@ -141,7 +141,6 @@ struct backend {
     char description[128]; /* for the log: "CPU (avx512, 2 threads)" */
     char identity[128];    /* for the fingerprint, once `reserve` has run: whatever about the device decides the bits */
     bool is_gpu;
-    bool reports_draws, reports_experts; /* see step.h */
 };
 
 /* Refuses, by name, an op that the device cannot run. */

@@ -81,7 +81,7 @@ struct sample_row {
     bool (*hook)(void *context, float *logits);
     void *hook_context;
 
-    /* Optional, and only for a back end that `reports_draws`. It writes them where the status is SAMPLE_OK. */
+    /* Optional. The back end writes them where the status is SAMPLE_OK. */
     struct token_logprob *named; /* [n_named], with `n_top` >= 0: gets these tokens' logprobs; -1 gets minus infinity */
     int32_t n_named;
     uint32_t *kept; /* [mask_words(n_vocab)]: the tokens that had a chance in the draw */
@@ -129,7 +129,7 @@ struct step {
     struct sample_result *result; /* [n_rows], written by the back end */
     struct token_logprob *top;    /* [n_rows][max_top], best first, written by the back end */
 
-    /* NULL, or for a back end that `reports_experts` to write: the numbers that each route op chose, op after op. */
+    /* NULL, or for the back end to write: the numbers that each route op chose, op after op. */
     uint16_t *experts; /* [n_tokens][n_token_experts] */
     int32_t n_token_experts;
 };

@@ -499,7 +499,6 @@ struct backend *cpu_backend_open_with(const struct backend_config *config, const
     }
     int32_t n_threads = config->n_threads ? config->n_threads : host_usable_cpus("");
     cpu->public.ops = &cpu_ops;
-    cpu->public.reports_draws = cpu->public.reports_experts = true;
     cpu->precision = config->precision;
     cpu->quantization = config->quantization;
     cpu->packs_weights = !config->keeps_weights_plain;

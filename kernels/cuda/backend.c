@@ -328,7 +328,7 @@ static struct backend *open_backend(const struct backend_config *config, bool un
         fail_no_memory(error);
         return NULL;
     }
-    cuda->base = (struct backend){.ops = &cuda_ops, .is_gpu = true, .reports_draws = true, .reports_experts = true};
+    cuda->base = (struct backend){.ops = &cuda_ops, .is_gpu = true};
     cuda->config = *config;
     cuda->adapters = (struct adapter_loader){&cuda->gpu, &cuda->config, PTHREAD_MUTEX_INITIALIZER};
     const struct program *program = config->program;

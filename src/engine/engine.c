@@ -382,7 +382,6 @@ static bool prepare(struct engine *engine, struct error *error)
 {
     const struct engine_setup *setup = &engine->setup;
     const struct model_config *config = setup->config;
-    struct backend *backend = setup->backend;
     struct step_limits step_limits;
     if (!vocabulary_init(&engine->vocabulary, setup->tokenizer, config->spec.n_vocab, config->end_tokens,
                          config->n_end_tokens, error) ||
@@ -407,8 +406,6 @@ static bool prepare(struct engine *engine, struct error *error)
         .max_loras = setup->adapter_limits.max_in_step,
         .max_lora_rank = setup->adapter_limits.max_rank,
         .is_float32 = setup->precision == PRECISION_FLOAT32,
-        .reports_draws = backend->reports_draws,
-        .reports_experts = backend->reports_experts,
     };
     if (!engine->info.grammars || !expert_layout_init(&engine->info.experts, &config->spec, &engine->batch.arena) ||
         !reports_init(&engine->batch.reports, &step_limits, &engine->info, &engine->batch.arena))

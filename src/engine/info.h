@@ -38,7 +38,6 @@ struct engine_info {
     struct token_list end_tokens;
     int32_t max_loras, max_lora_rank; /* in a step; only if there are `adapters` */
     bool is_float32;
-    bool reports_draws, reports_experts; /* what the device can do: see kernels/step.h */
     struct expert_layout experts;
 };
 

@@ -251,8 +251,7 @@ static void release(void *context, struct http_exchange *exchange)
 
 static bool check_reports(const struct server_options *options, const struct engine_info *engine, struct error *error)
 {
-    return (!options->returns_sampling_mask || reports_check_draws(engine, "--return-sampling-mask", error)) &&
-           (!options->returns_routed_experts || reports_check_experts(engine, "--enable-return-routed-experts", error));
+    return !options->returns_routed_experts || reports_check_experts(engine, "--enable-return-routed-experts", error);
 }
 
 struct server *server_create(const struct server_options *options, struct engine *engine, struct error *error)

@@ -179,8 +179,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         .n_vocab = N_VOCAB,
         .max_model_len = MAX_CONTEXT,
         .max_logprobs = MAX_LOGPROBS,
-        .reports_draws = true,
-        .reports_experts = true,
         .experts.width = 4,
         .start_token = tokenizer_info(vocabulary->tokenizer)->bos,
     };

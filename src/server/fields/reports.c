@@ -5,16 +5,9 @@
 /* What top-p or min-p is expected to leave. It decides only how much memory is set aside at first. */
 enum { LIKELY_NUCLEUS_TOKENS = 64 };
 
-bool reports_check_draws(const struct engine_info *engine, const char *name, struct error *error)
-{
-    return engine->reports_draws || fail_param(error, name, "'%s' is not supported on this device", name);
-}
-
 bool reports_check_experts(const struct engine_info *engine, const char *name, struct error *error)
 {
-    if (engine->experts.width == 0)
-        return fail_param(error, name, "'%s' needs a model with experts", name);
-    return engine->reports_experts || fail_param(error, name, "'%s' is not supported on this device", name);
+    return engine->experts.width > 0 || fail_param(error, name, "'%s' needs a model with experts", name);
 }
 
 static bool check_count(const struct field_reading *reading, const json_t *list)
@@ -43,7 +36,7 @@ bool read_named_tokens(const struct field_reading *reading)
         tokens->ids[n_distinct++] = tokens->ids[i];
     }
     tokens->count = n_distinct;
-    return n_distinct == 0 || reports_check_draws(engine, reading->name, reading->error);
+    return true;
 }
 
 static bool read_named_row(const struct field_reading *reading, const json_t *list, struct token_list *row)
@@ -77,9 +70,8 @@ bool read_named_rows(const struct field_reading *reading)
             return false;
         params->named_row_width = MAX(params->named_row_width, params->named_rows[i].count);
     }
-    if (params->named_row_width == 0)
-        return fail_field(reading, "must be a list of lists of token ids, which are not all empty");
-    return reports_check_draws(reading->context->engine, reading->name, reading->error);
+    return params->named_row_width > 0 ||
+           fail_field(reading, "must be a list of lists of token ids, which are not all empty");
 }
 
 static bool combine_named(struct fields *fields, struct error *error)
@@ -125,11 +117,8 @@ bool reports_combine(struct fields *fields, enum field_scope scope, const struct
     if (!context)
         return true;
     struct error *error = sampling_mask->error;
-    if (is_on(sampling_mask, context->returns_sampling_mask && scope == SCOPE_GENERATE)) {
-        if (!reports_check_draws(context->engine, sampling_mask->name, error))
-            return false;
+    if (is_on(sampling_mask, context->returns_sampling_mask && scope == SCOPE_GENERATE))
         fields->sampling.n_likely_kept = count_likely_kept(&fields->sampling, context->engine->n_vocab);
-    }
     fields->sampling.reports_experts = is_on(routed_experts, context->returns_routed_experts);
     if (fields->sampling.reports_experts && !reports_check_experts(context->engine, routed_experts->name, error))
         return false;

@@ -11,6 +11,5 @@ field_reader read_named_rows;   /* struct sampling_params */
 bool reports_combine(struct fields *fields, enum field_scope scope, const struct field_reading *sampling_mask,
                      const struct field_reading *routed_experts);
 
-/* Whether the server could answer a request for them. The error blames `name`. */
-bool reports_check_draws(const struct engine_info *engine, const char *name, struct error *error);
+/* Whether the model has any to report. The error blames `name`. */
 bool reports_check_experts(const struct engine_info *engine, const char *name, struct error *error);
