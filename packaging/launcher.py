@@ -27,4 +27,4 @@ def main() -> None:
         settings["LD_LIBRARY_PATH"] = ":".join(filter(None, [settings.get("LD_LIBRARY_PATH"), *cublas]))
 
     program = Path(__file__).with_name("tombola")
-    os.execve(program, [program, *sys.argv[1:]], settings)
+    os.execve(program, [str(program), *sys.argv[1:]], settings)
