@@ -93,10 +93,13 @@ def guidance(bench: Bench) -> None:
 
 
 def int8(bench: Bench) -> None:
-    flags = ["--no-speculation", "--quantization", "int8"]
-    with bench.plain() as wide, start_tombola("Tombola int8", bench.folder, *flags) as narrow:
-        gain = bench.ratio(rate_of(narrow, workloads.single), rate_of(wide, workloads.single))
-    print(f"`single` in int8: {gain:.2f}× the rate")
+    with (
+        start_tombola("Tombola unpacked", bench.folder, "--no-speculation", "--no-weight-packing") as wide,
+        start_tombola("Tombola int8", bench.folder, "--no-speculation", "--quantization", "int8") as narrow,
+    ):
+        for name in ("single", "prefill"):
+            trials = [functools.partial(rate_on, server, workloads.WORKLOADS[name]) for server in (narrow, wide)]
+            print(f"`{name}` in int8: {bench.ratio(*trials):.2f}× the rate of plain 16-bit weights")
 
 
 def packing(bench: Bench) -> None:
