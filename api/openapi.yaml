@@ -1440,7 +1440,7 @@ components:
           type: string
           minLength: 1
           maxLength: 4095
-          description: A folder on the server, with config.json and safetensors
+          description: A folder on the server, with config.json and safetensors, or a GGUF file
         update_info: {$ref: '#/components/schemas/Unsupported', enum: [null]}
 
     LoadAdapterRequest:

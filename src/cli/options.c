@@ -69,7 +69,7 @@ static const struct flag flags[] = {
     SIZE("--kv-cache-tokens", 1, 1 << 30, limits.kv_cache_tokens,
          "The size of the KV cache. Default: sized from free memory."),
     CHOICE("--kv-cache-dtype", "auto|int8", kv_cache_dtype,
-           "int8 keeps keys and values in 8 bits. CPU only. Default: auto, which follows --dtype."),
+           "int8 keeps keys and values in 8 bits. Default: auto, which follows --dtype."),
     ROW("--gpu-memory-utilization", "SHARE", FLAG_SHARE, backend.memory_utilization,
         "The share of a GPU's memory to fill; the KV cache gets what the model leaves. Default: 0.9."),
     INTEGER("--max-cache-memory", 1, 1 << 24, limits.max_cache_mib,
