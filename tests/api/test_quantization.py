@@ -21,4 +21,5 @@ def test_int8_and_int4_are_close_to_float32_and_say_that_they_differ():
 
 
 def test_other_methods_are_refused():
-    assert '--quantization must be one of none|int8|int4, not "awq"' in refusal("any", "--quantization", "awq")
+    message = refusal("any", "--quantization", "bitsandbytes")
+    assert "--quantization must be one of none|int8|int4|" in message and 'not "bitsandbytes"' in message

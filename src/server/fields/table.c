@@ -373,7 +373,7 @@ const struct field field_table[] = {
     {"mode", SCOPE_PAUSE, read_string, AT(pause_mode), .max = MAX_ECHOED_ID_BYTES,
      .schema = "{enum: [wait, keep, abort, '', null]}", .about = "As in the query"},
     {"weight_dir", SCOPE_UPDATE_WEIGHTS, read_folder, AT(weight_dir), .required = true, .max = PATH_MAX - 1,
-     .about = "A folder on the server, with config.json and safetensors"},
+     .about = "A folder on the server, with config.json and safetensors, or a GGUF file"},
     {"lora_name", SCOPE_LOAD_ADAPTER | SCOPE_UNLOAD_ADAPTER, read_string, AT(lora_name), .required = true,
      .max = MAX_ADAPTER_NAME_BYTES, .about = "What requests give as their `model`"},
     {"lora_path", SCOPE_LOAD_ADAPTER, read_folder, AT(lora_path), .required = true, .max = PATH_MAX - 1,
