@@ -2,7 +2,8 @@ is_tuned = get_option('b_sanitize') == 'none' and get_option('optimization') not
 tuning_args = is_tuned ? [] : ['-DUNTUNED_BUILD']
 
 # Name to compiler arguments, for sources that include simd/vec.h and are compiled once for each instruction set.
-cpu_variants = {'c': tuning_args + ['-DVARIANT_NAME=c']}
+# `c` is never tuned: where it is needed, FMAs in software take the time, and inlining it takes a minute to compile.
+cpu_variants = {'c': ['-DUNTUNED_BUILD', '-DVARIANT_NAME=c']}
 if host_machine.cpu_family() == 'x86_64'
   avx2_args = tuning_args + ['-mavx2', '-mf16c', '-mfma', '-mbmi', '-mbmi2']
   avx512_args = avx2_args + ['-mavx512f', '-mavx512bw', '-mavx512dq', '-mavx512vl', '-DSIMD_AVX512']

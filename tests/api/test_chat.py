@@ -11,7 +11,7 @@ from support.checkpoints import BOS_TOKEN, CHAT_TEMPLATE, CONTEXT, SPECIAL_TOKEN
 from support.model_files import ABSENT, edit_json
 from support.server import Server, refusal
 
-pytestmark = [pytest.mark.sanitize, pytest.mark.threaded]
+pytestmark = pytest.mark.sanitize
 
 HELLO_PROMPT = "<|im_start|>user\nHello<|im_end|>\n<|im_start|>assistant\n"
 FLAG = {"type": "object", "properties": {"ok": {"type": "boolean"}}, "required": ["ok"], "additionalProperties": False}
@@ -71,6 +71,7 @@ def test_logprobs_are_those_of_completions_with_true_bytes(tiny):
     assert chat_both_ways(tiny, logprobs=True, **fields)[0]["logprobs"]["content"][0]["top_logprobs"] == []
 
 
+@pytest.mark.threaded
 def test_the_prompts_scores_are_at_the_top_and_usage_comes_last(tiny):
     fields = {"prompt_logprobs": 1, "return_token_ids": True, "max_tokens": 2, "n": 2, "ignore_eos": True}
     expected = first_choice(tiny, prompt=HELLO_PROMPT, **fields)
@@ -82,6 +83,7 @@ def test_the_prompts_scores_are_at_the_top_and_usage_comes_last(tiny):
     assert (last["choices"], last["usage"]["completion_tokens"], len(rest)) == ([], 4, 3)
 
 
+@pytest.mark.threaded
 def test_negative_messages_go_through_the_template(tiny):
     fields = {"cfg_scale": 3, "max_tokens": 12}
     by_messages = chat_both_ways(tiny, negative_messages=user("Bye"), **fields)

@@ -16,7 +16,7 @@ from support.chat import (
     saying,
 )
 
-pytestmark = [pytest.mark.sanitize, pytest.mark.threaded]
+pytestmark = pytest.mark.sanitize
 
 OSLO, PARIS = '{"city": "Oslo"}', '{"city": "Paris"}'
 IN_OSLO, IN_PARIS = (hermes_call("weather", json.loads(arguments)) for arguments in (OSLO, PARIS))
@@ -69,6 +69,7 @@ def test_auto_reads_llamas_calls(llama):
             assert outcome(llama, tools=tools, **saying(text)) == (text, [], "stop")
 
 
+@pytest.mark.threaded
 def test_arguments_are_streamed_as_they_come(qwen):
     chunks = qwen.stream(CHAT, messages=HELLO, tools=TOOLS, **saying(IN_OSLO))
     calls = [call for chunk in chunks for call in chunk["choices"][0]["delta"].get("tool_calls", [])]
@@ -98,6 +99,7 @@ def test_a_random_model_obeys_required_and_named_choices(request, model):
         assert (result[0], result[1][0][0]) == (None, name)
 
 
+@pytest.mark.threaded
 def test_each_choice_has_its_own_calls(qwen):
     choices = chat_both_ways(qwen, tools=TOOLS, n=3, **saying(IN_OSLO + IN_PARIS))
     assert [len(choice["message"]["tool_calls"]) for choice in choices] == [2, 2, 2]

@@ -8,7 +8,7 @@ from support.checkpoints import BOS_TOKEN, CONTEXT, END_TOKENS, tiny_checkpoint
 from support.server import Server
 from tokenizers import Tokenizer, decoders, models, normalizers
 
-pytestmark = [pytest.mark.sanitize, pytest.mark.threaded]
+pytestmark = pytest.mark.sanitize
 
 
 def run(server, **fields):
@@ -28,6 +28,7 @@ def words(tiny):
     return scripted(tokens)
 
 
+@pytest.mark.threaded
 def test_no_part_of_a_stop_string_is_streamed(tiny, words):
     choice, pieces = run(tiny, stop="lo cat wo", **words)
     assert outcome(choice) == ("Hel", "stop", "lo cat wo")

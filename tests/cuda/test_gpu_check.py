@@ -235,7 +235,7 @@ def configure_with(nvcc, folder, python):
     return subprocess.run(["meson", "setup", folder, ROOT, *options], env=environment, capture_output=True, text=True)
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_a_toolkit_without_cublas_builds_with_pytorchs(toolkit_without_cublas, tmp_path):
     if not (wheel := next(Path(sysconfig.get_path("purelib")).glob("nvidia/*/lib/libcublasLt.so.*"), None)):
         pytest.skip("the fallback to PyTorch's cuBLAS is NOT tested: this PyTorch came without one")

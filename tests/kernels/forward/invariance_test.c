@@ -193,11 +193,22 @@ static bool can_run(const struct target *target, const struct trial *trial)
     return !trial->has_int8_cache || target->instruction_set;
 }
 
+/* Under TSan, only the last target that is no twin: all of them share out their work alike. */
+static int list_compared(struct target targets[MAX_TARGETS])
+{
+    int n_targets = list_targets(targets);
+#ifdef __SANITIZE_THREAD__
+    targets[0] = targets[MAX(n_targets - 2, 0)];
+    n_targets = 1;
+#endif
+    return n_targets;
+}
+
 static void float32_has_one_set_of_bits(void **state)
 {
     (void)state;
     struct target targets[MAX_TARGETS];
-    int n_targets = list_targets(targets);
+    int n_targets = list_compared(targets);
     for (size_t i = 0; i < COUNT_OF(trials) && can_run(targets, &trials[i]); i++)
         assert_int_equal(check_trial(&trials[i], PRECISION_FLOAT32, targets, n_targets), 1);
 }
@@ -206,7 +217,7 @@ static void bfloat16_has_one_set_of_bits(void **state)
 {
     (void)state;
     struct target targets[MAX_TARGETS];
-    int n_targets = list_targets(targets);
+    int n_targets = list_compared(targets);
     for (size_t i = 0; i < COUNT_OF(trials) && can_run(targets, &trials[i]); i++)
         assert_int_equal(check_trial(&trials[i], PRECISION_BFLOAT16, targets, n_targets), 1);
 }
@@ -222,7 +233,7 @@ static void neighbours_adapters_change_no_bit(void **state)
         {TOY_LLAMA, {2, 40, 72, 3, 1, 16, 37}, .length = {42, 20, 17, 3, 1}, {16, 0, 3, 16, 7}, QUANTIZATION_INT8},
     };
     struct target targets[MAX_TARGETS];
-    int n_targets = list_targets(targets);
+    int n_targets = list_compared(targets);
     for (size_t i = 0; i < COUNT_OF(adapted); i++) {
         assert_int_equal(check_trial(&adapted[i], PRECISION_FLOAT32, targets, n_targets), 1);
         assert_int_equal(check_trial(&adapted[i], PRECISION_BFLOAT16, targets, n_targets), 1);
