@@ -4,6 +4,7 @@ from support.api import error_of, first_choice, token_ids
 from support.checkpoints import tiny_checkpoint
 
 
+@pytest.mark.slow
 def test_bad_words_equal_those_of_transformers(tiny):
     import torch
     from tokenizers import Tokenizer

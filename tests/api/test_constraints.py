@@ -34,6 +34,7 @@ def stopped_texts(server, bias, **constraint):
 
 
 @pytest.mark.parametrize("bias", BIASES)
+@pytest.mark.slow
 def test_a_reply_that_stops_satisfies_its_schema(tiny, bias):
     n_stopped = 0
     for name, (schema, _) in SCHEMAS.items():

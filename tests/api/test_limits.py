@@ -232,6 +232,7 @@ def test_connections():
         wait_until(lambda: server.send(COMPLETIONS, QUICK)[0] == 200)
 
 
+@pytest.mark.slow
 def test_slow_clients_are_dropped_and_those_who_wait_for_the_model_are_not():
     flags = ["--client-timeout", 2, "--max-logprobs", N_TOKENS, "--enable-weight-reload", "--threads", 1]
     with Server(tiny_checkpoint("llama"), *flags) as server, capped(server, mib=64), ExitStack() as stack:

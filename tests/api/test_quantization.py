@@ -1,11 +1,13 @@
 """What a user sees of --quantization. test_reproducible.py holds it to its bits."""
 
 import numpy as np
+import pytest
 from support.server import Server, refusal
 
 TEXT = "The river rose through the night, and by morning the lower fields were under water. Nobody was hurt."
 
 
+@pytest.mark.slow
 def test_int8_and_int4_are_close_to_float32_and_say_that_they_differ():
     fingerprints, logprobs = set(), []
     for kind in ("none", "int8", "int4"):

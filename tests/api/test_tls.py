@@ -130,6 +130,7 @@ def test_plain_http_gets_no_reply(secure):
             connection.getresponse()
 
 
+@pytest.mark.slow
 def test_stalled_clients_cost_no_cpu_and_are_dropped(files, trust):
     with start(files / "both", files / "both", "--client-timeout", 2) as server:
         silent, in_handshake = (socket.create_connection(("127.0.0.1", server.port), 30) for _ in range(2))

@@ -27,6 +27,7 @@ def test_the_server_serves_its_documents(server):
     assert pages[0][1]["Content-Security-Policy"] != pages[1][1]["Content-Security-Policy"], "the nonce is reused"
 
 
+@pytest.mark.slow
 def test_it_is_valid_openapi():
     schemathesis.openapi.from_path(SPEC_FILE).validate()
     for _, node in walk(SPEC):

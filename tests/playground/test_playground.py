@@ -77,6 +77,7 @@ def share(label):
     return float(label.strip("<%")) / 100
 
 
+@pytest.mark.slow
 def test_type_generate_and_inspect_by_keyboard(page, server):
     expect(page.locator("#model")).to_have_text("test/tiny")
     settings = {"temperature": 0.5, "top_k": 3, "top_p": 1, "max_tokens": 6, "seed": 7}
