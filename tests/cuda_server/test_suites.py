@@ -12,7 +12,8 @@ REPRODUCIBLE = "tests/api/test_reproducible.py"
 PARITY = "tests/model/test_tiny_parity.py"
 # The emulated card is too slow and too small for real models and vocabularies. The rest do not concern it.
 NOT_FOR_CUDA = (
-    "not (real_model or test_chat_templates or plain_c) and not (test_memory or test_limits or test_access or test_tls)"
+    "not (real_model or test_chat_templates or test_chat_dialects or plain_c)"
+    " and not (test_memory or test_limits or test_access or test_tls)"
 )
 
 
