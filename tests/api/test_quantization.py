@@ -24,4 +24,5 @@ def test_int8_and_int4_are_close_to_float32_and_say_that_they_differ():
 
 def test_other_methods_are_refused():
     message = refusal("any", "--quantization", "bitsandbytes")
-    assert "--quantization must be one of none|int8|int4|" in message and 'not "bitsandbytes"' in message
+    methods = "none|int8|int4|awq|awq_marlin|gptq|gptq_marlin|compressed-tensors|fp8|mxfp4|gguf"
+    assert f'--quantization must be one of {methods}, not "bitsandbytes"' in message

@@ -6,7 +6,7 @@ from pydantic import TypeAdapter
 from support.api import error_of
 from support.chat import CHAT, HELLO, NOW, TOOLS, WEATHER, hermes_call, saying
 
-pytestmark = pytest.mark.sanitize
+pytestmark = [pytest.mark.sanitize, pytest.mark.threaded]
 
 RESPONSES = "/v1/responses"
 FLAT_TOOLS = [{"type": "function", **function} for function in (WEATHER, NOW)]
